@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.25)
+project(talus VERSION 0.1.0 LANGUAGES CXX)
+
+option(TALUS_TESTS "Build the tests" ON)
+option(TALUS_WERROR "Treat compiler warnings as errors" OFF)
+set(TALUS_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
+
+include(cmake/toolchain.cmake)
+include(cmake/modules.cmake)
+
+# Bottom first: a folder includes only folders before it.
+set(TALUS_MODULES base device backends checkpoint text layers models runtime sampling speculation worker engine server cli)
+foreach(module IN LISTS TALUS_MODULES)
+  if(EXISTS "${PROJECT_SOURCE_DIR}/src/${module}/CMakeLists.txt")
+    add_subdirectory(src/${module})
+  endif()
+endforeach()
+
+if(TALUS_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,24 @@
+# talus_module(NAME [PUBLIC libs...] [PRIVATE libs...]): every source under this folder, as the library talus_NAME.
+function(talus_module name)
+  cmake_parse_arguments(ARG "" "" "PUBLIC;PRIVATE;EXCLUDE" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  foreach(pattern IN LISTS ARG_EXCLUDE)
+    list(FILTER sources EXCLUDE REGEX "${pattern}")
+  endforeach()
+  add_library(talus_${name} STATIC ${sources})
+  target_include_directories(talus_${name} PUBLIC "${PROJECT_SOURCE_DIR}/src")
+  target_link_libraries(talus_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()
+
+# talus_test(NAME libs...): every *_test.cpp in this folder, as the GoogleTest program NAME_test.
+# The files form one translation unit, since parsing GoogleTest costs more than most of them.
+function(talus_test name)
+  file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+  add_executable(${name}_test ${sources})
+  set_target_properties(${name}_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
+                                                RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+  target_include_directories(${name}_test PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+  target_compile_options(${name}_test PRIVATE -O0)
+  target_link_libraries(${name}_test PRIVATE ${ARGN} talus_test_support GTest::gmock GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
+endfunction()

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "device/options.h"
+
+namespace talus {
+
+class Device;
+
+// An unknown device or instruction set is an Error that lists the valid ones.
+std::unique_ptr<Device> make_device(const DeviceOptions& options);
+
+// The CPU instruction sets that this binary has and this host can run, best first.
+std::vector<std::string> supported_cpu_isas();
+
+// Takes about a second.
+Roofline measure_roofline(const DeviceOptions& options);
+
+}  // namespace talus

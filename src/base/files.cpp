@@ -1,0 +1,22 @@
+#include "base/files.h"
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+
+#include "base/error.h"
+
+namespace talus {
+
+std::string read_file(const std::filesystem::path& path) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
+  if (!file) fail("{}: {}", path.string(), std::strerror(errno));
+  std::string contents;
+  char chunk[1 << 16];
+  while (const size_t count = std::fread(chunk, 1, sizeof chunk, file.get())) contents.append(chunk, count);
+  if (std::ferror(file.get())) fail("{}: {}", path.string(), std::strerror(errno));
+  return contents;
+}
+
+}  // namespace talus

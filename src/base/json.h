@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+namespace talus {
+
+// Keeps key order, which templates and grammars depend on. Sources that use it include <nlohmann/json.hpp>.
+using Json = nlohmann::ordered_json;
+
+constexpr int kMaxJsonDepth = 128;
+
+// Throws Error for malformed text and for nesting deeper than kMaxJsonDepth. Takes time linear in the text.
+Json parse_json(std::string_view text);
+
+// As parse_json, with the file's name in any error.
+Json read_json_file(const std::filesystem::path& path);
+
+// Compact text. Invalid UTF-8 becomes U+FFFD.
+std::string dump_json(const Json& value);
+
+}  // namespace talus

@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace talus {
+
+using Token = int32_t;
+
+}  // namespace talus

@@ -1,0 +1,1 @@
+talus_module(device PUBLIC talus_base)

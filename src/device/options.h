@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace talus {
+
+enum class Precision {
+  fast,     // the fastest inputs for each weight format, and a 16-bit cache
+  float32,  // float32 inputs and cache, whatever the weights
+};
+
+enum class Quantization { none, int8, int4 };
+
+struct DeviceOptions {
+  std::string name = "cpu";  // "cpu", or "reference" for plain loops
+  std::string isa;           // the CPU's instruction set; empty picks the best that the host has
+  int threads = 0;           // 0: every usable core
+  Precision precision = Precision::fast;
+  Quantization quantization = Quantization::none;  // applied while loading, to weights not already quantised
+  bool int8_cache = false;
+};
+
+// One op as it ran.
+struct OpTiming {
+  const char* name = "";  // a string literal
+  int64_t start_ns = 0;   // on the steady clock
+  int64_t duration_ns = 0;
+  double operations = 0;  // a multiply-add counts as two
+  double bytes = 0;       // of weights and cache read
+  bool integer = false;   // whether the operations were on integers
+};
+
+// Measured on all of a device's threads; per second.
+struct Roofline {
+  double bytes = 0;
+  double float_operations = 0;
+  double integer_operations = 0;
+};
+
+}  // namespace talus

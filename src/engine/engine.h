@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/request.h"
+#include "engine/stats.h"
+#include "worker/worker.h"
+
+namespace talus {
+
+class Tokenizer;
+
+struct EngineOptions {
+  bool prefix_caching = true;
+  uint64_t seed = 0;
+  bool adaptive_drafts = false;
+  std::vector<Token> eos_tokens;
+  std::string profile_file;  // if set, a Perfetto trace of every op is written there
+};
+
+// Owns the scheduler's thread. Any thread may call it.
+class Engine {
+ public:
+  // Without a tokenizer, outputs carry no text.
+  Engine(std::unique_ptr<Worker> worker, std::shared_ptr<const Tokenizer> tokenizer, EngineOptions options);
+  // Aborts what is left.
+  ~Engine();
+
+  // Throws InvalidRequest, naming the OpenAI field at fault.
+  void validate(const Request& request) const;
+  // Validates, then queues.
+  RequestId submit(Request request, OutputSink sink);
+  // Ends the request's open choices with FinishReason::abort. A finished or unknown id is ignored.
+  void abort(RequestId id);
+
+  const WorkerLimits& limits() const;
+  // Never waits for a step.
+  EngineStats stats() const;
+  // Why the engine cannot serve: a step failed, or one has run for longer than `stuck_seconds`. Never waits for a step.
+  std::optional<std::string> fault(double stuck_seconds) const;
+  // With WorkerConfig::profile and no profile_file: the ops timed since the last call.
+  std::vector<OpTiming> take_profile();
+
+ private:
+  class Loop;
+  std::unique_ptr<Loop> loop_;
+};
+
+}  // namespace talus

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/token.h"
+#include "sampling/settings.h"
+
+namespace talus {
+
+using RequestId = int64_t;
+
+constexpr int kMaxChoices = 128;
+
+struct Request {
+  std::vector<Token> prompt;
+  SamplingSettings sampling;     // the engine fills in seed, choice and ending_tokens
+  std::optional<uint64_t> seed;  // absent: drawn from the engine's seed
+  int choices = 1;
+  std::optional<int> max_tokens;  // absent: until the context is full; 0 only scores the prompt
+  std::vector<std::string> stop;
+  std::vector<Token> stop_tokens;
+  bool ignore_eos = false;
+  bool include_stop_in_output = false;
+  bool skip_special_tokens = true;
+};
+
+enum class FinishReason { stop, length, abort, error };
+
+// Seconds, and counts, over one choice's life.
+struct ChoiceSummary {
+  FinishReason reason = FinishReason::stop;
+  std::variant<std::monostate, std::string, Token> stopped_by;  // the request's stop string or token, if one did
+  std::string error;
+  int prompt_tokens = 0;
+  int generated_tokens = 0;
+  double queue_seconds = 0;
+  double prefill_seconds = 0;
+  double decode_seconds = 0;
+};
+
+// What one step added to one choice.
+struct ChoiceOutput {
+  int choice = 0;
+  std::vector<Token> tokens;
+  std::string text;                     // valid UTF-8; lags the tokens while it could begin a stop string
+  std::vector<TokenLogprobs> logprobs;  // one per token, if asked for
+  // In a choice's first output, if asked for: one per prompt token after the first.
+  std::vector<TokenLogprobs> prompt_logprobs;
+  int cached_prompt_tokens = 0;
+  std::optional<ChoiceSummary> finished;  // in the choice's last output, which every choice gets
+};
+
+// Called on the engine's thread, so it only hands the output on.
+using OutputSink = std::function<void(ChoiceOutput&&)>;
+
+}  // namespace talus

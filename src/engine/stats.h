@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "worker/step.h"
+
+namespace talus {
+
+// Gauges, and totals since the start.
+struct EngineStats {
+  int running = 0;
+  int waiting = 0;
+  int used_blocks = 0;  // held by running sequences
+
+  uint64_t steps = 0;
+  uint64_t prompt_tokens = 0;
+  uint64_t generation_tokens = 0;
+  uint64_t prefix_cache_queries = 0;  // tokens
+  uint64_t prefix_cache_hits = 0;
+  uint64_t preemptions = 0;
+
+  uint64_t drafts = 0;  // rounds with at least one draft token
+  uint64_t draft_tokens = 0;
+  uint64_t accepted_tokens = 0;
+  std::vector<uint64_t> accepted_per_position;
+
+  GraphCounters graphs;
+  double busy_seconds = 0;    // from the start of scheduling a step to the last sink's return
+  double kernel_seconds = 0;  // the part spent inside the device's kernels
+};
+
+}  // namespace talus

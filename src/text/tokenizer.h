@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+
+namespace talus {
+
+// A BPE tokenizer from tokenizer.json and tokenizer_config.json. Any thread may call it.
+class Tokenizer {
+ public:
+  explicit Tokenizer(const std::filesystem::path& folder);
+  ~Tokenizer();
+
+  // `text` is UTF-8; anything else is an InvalidRequest.
+  std::vector<Token> encode(std::string_view text, bool add_special_tokens) const;
+
+  // Valid UTF-8. Ids that the tokenizer lacks decode as nothing.
+  std::string decode(std::span<const Token> tokens, bool skip_special_tokens) const;
+
+  // The bytes that the token stands for in the middle of a text; they need not be valid UTF-8.
+  std::string_view token_bytes(Token token) const;
+  // The token as the vocabulary spells it, such as "Ġthe".
+  std::string_view token_name(Token token) const;
+  std::optional<Token> find_token(std::string_view name) const;
+  bool is_special(Token token) const;
+  std::optional<Token> eos_token() const;
+  // One past the largest id.
+  int size() const;
+  // No token stands for more bytes, so a text of n bytes has about n / max_token_bytes() tokens or more.
+  size_t max_token_bytes() const;
+
+ private:
+  friend class Detokenizer;
+  struct Parts;
+  std::unique_ptr<const Parts> parts_;
+};
+
+}  // namespace talus

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+#include "device/options.h"
+#include "runtime/graph_mode.h"
+#include "speculation/config.h"
+#include "worker/step.h"
+
+namespace talus {
+
+struct WorkerConfig {
+  DeviceOptions device;
+  std::optional<int> max_model_len;  // absent: the model's, or what memory allows if that is less
+  int max_num_seqs = 256;
+  int max_num_batched_tokens = 1024;
+  int block_size = 16;
+  std::optional<int> num_blocks;  // absent: what memory allows
+  double memory_utilization = 0.9;
+  GraphConfig graphs;
+  std::optional<SpeculationConfig> speculation;
+  bool profile = false;  // time every op, for Worker::take_profile
+};
+
+// What the scheduler must respect, known once the model is loaded.
+struct WorkerLimits {
+  int vocab_size = 0;
+  int max_model_len = 0;
+  int max_num_seqs = 0;
+  int max_num_batched_tokens = 0;  // drafts included
+  int block_size = 0;
+  int num_blocks = 0;  // ids are 0 .. num_blocks - 1; a block's memory is committed when it is first written
+  int max_draft_length = 0;
+  // A block's contents also depend on this many tokens after it: 1 with an MTP drafter, else 0.
+  int block_lookahead = 0;
+};
+
+// Runs steps. One thread at a time calls it. Within a step, every cache write of a layer precedes that layer's
+// attention, so a sequence may read blocks that another fills in the same step.
+class Worker {
+ public:
+  virtual ~Worker() = default;
+
+  virtual const WorkerLimits& limits() const = 0;
+  // `plan` stays alive and unchanged until the matching collect().
+  virtual void submit(const StepPlan& plan) = 0;
+  // Valid until the next submit().
+  virtual const StepResult& collect() = 0;
+  // The ops timed since the last call.
+  virtual std::vector<OpTiming> take_profile() { return {}; }
+};
+
+// Loads the weights, plans memory, warms up and captures graphs.
+std::unique_ptr<Worker> make_worker(Checkpoint& checkpoint, const WorkerConfig& config);
+
+}  // namespace talus
