@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace talus::bpe {
+
+// The length of the character that a valid text's byte `lead` begins.
+inline size_t character_length(char lead) {
+  const auto byte = static_cast<unsigned char>(lead);
+  return byte < 0x80 ? 1 : byte < 0xE0 ? 2 : byte < 0xF0 ? 3 : 4;
+}
+
+bool is_valid_utf8(std::string_view text);
+
+// Removes the front of `bytes` and returns it as valid text, with one U+FFFD for each maximal invalid sequence.
+// An unfinished last character stays in `bytes`, unless they are `complete`.
+std::string take_utf8(std::string& bytes, bool complete);
+
+}  // namespace talus::bpe
