@@ -1,0 +1,91 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+
+namespace talus {
+
+enum class ToolFormat {
+  none,
+  hermes,
+  llama3_json,
+  deepseek_v3,
+  deepseek_v31,
+  deepseek_v32,
+  glm,
+  minimax_m2,
+  // What a grammar makes the model write, whatever its family:
+  required_array,  // tool_choice "required": [{"name": ..., "parameters": {...}}, ...]
+  named_arguments  // a named tool: the arguments alone
+};
+
+enum class ReasoningFormat { none, think_tags };
+
+struct OutputFormats {
+  ToolFormat tools = ToolFormat::none;
+  ReasoningFormat reasoning = ReasoningFormat::none;
+};
+
+// The flags are --tool-call-parser and --reasoning-parser: vLLM's names, or "none". An empty flag leaves the choice to
+// the model's chat template and architecture. An unknown name is an Error that lists the valid ones.
+OutputFormats choose_output_formats(std::string_view tool_flag, std::string_view reasoning_flag,
+                                    std::string_view template_source, std::string_view architecture);
+
+// Whether the format's markers may be special tokens, so that text must be decoded with skip_special_tokens off.
+// The caller still leaves out the token that ended the reply.
+bool needs_special_tokens(const OutputFormats& formats);
+
+// Whether the model's first token after this rendered prompt is reasoning. A grammar then starts after kReasoningEnd.
+bool starts_in_reasoning(ReasoningFormat format, std::string_view prompt);
+constexpr std::string_view kReasoningEnd = "</think>";
+
+struct ToolCallDelta {
+  int index = 0;          // counts the reply's calls from 0
+  std::string name;       // set in a call's first delta only; the caller adds the id there
+  std::string arguments;  // the next piece of the arguments' JSON text
+};
+
+struct OutputDelta {
+  std::string reasoning;
+  std::string content;
+  std::vector<ToolCallDelta> tool_calls;  // at most one entry for each index
+
+  bool empty() const { return reasoning.empty() && content.empty() && tool_calls.empty(); }
+  // Joins a later delta to this one. The whole reply is the join of all its deltas.
+  void append(const OutputDelta& later);
+};
+
+struct ParserRequest {
+  OutputFormats formats;        // with `tools` set to none, required_array or named_arguments as tool_choice demands
+  const Json* tools = nullptr;  // the request's "tools", for the types of arguments; read during construction only
+  std::string_view prompt;      // the rendered prompt, which decides whether the reply starts as reasoning
+  std::string_view named_tool;  // for named_arguments
+};
+
+// Splits one choice's text into reasoning, content and tool calls, with the same result however the text is cut up.
+// Text that is not a well-formed call comes out as content. Model output never makes it throw.
+class OutputParser {
+ public:
+  explicit OutputParser(const ParserRequest& request);
+  OutputParser(OutputParser&&) noexcept;
+  OutputParser& operator=(OutputParser&&) noexcept;
+  ~OutputParser();
+
+  // `text` is valid UTF-8, and so is every string of the result.
+  OutputDelta push(std::string_view text);
+  // What is still held back. Call it once, last.
+  OutputDelta finish();
+
+  // Calls begun so far.
+  int tool_call_count() const;
+
+ private:
+  struct Stages;
+  std::unique_ptr<Stages> stages_;
+};
+
+}  // namespace talus
