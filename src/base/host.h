@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 
 namespace talus {
 
@@ -9,5 +10,9 @@ int usable_cores();
 
 // Bytes that this process can still commit: the smaller of the host's available memory and the cgroup's headroom.
 size_t available_memory();
+
+// The same two, read from the proc and cgroup files under `root`.
+int usable_cores_under(const std::filesystem::path& root, int affinity);
+size_t available_memory_under(const std::filesystem::path& root);
 
 }  // namespace talus

@@ -39,7 +39,7 @@ class TensorSource {
   // The one-dimensional tensor `name`, as float32.
   virtual std::vector<float> vector(const std::string& name, int size) = 0;
 
-  // Whether the output head is the embedding matrix: the head is absent or equal to it, and the config ties them.
+  // Whether the output head is the embedding matrix: it equals it, or it is absent and the config ties them.
   virtual bool head_is_embedding() = 0;
 
   // Bytes of all tensors as stored; 0 for dummy weights.

@@ -1,0 +1,120 @@
+#include "base/host.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <fstream>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <vector>
+
+namespace talus {
+namespace {
+
+using std::filesystem::path;
+
+// The file's number at position `index`. Nothing for a missing file, or for "max" and -1, which mean no limit.
+std::optional<int64_t> number_in(const path& file, int index = 0) {
+  std::ifstream stream(file);
+  int64_t value = -1;
+  for (int i = 0; i <= index; ++i) stream >> value;
+  return stream && value >= 0 ? std::optional(value) : std::nullopt;
+}
+
+// The number after `key` in a file of "key number" lines.
+std::optional<int64_t> counter_in(const path& file, std::string_view key) {
+  std::ifstream stream(file);
+  for (std::string line; std::getline(stream, line);) {
+    std::istringstream words(line);
+    std::string name;
+    int64_t value = 0;
+    if (words >> name >> value && name == key) return value;
+  }
+  return std::nullopt;
+}
+
+bool lists(const std::string& comma_separated, const std::string& item) {
+  return ("," + comma_separated + ",").find("," + item + ",") != std::string::npos;
+}
+
+// This process's group under a v1 controller, or under v2 if `controller` is empty.
+path own_group(const path& root, const std::string& controller) {
+  std::ifstream stream(root / "proc/self/cgroup");
+  std::string id, controllers, group;
+  while (std::getline(stream, id, ':') && std::getline(stream, controllers, ':') && std::getline(stream, group)) {
+    if (lists(controllers, controller)) return group;
+  }
+  return "/";
+}
+
+// The folders of this process's groups and of their visible ancestors, any of which may set a limit.
+std::vector<path> group_folders(const path& root, const std::string& controller) {
+  std::vector<path> folders;
+  std::ifstream stream(root / "proc/self/mountinfo");
+  for (std::string line; std::getline(stream, line);) {
+    std::istringstream words(line);
+    std::string word, mounted_group, mount_point, type, options;
+    words >> word >> word >> word >> mounted_group >> mount_point;
+    while (words >> word && word != "-") continue;
+    words >> type >> word >> options;
+    if (type != "cgroup2" && !(type == "cgroup" && lists(options, controller))) continue;
+
+    folders.push_back(root / path(mount_point).relative_path());
+    for (const path& step : own_group(root, type == "cgroup" ? controller : "").lexically_relative(mounted_group)) {
+      if (step == "." || step == "..") break;
+      folders.push_back(folders.back() / step);
+    }
+  }
+  return folders;
+}
+
+int affinity_cores() {
+  std::array<cpu_set_t, 8> mask{};  // one cpu_set_t stops at 1,024 processors
+  if (sched_getaffinity(0, sizeof mask, mask.data()) != 0) return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+  return CPU_COUNT_S(sizeof mask, mask.data());
+}
+
+std::optional<int64_t> memory_headroom(const path& group) {
+  const bool v1 = std::filesystem::exists(group / "memory.limit_in_bytes");
+  const auto limit = number_in(group / (v1 ? "memory.limit_in_bytes" : "memory.max"));
+  if (!limit) return std::nullopt;
+  int64_t used = number_in(group / (v1 ? "memory.usage_in_bytes" : "memory.current")).value_or(0);
+  // The kernel evicts page cache before it enforces the limit.
+  for (const std::string list : {"active_file", "inactive_file"}) {
+    used -= counter_in(group / "memory.stat", v1 ? "total_" + list : list).value_or(0);
+  }
+  return *limit - std::clamp<int64_t>(used, 0, *limit);
+}
+
+}  // namespace
+
+int usable_cores_under(const path& root, int affinity) {
+  int64_t cores = affinity;
+  const auto limit = [&cores](std::optional<int64_t> quota, std::optional<int64_t> period) {
+    if (quota && period > 0) cores = std::min(cores, *quota / *period);
+  };
+  for (const path& group : group_folders(root, "cpu")) {
+    limit(number_in(group / "cpu.max"), number_in(group / "cpu.max", 1));
+    limit(number_in(group / "cpu.cfs_quota_us"), number_in(group / "cpu.cfs_period_us"));
+  }
+  return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+size_t available_memory_under(const path& root) {
+  const auto kibibytes = counter_in(root / "proc/meminfo", "MemAvailable:");
+  int64_t bytes = kibibytes ? *kibibytes * 1024 : sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  for (const path& group : group_folders(root, "memory")) {
+    bytes = std::min(bytes, memory_headroom(group).value_or(bytes));
+  }
+  return static_cast<size_t>(bytes);
+}
+
+int usable_cores() { return usable_cores_under("/", affinity_cores()); }
+
+size_t available_memory() { return available_memory_under("/"); }
+
+}  // namespace talus

@@ -1,0 +1,1 @@
+talus_module(checkpoint PUBLIC talus_base talus_device)

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+namespace talus {
+
+// A view of one tensor in a safetensors file.
+struct StoredTensor {
+  std::string dtype;  // as the format spells it: "BF16", "F8_E4M3"
+  std::vector<int64_t> shape;
+  std::span<const std::byte> bytes;
+
+  size_t elements() const;
+};
+
+using TensorTable = std::unordered_map<std::string, StoredTensor>;
+
+// Checks the header against the file's size. Each view lies inside `file`, and its size fits its shape and type.
+TensorTable parse_safetensors(std::span<const std::byte> file, const std::string& file_name);
+
+// A file mapped read-only.
+class MappedFile {
+ public:
+  explicit MappedFile(std::filesystem::path path);
+  ~MappedFile();
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+  std::span<const std::byte> bytes() const { return bytes_; }
+
+  // Maps the range's pages in one call, which beats a fault for every few of them.
+  void page_in(std::span<const std::byte> range) const;
+  // Takes the range's pages out of the resident set. They can still be read.
+  void page_out(std::span<const std::byte> range) const;
+
+ private:
+  void advise(std::span<const std::byte> range, int advice) const;
+
+  std::filesystem::path path_;
+  std::span<const std::byte> bytes_;
+};
+
+}  // namespace talus
