@@ -20,8 +20,12 @@ class Detokenizer {
   std::string finish();
 
  private:
+  bool is_shown(Token token) const;
+
   const Tokenizer* tokenizer_;
   bool skip_special_tokens_;
+  bool text_begun_ = false;
+  std::string held_;
 };
 
 }  // namespace talus

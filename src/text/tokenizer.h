@@ -38,6 +38,9 @@ class Tokenizer {
 
  private:
   friend class Detokenizer;
+  // As token_bytes, for the first token of a text, which may lose its leading space.
+  std::string opening_bytes(Token token) const;
+
   struct Parts;
   std::unique_ptr<const Parts> parts_;
 };

@@ -1,5 +1,7 @@
 #include "text/bpe/utf8.h"
 
+#include <utf8proc.h>
+
 namespace talus::bpe {
 namespace {
 
@@ -27,6 +29,18 @@ Utf8Sequence first_sequence(std::string_view bytes) {
 }
 
 }  // namespace
+
+std::string_view last_character(std::string_view text) {
+  size_t start = text.size() - 1;
+  while ((text[start] & 0xC0) == 0x80) --start;
+  return text.substr(start);
+}
+
+int32_t first_code_point(std::string_view text) {
+  int32_t point = 0;
+  utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &point);
+  return point;
+}
 
 bool is_valid_utf8(std::string_view text) {
   while (!text.empty()) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -11,6 +11,11 @@ inline size_t character_length(char lead) {
   const auto byte = static_cast<unsigned char>(lead);
   return byte < 0x80 ? 1 : byte < 0xE0 ? 2 : byte < 0xF0 ? 3 : 4;
 }
+
+// These three take valid text that is not empty.
+inline std::string_view first_character(std::string_view text) { return text.substr(0, character_length(text[0])); }
+std::string_view last_character(std::string_view text);
+int32_t first_code_point(std::string_view text);
 
 bool is_valid_utf8(std::string_view text);
 

@@ -1,0 +1,65 @@
+#include "text/bpe/decoder.h"
+
+#include <charconv>
+#include <optional>
+
+#include "text/bpe/byte_alphabet.h"
+#include "text/bpe/normalizer.h"
+#include "text/bpe/pre_tokenizer.h"
+
+namespace talus::bpe {
+namespace {
+
+// The byte of a name such as "<0x0A>".
+std::optional<char> fallback_byte(std::string_view name) {
+  if (name.size() != 6 || !name.starts_with("<0x") || !name.ends_with('>')) return std::nullopt;
+  unsigned char byte = 0;
+  if (std::from_chars(&name[3], &name[5], byte, 16).ptr != &name[5]) return std::nullopt;
+  return static_cast<char>(byte);
+}
+
+}  // namespace
+
+Decoder::Decoder(const Spec& spec) {
+  if (!spec) spec.unsupported();
+  bool fused = false;  // the tokens have become one string
+  for (const Spec& step : spec.steps("decoders")) {
+    const std::string& type = step["type"].text();
+    const bool sees_names = !fused && !byte_fallback_;
+    if (type == "Replace" && sees_names) {
+      const Spec from = step["pattern"]["String"];
+      if (!from || from.text().empty()) step["pattern"].unsupported();
+      replacements_.push_back({from.text(), step["content"].text(), step["content"].text()});
+    } else if (type == "Metaspace" && sees_names) {
+      const Metaspace metaspace(step);
+      replacements_.push_back({metaspace.replacement, " ", metaspace.prepend == Metaspace::kNever ? " " : ""});
+    } else if (type == "ByteFallback" && sees_names) {
+      byte_fallback_ = true;
+    } else if (type == "ByteLevel" && sees_names) {
+      byte_level_ = fused = true;
+    } else if (type == "Fuse") {
+      fused = true;
+    } else if (type == "Strip" && fused && !strips_opening_space_) {
+      if (step["content"].text() != " " || step["start"].integer() > 1 || !step["stop"].is_zero()) step.unsupported();
+      strips_opening_space_ = step["start"].integer() == 1;
+    } else {
+      step["type"].unsupported();
+    }
+  }
+}
+
+std::string Decoder::bytes_of(std::string_view name, bool opens_text) const {
+  std::string replaced;
+  for (const Replacement& replacement : replacements_) {
+    replaced = replace_all(name, replacement.from, opens_text ? replacement.to_at_opening : replacement.to);
+    name = replaced;
+  }
+  std::optional<std::string> bytes;
+  if (byte_level_) bytes = read_bytes(name);
+  if (const auto byte = byte_fallback_ ? fallback_byte(name) : std::nullopt) bytes.emplace(1, *byte);
+  if (!bytes) bytes.emplace(name);
+  if (opens_text && strips_opening_space_ && bytes->starts_with(' ')) bytes->erase(0, 1);
+  return std::move(*bytes);
+}
+
+}  // namespace talus::bpe

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/bpe/spec.h"
+
+namespace talus::bpe {
+
+// Gives the bytes that a token stands for. Only chains in which those depend on nothing but the token, and on whether
+// it opens the text, are accepted: that is what lets a stream be decoded token by token.
+class Decoder {
+ public:
+  explicit Decoder(const Spec& spec);
+
+  std::string bytes_of(std::string_view name, bool opens_text) const;
+
+ private:
+  struct Replacement {
+    std::string from;
+    std::string to;
+    std::string to_at_opening;
+  };
+
+  std::vector<Replacement> replacements_;
+  bool byte_level_ = false;
+  bool byte_fallback_ = false;
+  bool strips_opening_space_ = false;
+};
+
+}  // namespace talus::bpe

@@ -1,0 +1,141 @@
+#include "text/bpe/model.h"
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <utility>
+
+#include "base/error.h"
+#include "text/bpe/utf8.h"
+
+namespace talus::bpe {
+
+Model::Model(const Spec& spec, const TokenizerFile& file) {
+  // Old files, such as GPT-2's, leave the type out.
+  if (spec["type"] && spec["type"].text() != "BPE") spec["type"].unsupported();
+  if (!spec["merges"].is_list()) fail("model.merges must be a list");
+  if (file.vocab.empty()) fail("model.vocab must be an object with at least one token");
+  if (spec["dropout"] && !spec["dropout"].is_zero()) spec["dropout"].unsupported();
+  for (const Spec& affix : {spec["continuing_subword_prefix"], spec["end_of_word_suffix"]}) {
+    if (affix && !affix.text().empty()) affix.unsupported();
+  }
+
+  vocabulary_.reserve(file.vocab.size());
+  for (const auto& [name, id] : file.vocab) vocabulary_.add(name, id);
+  read_merges(file);
+  merges_to_itself_ = std::vector<std::atomic<bool>>(vocabulary_.size());
+
+  const bool byte_fallback = spec["byte_fallback"].flag(false);
+  for (int byte = 0; byte < 256; ++byte) {
+    byte_tokens_[byte] = byte_fallback ? vocabulary_.find(fmt::format("<0x{:02X}>", byte)) : kNoToken;
+  }
+  has_unknown_ = static_cast<bool>(spec["unk_token"]);
+  if (has_unknown_) unknown_ = vocabulary_.find(spec["unk_token"].text());
+  fuse_unknown_ = spec["fuse_unk"].flag(false);
+  ignore_merges_ = spec["ignore_merges"].flag(false);
+}
+
+void Model::read_merges(const TokenizerFile& file) {
+  merges_.resize(std::bit_ceil(file.merges.size() * 3 / 2 + 1));
+  std::string joined;
+  uint32_t rank = 0;
+  const auto id_of = [&](std::string_view name) {
+    const Token id = vocabulary_.find(name);
+    if (id == kNoToken) fail("model.merges[{}] needs {}, which is not in the vocabulary", rank, quote(name));
+    return id;
+  };
+  for (const auto& [left, right] : file.merges) {
+    const Merge merge{id_of(left), id_of(right), rank, id_of(joined.assign(left).append(right))};
+    merges_[locate(merge.left, merge.right)] = merge;
+    ++rank;
+  }
+}
+
+size_t Model::locate(Token left, Token right) const {
+  constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+  const uint64_t hash = (static_cast<uint64_t>(left) << 21 | static_cast<uint64_t>(right)) * kGoldenRatio >> 40;
+  const size_t mask = merges_.size() - 1;
+  for (size_t i = hash & mask;; i = (i + 1) & mask) {
+    const Merge& merge = merges_[i];
+    if (merge.result == kNoToken || (merge.left == left && merge.right == right)) return i;
+  }
+}
+
+void Model::encode(std::string_view word, Scratch& scratch, std::vector<Token>& tokens) const {
+  const Token whole = vocabulary_.find(word);
+  if (whole != kNoToken && (ignore_merges_ || merges_to_itself_[whole].load(std::memory_order_relaxed))) {
+    tokens.push_back(whole);
+    return;
+  }
+  split_into_symbols(word, scratch);
+  merge_symbols(scratch);
+  const size_t start = tokens.size();
+  for (const Scratch::Symbol& symbol : scratch.symbols) {
+    if (symbol.id != kNoToken) tokens.push_back(symbol.id);
+  }
+  if (tokens.size() == start + 1 && tokens.back() == whole) {
+    merges_to_itself_[whole].store(true, std::memory_order_relaxed);
+  }
+}
+
+void Model::split_into_symbols(std::string_view word, Scratch& scratch) const {
+  scratch.symbols.clear();
+  const auto add = [&](Token id) {
+    const auto index = static_cast<int32_t>(scratch.symbols.size());
+    scratch.symbols.push_back({id, index - 1, index + 1});
+  };
+  const auto byte_token = [&](char byte) { return byte_tokens_[static_cast<unsigned char>(byte)]; };
+  // As in tokenizers, a pending unknown token is written after any fallback bytes that follow it.
+  bool unknown_pending = false;
+  while (!word.empty()) {
+    const std::string_view character = first_character(word);
+    word.remove_prefix(character.size());
+    if (const Token id = vocabulary_.find(character); id != kNoToken) {
+      if (std::exchange(unknown_pending, false)) add(unknown_);
+      add(id);
+    } else if (std::ranges::all_of(character, [&](char byte) { return byte_token(byte) != kNoToken; })) {
+      for (const char byte : character) add(byte_token(byte));
+    } else if (has_unknown_) {
+      if (unknown_ == kNoToken) reject("", "the tokenizer has no token for {}", quote(character));
+      if (std::exchange(unknown_pending, true) && !fuse_unknown_) add(unknown_);
+    }
+  }
+  if (unknown_pending) add(unknown_);
+}
+
+// Merges the pair of lowest rank, leftmost first, until none is left. An absorbed symbol's id becomes kNoToken.
+void Model::merge_symbols(Scratch& scratch) const {
+  auto& symbols = scratch.symbols;
+  auto& heap = scratch.candidates;
+  const auto count = static_cast<int32_t>(symbols.size());
+  const auto merge_at = [&](int32_t left) -> const Merge* {
+    if (left < 0 || symbols[left].id == kNoToken || symbols[left].next == count) return nullptr;
+    const Merge& merge = merges_[locate(symbols[left].id, symbols[symbols[left].next].id)];
+    return merge.result == kNoToken ? nullptr : &merge;
+  };
+  const auto offer = [&](int32_t left) {
+    const Merge* merge = merge_at(left);
+    if (merge == nullptr) return;
+    heap.push_back(static_cast<uint64_t>(merge->rank) << 32 | static_cast<uint32_t>(left));
+    std::push_heap(heap.begin(), heap.end(), std::greater{});
+  };
+
+  for (int32_t left = 0; left < count; ++left) offer(left);
+  while (!heap.empty()) {
+    std::pop_heap(heap.begin(), heap.end(), std::greater{});
+    const uint64_t candidate = heap.back();
+    heap.pop_back();
+    const auto left = static_cast<int32_t>(candidate);
+    const Merge* merge = merge_at(left);
+    if (merge == nullptr || merge->rank != candidate >> 32) continue;  // a neighbour has merged since
+    Scratch::Symbol& absorbed = symbols[symbols[left].next];
+    absorbed.id = kNoToken;
+    symbols[left].id = merge->result;
+    symbols[left].next = absorbed.next;
+    if (absorbed.next != count) symbols[absorbed.next].previous = left;
+    offer(symbols[left].previous);
+    offer(left);
+  }
+}
+
+}  // namespace talus::bpe

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace talus::bpe {
+
+// Unicode normalization form C of valid UTF-8.
+std::string to_nfc(std::string_view text);
+
+}  // namespace talus::bpe

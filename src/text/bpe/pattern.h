@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "text/bpe/spec.h"
+
+namespace talus::bpe {
+
+struct Range {
+  size_t begin;
+  size_t end;
+
+  std::string_view of(std::string_view text) const { return text.substr(begin, end - begin); }
+};
+
+// A regular expression in Oniguruma's dialect, which tokenizer.json uses. Syntax that PCRE2 would read differently
+// is translated or refused.
+class Pattern {
+ public:
+  explicit Pattern(std::string_view regex);
+  // From {"Regex": ...} or {"String": ...}.
+  explicit Pattern(const Spec& spec);
+
+  bool occurs_in(std::string_view text) const { return find(text, 0).has_value(); }
+
+  // Calls visit(range, is_match) for the matches and the gaps between them, in order. `text` is valid UTF-8.
+  template <class Visit>
+  void partition(std::string_view text, Visit visit) const {
+    size_t done = 0;
+    for (auto match = find(text, 0); match; match = find_next(text, *match)) {
+      if (done < match->begin) visit(Range{done, match->begin}, false);
+      visit(*match, true);
+      done = match->end;
+    }
+    if (done < text.size()) visit(Range{done, text.size()}, false);
+  }
+
+ private:
+  std::optional<Range> find(std::string_view text, size_t from) const;
+  std::optional<Range> find_next(std::string_view text, Range last) const;
+
+  struct Compiled;
+  std::shared_ptr<const Compiled> compiled_;
+};
+
+}  // namespace talus::bpe

@@ -1,0 +1,103 @@
+#include "text/bpe/pre_tokenizer.h"
+
+#include "base/error.h"
+#include "text/bpe/byte_alphabet.h"
+#include "text/bpe/normalizer.h"
+#include "text/bpe/utf8.h"
+
+namespace talus::bpe {
+namespace {
+
+// What ByteLevel's use_regex stands for.
+constexpr std::string_view kGpt2Pattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+// Each step calls the next, so this bounds the stack.
+constexpr size_t kMaxPreTokenizerSteps = 64;
+
+}  // namespace
+
+Metaspace::Metaspace(const Spec& spec) : replacement(spec["replacement"].text()) {
+  if (replacement.empty() || first_character(replacement) != replacement) spec["replacement"].unsupported();
+  const Spec scheme = spec["prepend_scheme"];
+  if (!spec["add_prefix_space"].flag(true) || (scheme && scheme.text() == "never")) {
+    prepend = kNever;
+  } else if (scheme && scheme.text() == "first") {
+    prepend = kFirst;
+  } else if (scheme && scheme.text() != "always") {
+    scheme.unsupported();
+  }
+}
+
+PreTokenizer::PreTokenizer(const Spec& spec) {
+  for (const Spec& step : spec.steps("pretokenizers")) {
+    const std::string& type = step["type"].text();
+    if (type == "Split") {
+      steps_.emplace_back(Split{Pattern(step["pattern"]), read_behavior(step["behavior"]), step["invert"].flag(false)});
+    } else if (type == "Digits") {
+      const bool individual = step["individual_digits"].flag(false);
+      steps_.emplace_back(Split{Pattern(R"(\p{N})"), individual ? Behavior::kIsolated : Behavior::kContiguous});
+    } else if (type == "ByteLevel") {
+      if (step["add_prefix_space"].flag(true)) steps_.emplace_back(PrefixSpace{});
+      if (step["use_regex"].flag(true)) steps_.emplace_back(Split{Pattern(kGpt2Pattern), Behavior::kIsolated});
+      steps_.emplace_back(SpellBytes{});
+    } else if (type == "Metaspace") {
+      const Metaspace metaspace(step);
+      steps_.emplace_back(metaspace);
+      if (step["split"].flag(true)) {
+        const Pattern replacement(fmt::format("\\x{{{:x}}}", first_code_point(metaspace.replacement)));
+        steps_.emplace_back(Split{replacement, Behavior::kMergedWithNext});
+      }
+    } else {
+      step["type"].unsupported();
+    }
+    if (steps_.size() > kMaxPreTokenizerSteps) fail("pre_tokenizer has more than {} steps", kMaxPreTokenizerSteps);
+  }
+}
+
+PreTokenizer::Behavior PreTokenizer::read_behavior(const Spec& spec) {
+  const std::string& name = spec.text();
+  if (name == "Isolated") return Behavior::kIsolated;
+  if (name == "Removed") return Behavior::kRemoved;
+  if (name == "MergedWithPrevious") return Behavior::kMergedWithPrevious;
+  if (name == "MergedWithNext") return Behavior::kMergedWithNext;
+  if (name == "Contiguous") return Behavior::kContiguous;
+  spec.unsupported();
+}
+
+void PreTokenizer::run(size_t step, std::string_view piece, bool opens_text, const WordSink& sink) const {
+  if (piece.empty()) return;
+  if (step == steps_.size()) return sink(piece);
+  const auto pass_on = [&](std::string_view rewritten) { run(step + 1, rewritten, opens_text, sink); };
+
+  if (const auto* split = std::get_if<Split>(&steps_[step])) {
+    Range word{0, 0};
+    bool after_delimiter = false;
+    const auto end_word = [&] { run(step + 1, word.of(piece), opens_text && word.begin == 0, sink); };
+    split->pattern.partition(piece, [&](Range range, bool is_match) {
+      const bool delimiter = is_match != split->invert;
+      const bool joins = (split->behavior == Behavior::kMergedWithPrevious && delimiter && !after_delimiter) ||
+                         (split->behavior == Behavior::kMergedWithNext && !delimiter && after_delimiter) ||
+                         (split->behavior == Behavior::kContiguous && delimiter == after_delimiter);
+      if (!joins) {
+        end_word();
+        word.begin = split->behavior == Behavior::kRemoved && delimiter ? range.end : range.begin;
+      }
+      word.end = range.end;
+      after_delimiter = delimiter;
+    });
+    end_word();
+  } else if (const auto* metaspace = std::get_if<Metaspace>(&steps_[step])) {
+    std::string text = replace_all(piece, " ", metaspace->replacement);
+    const bool prepends =
+        metaspace->prepend == Metaspace::kAlways || (metaspace->prepend == Metaspace::kFirst && opens_text);
+    if (prepends && !text.starts_with(metaspace->replacement)) text.insert(0, metaspace->replacement);
+    pass_on(text);
+  } else if (std::holds_alternative<SpellBytes>(steps_[step])) {
+    pass_on(spell_bytes(piece));
+  } else {
+    pass_on(std::string(piece[0] == ' ' ? "" : " ").append(piece));
+  }
+}
+
+}  // namespace talus::bpe

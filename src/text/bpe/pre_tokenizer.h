@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "text/bpe/pattern.h"
+#include "text/bpe/spec.h"
+
+namespace talus::bpe {
+
+// The settings that the Metaspace pre-tokenizer and decoder share.
+struct Metaspace {
+  explicit Metaspace(const Spec& spec);
+
+  std::string replacement;  // one character, which stands for a space
+  enum { kAlways, kFirst, kNever } prepend = kAlways;
+};
+
+// Cuts text into the words that merges stay within, spelled as the vocabulary spells them.
+class PreTokenizer {
+ public:
+  using WordSink = std::function<void(std::string_view)>;
+
+  explicit PreTokenizer(const Spec& spec);
+
+  // `opens_text` tells whether `text` is at the very start of the input.
+  void split(std::string_view text, bool opens_text, const WordSink& sink) const { run(0, text, opens_text, sink); }
+
+ private:
+  enum class Behavior { kIsolated, kRemoved, kMergedWithPrevious, kMergedWithNext, kContiguous };
+  struct Split {
+    Pattern pattern;
+    Behavior behavior;
+    bool invert = false;
+  };
+  struct PrefixSpace {};
+  struct SpellBytes {};
+
+  static Behavior read_behavior(const Spec& spec);
+  void run(size_t step, std::string_view piece, bool opens_text, const WordSink& sink) const;
+
+  std::vector<std::variant<Split, PrefixSpace, SpellBytes, Metaspace>> steps_;
+};
+
+}  // namespace talus::bpe

@@ -1,0 +1,155 @@
+#include "text/tokenizer.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "text/bpe/added_tokens.h"
+#include "text/bpe/decoder.h"
+#include "text/bpe/model.h"
+#include "text/bpe/normalizer.h"
+#include "text/bpe/post_processor.h"
+#include "text/bpe/pre_tokenizer.h"
+#include "text/bpe/utf8.h"
+#include "text/detokenizer.h"
+
+namespace talus {
+namespace {
+
+template <class Action>
+auto blaming_file(const std::filesystem::path& path, Action action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace
+
+struct Tokenizer::Parts {
+  Parts(const bpe::Spec& spec, const bpe::TokenizerFile& file)
+      : model(spec["model"], file),
+        normalizer(spec["normalizer"]),
+        pre_tokenizer(spec["pre_tokenizer"]),
+        decoder(spec["decoder"]),
+        added(model.vocabulary()) {
+    for (const bpe::Spec& token : spec["added_tokens"].elements()) added.add(bpe::AddedToken(token));
+  }
+
+  // add_bos_token and add_eos_token are not read: transformers ignores them when there is a tokenizer.json.
+  void read_config(const bpe::Spec& config) {
+    added.add_from_config(config);
+    if (!config["eos_token"]) return;
+    if (const auto* token = added.find(bpe::AddedToken(config["eos_token"]).content)) eos = token->id;
+  }
+
+  // Once all added tokens are known.
+  void build_tables(const bpe::Spec& spec) {
+    const bpe::Vocabulary& vocabulary = model.vocabulary();
+    for (const auto& [content, token] : added.by_content()) added_names.set(token.id, content);
+    special.resize(std::max(vocabulary.size(), added_names.size()));
+    for (Token id = 0; id < vocabulary.size(); ++id) set_bytes(id, vocabulary.name(id));
+    for (const auto& [content, token] : added.by_content()) {
+      const std::string spelling = token.normalized ? normalizer.apply(content) : content;
+      (token.normalized ? normalized_matcher : raw_matcher).add(spelling, token);
+      set_bytes(token.id, spelling);
+      special[token.id] = token.special;
+    }
+    post_processor.emplace(spec["post_processor"], bytes.size());
+  }
+
+  void set_bytes(Token id, std::string_view name) {
+    bytes.set(id, decoder.bytes_of(name, false));
+    max_token_bytes = std::max(max_token_bytes, bytes[id].size());
+  }
+
+  bpe::Model model;
+  bpe::Normalizer normalizer;
+  bpe::PreTokenizer pre_tokenizer;
+  bpe::Decoder decoder;
+  bpe::AddedTokens added;
+  bpe::AddedTokenMatcher raw_matcher;
+  bpe::AddedTokenMatcher normalized_matcher;
+  std::optional<bpe::PostProcessor> post_processor;
+  bpe::TokenStrings added_names;
+  bpe::TokenStrings bytes;
+  std::vector<bool> special;
+  std::optional<Token> eos;
+  size_t max_token_bytes = 1;
+};
+
+Tokenizer::Tokenizer(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / "tokenizer.json";
+  const std::filesystem::path config_path = folder / "tokenizer_config.json";
+  const std::string text = read_file(path);
+  const Json config = std::filesystem::exists(config_path) ? read_json_file(config_path) : Json();
+  Json settings;
+  auto parts = blaming_file(path, [&] {
+    const bpe::TokenizerFile file(text);
+    settings = parse_json(file.settings);
+    return std::make_unique<Parts>(bpe::Spec(settings), file);
+  });
+  blaming_file(config_path, [&] { parts->read_config(bpe::Spec(config)); });
+  blaming_file(path, [&] { parts->build_tables(bpe::Spec(settings)); });
+  parts_ = std::move(parts);
+}
+
+Tokenizer::~Tokenizer() = default;
+
+std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+  if (!bpe::is_valid_utf8(text)) reject("", "the text is not valid UTF-8");
+  std::vector<Token> tokens;
+  if (add_special_tokens) tokens = parts_->post_processor->before;
+  bpe::Model::Scratch scratch;
+  const bpe::PreTokenizer::WordSink encode_word = [&](std::string_view word) {
+    parts_->model.encode(word, scratch, tokens);
+  };
+  parts_->raw_matcher.split(text, tokens, [&](std::string_view raw, size_t raw_offset) {
+    parts_->normalized_matcher.split(parts_->normalizer.apply(raw), tokens, [&](std::string_view piece, size_t offset) {
+      parts_->pre_tokenizer.split(piece, raw_offset == 0 && offset == 0, encode_word);
+    });
+  });
+  const std::vector<Token>& after = parts_->post_processor->after;
+  if (add_special_tokens) tokens.insert(tokens.end(), after.begin(), after.end());
+  return tokens;
+}
+
+std::string Tokenizer::decode(std::span<const Token> tokens, bool skip_special_tokens) const {
+  Detokenizer stream(*this, {}, skip_special_tokens);
+  std::string text;
+  for (const Token token : tokens) text += stream.push(token);
+  text += stream.finish();
+  return text;
+}
+
+std::string_view Tokenizer::token_bytes(Token token) const { return parts_->bytes[token]; }
+
+std::string Tokenizer::opening_bytes(Token token) const {
+  const std::string_view name = token_name(token);
+  const bpe::AddedToken* added = parts_->added.find(name);
+  return parts_->decoder.bytes_of(added != nullptr && added->normalized ? parts_->normalizer.apply(name) : name, true);
+}
+
+std::string_view Tokenizer::token_name(Token token) const {
+  const std::string_view name = parts_->model.vocabulary().name(token);
+  return name.empty() ? parts_->added_names[token] : name;
+}
+
+std::optional<Token> Tokenizer::find_token(std::string_view name) const {
+  if (const bpe::AddedToken* added = parts_->added.find(name)) return added->id;
+  const Token id = parts_->model.vocabulary().find(name);
+  return id == bpe::kNoToken ? std::nullopt : std::optional(id);
+}
+
+bool Tokenizer::is_special(Token token) const { return token >= 0 && token < size() && parts_->special[token]; }
+
+std::optional<Token> Tokenizer::eos_token() const { return parts_->eos; }
+
+int Tokenizer::size() const { return parts_->bytes.size(); }
+
+size_t Tokenizer::max_token_bytes() const { return parts_->max_token_bytes; }
+
+}  // namespace talus
