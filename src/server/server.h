@@ -37,8 +37,8 @@ struct ServerConfig {
   bool return_tokens_as_token_ids = false;  // --return-tokens-as-token-ids
   bool log_stats = true;                    // false for --disable-log-stats
 
-  // These have no counterpart in vLLM.
-  int max_queued_requests = 4096;      // --max-queued-requests: unfinished prompts; beyond it a request gets 429
+  // Limits. vLLM has only the first two, and answers a full queue with 503.
+  int max_queued_requests = 4096;      // --max-num-queued-reqs: unfinished choices; beyond it a request gets 429
   double drain_seconds = 30;           // --shutdown-timeout: how long SIGTERM waits for open requests
   double stuck_seconds = 300;          // --stuck-step-timeout: a longer step makes /health fail
   double client_timeout_seconds = 60;  // --client-timeout: how long a client may stall a read or a write

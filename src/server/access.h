@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "server/http.h"
+#include "server/server.h"
+
+namespace talus {
+
+// Whether the request's bearer token is one of `keys`. The time taken tells nothing of them.
+bool has_api_key(const HttpRequest& request, std::span<const std::string> keys);
+
+// Adds the CORS headers that the request's origin is due. Returns the reply to a preflight request, otherwise null.
+std::unique_ptr<Reply> apply_cors(const CorsConfig& cors, const HttpRequest& request, HttpHeaders& headers);
+
+}  // namespace talus

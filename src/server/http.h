@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "server/reply.h"
+
+namespace talus {
+
+using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
+
+struct HttpRequest {
+  std::string method;   // HEAD arrives as GET
+  std::string path;     // without the query
+  HttpHeaders headers;  // names in lower case; values hold no line break
+  std::string body;
+
+  // Empty if absent.
+  std::string_view header(std::string_view name) const {
+    for (const auto& [key, value] : headers) {
+      if (key == name) return value;
+    }
+    return {};
+  }
+};
+
+// Runs on the event loop, so it leaves anything slow to the reply. It may add to `response_headers`.
+using HttpHandler =
+    std::function<std::unique_ptr<Reply>(HttpRequest request, HttpHeaders& response_headers, Wake wake)>;
+
+// HTTP/1.1 on one event loop, with a few threads beside it for the slow steps of replies.
+class HttpServer {
+ public:
+  // Listens at once; connections wait until run(). A client may stall a read or a write for `timeout_seconds`.
+  HttpServer(const std::string& host, int port, double timeout_seconds);
+  ~HttpServer();
+
+  // Such as "http://127.0.0.1:8000".
+  std::string url() const;
+
+  // Calls `task` on the loop after a delay. Call it on the loop, or before run().
+  void after(double seconds, std::function<void()> task);
+
+  // Serves until SIGTERM or SIGINT. Open requests then have `drain_seconds` to finish, or until a second signal.
+  // No reply outlives the call.
+  void run(HttpHandler handler, double drain_seconds);
+
+ private:
+  class Loop;
+  class Connection;
+  std::unique_ptr<Loop> loop_;
+};
+
+}  // namespace talus

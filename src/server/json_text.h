@@ -1,0 +1,57 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <deque>
+#include <functional>
+#include <iterator>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/token.h"
+
+// Replies are written as text, with no JSON tree in between: that is cheaper by the token and smaller in bulk.
+namespace talus {
+
+template <class... Args>
+void append(std::string& text, fmt::format_string<Args...> format, Args&&... args) {
+  fmt::format_to(std::back_inserter(text), format, std::forward<Args>(args)...);
+}
+
+// With its quotes. Invalid UTF-8 becomes U+FFFD.
+std::string json_string(std::string_view text);
+
+// JSON text whose long arrays are formatted only as they are read, so that it never exists whole.
+class LazyJson {
+ public:
+  // Appends one element. Elements are asked for once each, in order.
+  using ElementWriter = std::function<void(std::string& text, size_t index)>;
+
+  template <class... Args>
+  void add(fmt::format_string<Args...> format, Args&&... args) {
+    append(tail_, format, std::forward<Args>(args)...);
+  }
+
+  // What these refer to must stay alive until the text has been read.
+  void add_array(size_t size, ElementWriter write);
+  void add_array(std::span<const Token> tokens);
+
+  bool empty() const { return arrays_.empty() && tail_.empty(); }
+  // Moves text from the front to `output`, stopping soon after that has grown to `size`.
+  void read(std::string& output, size_t size);
+
+ private:
+  struct Array {
+    std::string before;
+    size_t size = 0;
+    ElementWriter write;
+    size_t next = 0;
+  };
+
+  std::deque<Array> arrays_;
+  std::string tail_;
+};
+
+}  // namespace talus

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+
+// What one client may ask of the server. docs/operations.md lists the same figures.
+namespace talus {
+
+constexpr size_t kMaxHeaderBytes = 32 << 10;
+constexpr size_t kMaxBodyBytes = 32 << 20;
+constexpr size_t kMaxOpenBodyBytes = 512 << 20;  // of all unanswered requests together
+constexpr size_t kMinUploadBytesPerSecond = 16 << 10;
+
+constexpr size_t kMaxPrompts = 2048;
+constexpr size_t kMaxChoicesInReply = 4096;  // prompts times n
+constexpr size_t kMaxStopStrings = 256;
+constexpr size_t kMaxStopBytes = 16 << 10;  // of all stop strings together
+constexpr size_t kMaxListedTokens = 4096;   // in logit_bias, and in stop_token_ids
+constexpr size_t kMaxToolBytes = 2 << 20;   // of all tools' JSON together
+constexpr size_t kMaxTemplateVariables = 256;
+constexpr size_t kMaxRequestIdBytes = 256;
+constexpr size_t kMaxLogprobBytes = 512 << 20;  // held for one reply
+
+// Text that need not fit the context (for /tokenize, or to be truncated) may always be this long.
+constexpr size_t kMaxLooseTextBytes = 4 << 20;
+constexpr size_t kMaxDetokenizedTokens = 1 << 20;
+
+}  // namespace talus

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/request.h"
+#include "server/metrics.h"
+#include "server/reply.h"
+
+namespace talus {
+
+// Whether the engine ended the choice for a reason of its own.
+inline bool is_failure(const ChoiceOutput& output) {
+  return output.finished &&
+         (output.finished->reason == FinishReason::error || output.finished->reason == FinishReason::abort);
+}
+
+// Carries one HTTP request's outputs from the engine's thread to its reply, and times them on the way.
+// Outputs of one choice merge while they wait, so a slow reader costs a few bytes a token and never stalls the engine.
+class Mailbox {
+ public:
+  using TimePoint = std::chrono::steady_clock::time_point;
+
+  // Every request has the same number of choices. Without `stream`, nothing comes out until all of them have ended.
+  Mailbox(std::span<const Request> requests, bool stream, TimePoint arrival, std::shared_ptr<Metrics> metrics,
+          Wake wake);
+
+  void post(int prompt, ChoiceOutput&& output);
+  // The next waiting output, whose `choice` counts through the choices of all prompts. A failure comes out first.
+  std::optional<ChoiceOutput> take();
+  // Tokens and logprobs that take() would now yield: a measure of the work of writing them.
+  size_t backlog() const;
+  // Once this returns, the Wake is never called again.
+  void close();
+
+ private:
+  struct Choice {
+    std::optional<ChoiceOutput> waiting;
+    std::optional<TimePoint> last_token;
+  };
+
+  struct Prompt {
+    int max_tokens = 0;
+    int open_choices = 0;
+    int longest_choice = 0;
+  };
+
+  void measure(Prompt& prompt, Choice& choice, const ChoiceOutput& output);
+
+  const int choices_per_prompt_;
+  const bool stream_;
+  const TimePoint arrival_;
+  const std::shared_ptr<Metrics> metrics_;
+
+  mutable std::mutex mutex_;
+  Wake wake_;
+  std::vector<Prompt> prompts_;
+  std::vector<Choice> choices_;
+  size_t open_choices_;
+  std::deque<int> ready_;  // choices that take() may yield
+  size_t backlog_ = 0;
+  std::optional<ChoiceOutput> failure_;
+};
+
+}  // namespace talus

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "engine/request.h"
+#include "engine/stats.h"
+#include "worker/worker.h"
+
+namespace talus {
+
+// vLLM's Prometheus metrics, and a few of our own. Any thread may call it.
+class Metrics {
+ public:
+  Metrics(const std::string& model_name, const WorkerLimits& limits, bool prefix_caching);
+  ~Metrics();
+
+  void observe_first_token(double seconds);
+  void observe_token_gap(double seconds);
+  void observe_choice(const ChoiceSummary& summary, double total_seconds);
+  // Once the last choice of a prompt has ended.
+  void observe_prompt(int choices, int max_tokens, int longest_choice);
+
+  // The text exposition format.
+  std::string render(const EngineStats& stats) const;
+
+ private:
+  struct Series;
+  std::unique_ptr<Series> series_;
+};
+
+}  // namespace talus

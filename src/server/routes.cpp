@@ -1,0 +1,98 @@
+#include "server/routes.h"
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+
+#include "base/version.h"
+#include "server/access.h"
+#include "server/endpoints.h"
+#include "server/random_id.h"
+
+namespace talus {
+namespace {
+
+std::unique_ptr<Reply> report_health(Service& service, const ApiCall& /*call*/) {
+  const std::optional<std::string> fault = service.engine().fault(service.config.stuck_seconds);
+  return fault ? error_reply(503, *fault) : fixed_reply("", "text/plain");
+}
+
+std::unique_ptr<Reply> report_metrics(Service& service, const ApiCall& /*call*/) {
+  return fixed_reply(service.metrics->render(service.engine().stats()), "text/plain; version=0.0.4; charset=utf-8");
+}
+
+std::unique_ptr<Reply> report_version(Service& /*service*/, const ApiCall& /*call*/) {
+  return fixed_reply(fmt::format(R"({{"version":"{}"}})", version()));
+}
+
+std::string model_card(const Service& service, std::string_view name) {
+  return fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"talus","root":{},"parent":null,)"
+                     R"("max_model_len":{},"permission":[]}})",
+                     json_string(name), std::time(nullptr), json_string(service.config.model_root),
+                     service.engine().limits().max_model_len);
+}
+
+std::unique_ptr<Reply> list_models(Service& service, const ApiCall& /*call*/) {
+  std::string cards;
+  for (const std::string& name : service.config.model_names) {
+    append(cards, "{}{}", cards.empty() ? "" : ",", model_card(service, name));
+  }
+  return fixed_reply(fmt::format(R"({{"object":"list","data":[{}]}})", cards));
+}
+
+struct Route {
+  std::string_view method;
+  std::string_view path;
+  std::unique_ptr<Reply> (*answer)(Service&, const ApiCall&);
+  bool on_loop = false;  // quick, and so never queued behind other requests
+};
+
+constexpr auto kRoutes = std::to_array<Route>({
+    {"POST", "/v1/chat/completions", create_chat_completion},
+    {"POST", "/v1/completions", create_completion},
+    {"POST", "/tokenize", tokenize_text},
+    {"POST", "/detokenize", detokenize_ids},
+    {"GET", "/tokenizer_info", describe_tokenizer},
+    {"GET", "/v1/models", list_models, true},
+    {"GET", "/health", report_health, true},
+    {"GET", "/ping", report_health, true},
+    {"POST", "/ping", report_health, true},
+    {"GET", "/metrics", report_metrics, true},
+    {"GET", "/version", report_version, true},
+});
+
+std::unique_ptr<Reply> refuse_route(const HttpRequest& request, HttpHeaders& response_headers) {
+  const auto other = std::ranges::find(kRoutes, request.path, &Route::path);
+  if (other == kRoutes.end()) return error_reply(404, fmt::format("There is no route {:.200}.", request.path));
+  response_headers.emplace_back("Allow", other->method);
+  return error_reply(405, fmt::format("{} takes {} requests.", other->path, other->method));
+}
+
+}  // namespace
+
+std::unique_ptr<Reply> route_request(Service& service, HttpRequest request, HttpHeaders& response_headers, Wake wake) {
+  const std::string_view given_id = request.header("x-request-id");
+  ApiCall call{.body = std::move(request.body),
+               .id = given_id.empty() ? random_id() : std::string(given_id),
+               .id_from_client = !given_id.empty(),
+               .arrival = std::chrono::steady_clock::now(),
+               .wake = std::move(wake)};
+  response_headers.emplace_back("X-Request-Id", call.id);
+  if (auto preflight = apply_cors(service.config.cors, request, response_headers)) return preflight;
+
+  // As in vLLM, the key guards /v1 alone: probes, scrapers and benchmarks call the rest without one.
+  const std::vector<std::string>& keys = service.config.api_keys;
+  if (!keys.empty() && request.path.starts_with("/v1") && !has_api_key(request, keys)) {
+    response_headers.emplace_back("WWW-Authenticate", "Bearer");
+    return error_reply(401, "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'.");
+  }
+
+  for (const Route& route : kRoutes) {
+    if (route.path != request.path || route.method != request.method) continue;
+    if (route.on_loop) return route.answer(service, call);
+    return deferred_reply([&service, &route, own = std::move(call)] { return route.answer(service, own); });
+  }
+  return refuse_route(request, response_headers);
+}
+
+}  // namespace talus

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "server/http.h"
+#include "server/service.h"
+
+namespace talus {
+
+// The server's HttpHandler.
+std::unique_ptr<Reply> route_request(Service& service, HttpRequest request, HttpHeaders& response_headers, Wake wake);
+
+}  // namespace talus

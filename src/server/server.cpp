@@ -1,0 +1,52 @@
+#include "server/server.h"
+
+#include "base/log.h"
+#include "server/http.h"
+#include "server/json_text.h"
+#include "server/routes.h"
+#include "server/service.h"
+#include "server/throughput_log.h"
+
+namespace talus {
+namespace {
+
+std::string shell_word(std::string_view text) {
+  std::string word = "'";
+  for (const char letter : text) word += letter == '\'' ? R"('\'')" : std::string(1, letter);
+  return word + "'";
+}
+
+// A command that this server can answer, given what its model has.
+std::string example_request(const Service& service, const std::string& url) {
+  std::string_view route = "/v1/completions";
+  std::string_view input = service.model.tokenizer ? R"("prompt": "Once upon a time")" : R"("prompt": [1, 2, 3])";
+  if (service.model.tokenizer && service.model.chat_template) {
+    route = "/v1/chat/completions";
+    input = R"("messages": [{"role": "user", "content": "Hello"}])";
+  }
+  const std::string body =
+      fmt::format(R"({{"model": {}, {}, "max_tokens": 64}})", json_string(service.model_name()), input);
+  return fmt::format("curl {} -H 'Content-Type: application/json'{} -d {}", shell_word(url + std::string(route)),
+                     service.config.api_keys.empty() ? "" : R"( -H "Authorization: Bearer $VLLM_API_KEY")",
+                     shell_word(body));
+}
+
+}  // namespace
+
+void serve(const ServerConfig& config, const EngineConfig& engine_config) {
+  HttpServer http(config.host, config.port, config.client_timeout_seconds);
+  Service service(config, engine_config);
+  ThroughputLog throughput(http, service.engine());
+  http.after(0, [&] {  // on the loop, so that a signal sent at the sight of this line already drains
+    log_info("Serving {} on {}", service.model_name(), http.url());
+    log_info("Try: {}", example_request(service, http.url()));
+  });
+  http.run(
+      [&](HttpRequest request, HttpHeaders& response_headers, Wake wake) {
+        if (config.log_stats && request.method == "POST") throughput.resume();
+        return route_request(service, std::move(request), response_headers, std::move(wake));
+      },
+      config.drain_seconds);
+}
+
+}  // namespace talus

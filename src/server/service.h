@@ -1,0 +1,36 @@
+#pragma once
+
+#include <atomic>
+#include <string>
+#include <string_view>
+
+#include "engine/loader.h"
+#include "server/fields.h"
+#include "server/metrics.h"
+#include "server/server.h"
+#include "text/parsers/output_parser.h"
+
+namespace talus {
+
+// The loaded model, and what all requests to it share. Any thread may use it.
+class Service {
+ public:
+  Service(ServerConfig server_config, const EngineConfig& engine_config);
+
+  Engine& engine() const { return *model.engine; }
+  const std::string& model_name() const { return config.model_names.front(); }
+  // Throws InvalidRequest, blaming `parameter`, if the server has none.
+  const Tokenizer& require_tokenizer(std::string_view parameter) const;
+  // Parses a request's body, and checks that any model it names is served here.
+  Fields read_request(std::string_view body) const;
+
+  const ServerConfig config;  // with at least one model name
+  const LoadedModel model;
+  const OutputFormats formats;
+  const GenerationConfig defaults;
+  // Shared with the engine's sinks, which may run until the engine is gone.
+  const std::shared_ptr<Metrics> metrics;
+  std::atomic<int> open_choices = 0;
+};
+
+}  // namespace talus
