@@ -12,7 +12,7 @@ namespace {
 
 // \w as Rust's regex library defines it.
 bool is_word_character(std::string_view character) {
-  static const Pattern word(R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200C}\x{200D}])");
+  static const Pattern word(R"([\p{L}\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200C}\x{200D}])");
   return word.occurs_in(character);
 }
 

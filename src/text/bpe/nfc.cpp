@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "text/bpe/unicode_versions.h"
 #include "text/bpe/utf8.h"
 
 namespace talus::bpe {
@@ -12,10 +13,12 @@ namespace {
 
 constexpr auto kNfcOptions = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
 
+// A Hangul vowel that composes with nothing, but which utf8proc 2.8 drops after a syllable.
+constexpr int32_t kJungseongOYae = 0x11A7;
+
 // Appends the composition of decomposed `points` and clears them. The marks are sorted here because utf8proc's own
 // sort is quadratic in the length of a run.
 void append_composed(std::vector<int32_t>& points, std::string& text) {
-  if (points.empty()) return;
   const auto combining_class = [](int32_t point) { return utf8proc_get_property(point)->combining_class; };
   for (auto run = points.begin(); run != points.end();) {
     const auto end = std::find_if_not(run, points.end(), combining_class);
@@ -38,11 +41,16 @@ std::string to_nfc(std::string_view text) {
   const auto is_ascii = [&](size_t i) { return i == text.size() || static_cast<unsigned char>(text[i]) < 0x80; };
   for (size_t i = 0; i < text.size(); i += character_length(text[i])) {
     if (is_ascii(i) && is_ascii(i + 1)) {
-      append_composed(points, result);
+      if (!points.empty()) append_composed(points, result);
       result += text[i];
       continue;
     }
     const int32_t point = first_code_point(text.substr(i));
+    if (point == kJungseongOYae || is_unknown_to_nfc(point)) {
+      append_composed(points, result);
+      result += first_character(text.substr(i));
+      continue;
+    }
     int32_t parts[4];  // the longest canonical decomposition
     const auto count = utf8proc_decompose_char(point, parts, std::ssize(parts), kNfcOptions, nullptr);
     points.insert(points.end(), parts, parts + count);

@@ -7,6 +7,7 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "text/bpe/unicode_versions.h"
 #include "text/bpe/utf8.h"
 
 namespace talus::bpe {
@@ -15,7 +16,8 @@ namespace {
 // Rewrites Oniguruma's syntax for PCRE2. It passes on only what is known to mean the same in both.
 class PatternTranslator {
  public:
-  explicit PatternTranslator(std::string_view regex) : rest_(regex) {}
+  // `widen` adds the recent characters to each category.
+  PatternTranslator(std::string_view regex, bool widen) : rest_(regex), widen_(widen) {}
 
   std::string translate() {
     while (!rest_.empty()) {
@@ -50,26 +52,27 @@ class PatternTranslator {
     const char kind = rest_.size() > 1 ? rest_[1] : '\\';
     if (kind == 's' || kind == 'S') {  // PCRE2's \s also takes U+180E
       replace(2, kind == 's' ? "\\p{White_Space}" : "\\P{White_Space}");
+    } else if (kind == 'd' || kind == 'D') {
+      property("Nd", kind == 'D', 2);
     } else if (kind == 'u' && rest_.size() >= 6) {
       replace(6, fmt::format("\\x{{{}}}", rest_.substr(2, 4)));
     } else if ((kind == 'p' || kind == 'P' || kind == 'x') && rest_.substr(2).starts_with('{')) {
       const size_t length = std::min(rest_.find('}'), rest_.size() - 1) + 1;
       if (kind == 'x') return copy(length);
-      property(kind, rest_.substr(3, length - 4), length);
-    } else if (std::isalnum(static_cast<unsigned char>(kind)) &&
-               std::string_view("dDfnrtAz").find(kind) == rest_.npos) {
+      property(rest_.substr(3, length - 4), kind == 'P', length);
+    } else if (std::isalnum(static_cast<unsigned char>(kind)) && std::string_view("fnrtAz").find(kind) == rest_.npos) {
       refuse(2);
     } else {
       copy(2);
     }
   }
 
-  void property(char kind, std::string_view name, size_t length) {
-    const bool is_category =
-        name.size() == 1 || (name.size() == 2 && std::islower(static_cast<unsigned char>(name[1])));
-    if (is_category || name == "Alphabetic") return copy(length);
-    // A bare script name would mean the script's extensions to PCRE2.
-    replace(length, fmt::format("\\{}{{sc:{}}}", kind, name));
+  void property(std::string_view name, bool negated, size_t length) {
+    constexpr std::string_view kKnown[] = {"L",  "Lu", "Ll", "Lt", "Lm", "Lo", "M",  "N",         "Nd",
+                                           "Nl", "No", "P",  "Pc", "S",  "Z",  "Zs", "Alphabetic"};
+    if (std::ranges::count(kKnown, name) == 0 || (negated && in_class_)) refuse(length);
+    const std::string members = fmt::format("\\p{{{}}}{}", name, widen_ ? recent_characters(name) : "");
+    replace(length, in_class_ ? members : fmt::format("[{}{}]", negated ? "^" : "", members));
   }
 
   void copy(size_t length) { replace(length, rest_.substr(0, length)); }
@@ -84,6 +87,7 @@ class PatternTranslator {
   }
 
   std::string_view rest_;
+  bool widen_;
   std::string result_;
   bool in_class_ = false;
 };
@@ -106,29 +110,34 @@ std::string pcre2_message(int code) {
 
 }  // namespace
 
-struct Pattern::Compiled {
-  std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code{nullptr, pcre2_code_free};
+struct Pattern::Code {
+  Code(std::string_view regex, bool widen) {
+    const std::string translated = PatternTranslator(regex, widen).translate();
+    int error = 0;
+    PCRE2_SIZE offset = 0;
+    compiled.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
+                                 PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &error, &offset, nullptr));
+    if (!compiled) fail("the pattern {} is not supported: {}", quote(regex), pcre2_message(error));
+    pcre2_jit_compile(compiled.get(), PCRE2_JIT_COMPLETE);  // where the system forbids it, PCRE2 interprets
+  }
+
+  std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> compiled{nullptr, pcre2_code_free};
 };
 
-Pattern::Pattern(std::string_view regex) {
-  const std::string translated = PatternTranslator(regex).translate();
-  auto compiled = std::make_shared<Compiled>();
-  int error = 0;
-  PCRE2_SIZE offset = 0;
-  compiled->code.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
-                                     PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &error, &offset, nullptr));
-  if (!compiled->code) fail("the pattern {} is not supported: {}", quote(regex), pcre2_message(error));
-  pcre2_jit_compile(compiled->code.get(), PCRE2_JIT_COMPLETE);  // where the system forbids it, PCRE2 interprets
-  compiled_ = std::move(compiled);
-}
+Pattern::Pattern(std::string_view regex)
+    : usual_(std::make_shared<Code>(regex, false)), widened_(std::make_shared<Code>(regex, true)) {}
 
 Pattern::Pattern(const Spec& spec) : Pattern(regex_of(spec)) {}
 
-std::optional<Range> Pattern::find(std::string_view text, size_t from) const {
+const Pattern::Code& Pattern::code_for(std::string_view text) const {
+  return has_recent_character(text) ? *widened_ : *usual_;
+}
+
+std::optional<Range> Pattern::find(const Code& code, std::string_view text, size_t from) {
   thread_local const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> data(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   const auto match = [&](uint32_t options) {
-    return pcre2_match(compiled_->code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
+    return pcre2_match(code.compiled.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
                        PCRE2_NO_UTF_CHECK | options, data.get(), nullptr);
   };
   int result = match(0);
@@ -141,11 +150,11 @@ std::optional<Range> Pattern::find(std::string_view text, size_t from) const {
 }
 
 // An empty match that touches the last match does not count.
-std::optional<Range> Pattern::find_next(std::string_view text, Range last) const {
+std::optional<Range> Pattern::find_next(const Code& code, std::string_view text, Range last) {
   if (last.end == text.size()) return std::nullopt;
-  const std::optional<Range> match = find(text, last.end);
+  const std::optional<Range> match = find(code, text, last.end);
   if (!match || match->end > last.end) return match;
-  return find(text, last.end + character_length(text[last.end]));
+  return find(code, text, last.end + character_length(text[last.end]));
 }
 
 }  // namespace talus::bpe

@@ -24,13 +24,14 @@ class Pattern {
   // From {"Regex": ...} or {"String": ...}.
   explicit Pattern(const Spec& spec);
 
-  bool occurs_in(std::string_view text) const { return find(text, 0).has_value(); }
+  bool occurs_in(std::string_view text) const { return find(code_for(text), text, 0).has_value(); }
 
   // Calls visit(range, is_match) for the matches and the gaps between them, in order. `text` is valid UTF-8.
   template <class Visit>
   void partition(std::string_view text, Visit visit) const {
+    const Code& code = code_for(text);
     size_t done = 0;
-    for (auto match = find(text, 0); match; match = find_next(text, *match)) {
+    for (auto match = find(code, text, 0); match; match = find_next(code, text, *match)) {
       if (done < match->begin) visit(Range{done, match->begin}, false);
       visit(*match, true);
       done = match->end;
@@ -39,11 +40,14 @@ class Pattern {
   }
 
  private:
-  std::optional<Range> find(std::string_view text, size_t from) const;
-  std::optional<Range> find_next(std::string_view text, Range last) const;
+  struct Code;
 
-  struct Compiled;
-  std::shared_ptr<const Compiled> compiled_;
+  const Code& code_for(std::string_view text) const;
+  static std::optional<Range> find(const Code& code, std::string_view text, size_t from);
+  static std::optional<Range> find_next(const Code& code, std::string_view text, Range last);
+
+  std::shared_ptr<const Code> usual_;
+  std::shared_ptr<const Code> widened_;  // slower, as it also lists the characters that are newer than PCRE2
 };
 
 }  // namespace talus::bpe

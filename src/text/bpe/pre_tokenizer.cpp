@@ -12,6 +12,9 @@ namespace {
 constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
+// Digits asks Rust's standard library, which has the numbers of Unicode 17 as well.
+constexpr std::string_view kDigitPattern = R"([\p{N}\x{11DE0}-\x{11DE9}\x{16FF4}-\x{16FF6}])";
+
 // Each step calls the next, so this bounds the stack.
 constexpr size_t kMaxPreTokenizerSteps = 64;
 
@@ -36,7 +39,7 @@ PreTokenizer::PreTokenizer(const Spec& spec) {
       steps_.emplace_back(Split{Pattern(step["pattern"]), read_behavior(step["behavior"]), step["invert"].flag(false)});
     } else if (type == "Digits") {
       const bool individual = step["individual_digits"].flag(false);
-      steps_.emplace_back(Split{Pattern(R"(\p{N})"), individual ? Behavior::kIsolated : Behavior::kContiguous});
+      steps_.emplace_back(Split{Pattern(kDigitPattern), individual ? Behavior::kIsolated : Behavior::kContiguous});
     } else if (type == "ByteLevel") {
       if (step["add_prefix_space"].flag(true)) steps_.emplace_back(PrefixSpace{});
       if (step["use_regex"].flag(true)) steps_.emplace_back(Split{Pattern(kGpt2Pattern), Behavior::kIsolated});
