@@ -1,0 +1,145 @@
+#include "text/chat/jinja_prompt.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "text/jinja/strings.h"
+
+namespace talus::chat {
+namespace {
+
+using jinja::Members;
+using jinja::Value;
+
+void put(Members& members, const char* key, Value value) {
+  jinja::set_member(members, Value::string(key), std::move(value));
+}
+
+void put_text(Members& members, const char* key, const std::optional<std::string>& text) {
+  if (text) put(members, key, Value::string(*text));
+}
+
+Value parts_value(const std::vector<std::string>& texts) {
+  jinja::Items parts;
+  for (const std::string& text : texts) {
+    Members part;
+    put_text(part, "type", "text");
+    put_text(part, "text", text);
+    parts.push_back(Value::dict(std::move(part)));
+  }
+  return Value::list(std::move(parts));
+}
+
+Value calls_value(const std::vector<PastToolCall>& calls) {
+  jinja::Items items;
+  for (const PastToolCall& call : calls) {
+    Members function, entry;
+    put_text(function, "name", call.name);
+    put(function, "arguments", call.arguments);
+    put_text(entry, "id", call.id);
+    put_text(entry, "type", "function");
+    put(entry, "function", Value::dict(std::move(function)));
+    items.push_back(Value::dict(std::move(entry)));
+  }
+  return Value::list(std::move(items));
+}
+
+// As in vLLM: developer messages count as system messages, and all of those become one, placed first.
+void fold_developer_messages(std::vector<Message>& messages) {
+  const auto is_developer = [](const Message& message) { return message.role == "developer"; };
+  if (std::none_of(messages.begin(), messages.end(), is_developer)) return;
+  std::vector<Message> folded(1);
+  std::string instructions;
+  for (Message& message : messages) {
+    if (!is_developer(message) && message.role != "system") {
+      folded.push_back(std::move(message));
+    } else if (const std::string text = message.text(); !text.empty()) {
+      instructions += (instructions.empty() ? "" : "\n\n") + text;
+    }
+  }
+  folded[0] = {.role = "system", .texts = {instructions}};
+  messages = std::move(folded);
+}
+
+}  // namespace
+
+JinjaPrompt::JinjaPrompt(std::string_view source, Members special_tokens)
+    : template_(source),
+      special_tokens_(std::move(special_tokens)),
+      knows_developer_(source.find("'developer'") != source.npos || source.find("\"developer\"") != source.npos) {
+  probe("user", user_form_);  // first, since the other probes contain user messages
+  probe("system", system_form_);
+  probe("assistant", assistant_form_);
+}
+
+// Tries both forms of content on the template. It takes parts if it prints their texts and not their structure.
+void JinjaPrompt::probe(const std::string& role, ContentForm& form) {
+  const Message sample{.role = role, .texts = {"<first>", "<second>"}}, question{.role = "user", .texts = {"?"}};
+  Conversation conversation{.messages = {sample}};
+  if (role != "user") conversation.messages.push_back(question);
+  if (role == "assistant") conversation.messages.insert(conversation.messages.begin(), question);
+  const auto prints_sample = [&](ContentForm tried) {
+    form = tried;
+    try {
+      const std::string text = evaluate(conversation);
+      const size_t first = text.find(sample.texts[0]), second = text.find(sample.texts[1], first);
+      return second != text.npos && text.find("text", first) > second;
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  const bool takes_parts = prints_sample(ContentForm::parts), takes_string = prints_sample(ContentForm::string);
+  if (takes_parts) form = takes_string ? ContentForm::as_sent : ContentForm::parts;
+}
+
+Value JinjaPrompt::message_value(const Message& message) const {
+  ContentForm form = ContentForm::string;  // always for tool results, whose parts many templates take for records
+  if (message.role == "system" || message.role == "developer") form = system_form_;
+  if (message.role == "user") form = user_form_;
+  if (message.role == "assistant") form = assistant_form_;
+  const bool as_parts = form == ContentForm::parts || (form == ContentForm::as_sent && message.has_parts);
+
+  Members members;
+  put_text(members, "role", message.role);
+  put(members, "content", as_parts ? parts_value(message.texts) : Value::string(message.text()));
+  if (!message.tool_calls.empty()) put(members, "tool_calls", calls_value(message.tool_calls));
+  for (const char* key : {"reasoning", "reasoning_content", "thinking"}) put_text(members, key, message.reasoning);
+  put_text(members, "tool_call_id", message.tool_call_id);
+  put_text(members, "name", message.name);
+  return Value::dict(std::move(members));
+}
+
+std::string JinjaPrompt::evaluate(const Conversation& conversation) const {
+  Members variables = conversation.variables;
+  for (const auto& [name, token] : special_tokens_) {
+    if (jinja::find_member(variables, name) == nullptr) variables.emplace_back(name, token);
+  }
+  if (jinja::find_member(variables, Value::string("documents")) == nullptr) put(variables, "documents", Value::none());
+  jinja::Items messages;
+  for (const Message& message : conversation.messages) messages.push_back(message_value(message));
+  put(variables, "messages", Value::list(std::move(messages)));
+  put(variables, "tools", conversation.tools.empty() ? Value::none() : Value::list(conversation.tools));
+  put(variables, "add_generation_prompt", Value::boolean(conversation.add_generation_prompt));
+  return template_.render(std::move(variables));
+}
+
+std::string JinjaPrompt::render(Conversation conversation) const {
+  if (!knows_developer_) fold_developer_messages(conversation.messages);
+  if (!conversation.continue_final_message) return evaluate(conversation);
+
+  // A mark shows where the message ends. If its last space is lost, the template trims, and so must we.
+  constexpr std::string_view kMark = "CONTINUE_FINAL_MESSAGE_TAG ", kTrimmedMark = kMark.substr(0, kMark.size() - 1);
+  std::vector<std::string>& texts = conversation.messages.back().texts;
+  if (texts.empty()) texts.emplace_back();
+  const std::string unfinished(jinja::strip(texts.back(), jinja::Side::both));
+  texts.back() += kMark;
+  const std::string text = evaluate(conversation);
+  const size_t mark = text.rfind(kTrimmedMark);
+  if (mark == text.npos || jinja::find_text(text, unfinished) == text.npos) {
+    reject("continue_final_message", "the chat template changes the final message, so it cannot be continued");
+  }
+  const std::string_view kept = std::string_view(text).substr(0, mark);
+  return std::string(text.compare(mark, kMark.size(), kMark) == 0 ? kept : jinja::strip(kept, jinja::Side::right));
+}
+
+}  // namespace talus::chat

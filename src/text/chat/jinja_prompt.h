@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "text/chat/conversation.h"
+#include "text/jinja/template.h"
+
+namespace talus::chat {
+
+// One Jinja template, with what is known of the messages that it can take.
+class JinjaPrompt {
+ public:
+  // `special_tokens` are the variables bos_token, eos_token and so on. Throws Error for a bad template.
+  JinjaPrompt(std::string_view source, jinja::Members special_tokens);
+
+  // Throws Error.
+  std::string render(Conversation conversation) const;
+
+ private:
+  enum class ContentForm { string, as_sent, parts };
+
+  void probe(const std::string& role, ContentForm& form);
+  jinja::Value message_value(const Message& message) const;
+  std::string evaluate(const Conversation& conversation) const;
+
+  jinja::Template template_;
+  jinja::Members special_tokens_;
+  bool knows_developer_;
+  ContentForm system_form_ = ContentForm::string;
+  ContentForm user_form_ = ContentForm::string;
+  ContentForm assistant_form_ = ContentForm::string;
+};
+
+}  // namespace talus::chat

@@ -1,0 +1,98 @@
+#include "text/chat/template_files.h"
+
+#include "base/error.h"
+#include "base/files.h"
+#include "text/chat/conversation.h"
+#include "text/jinja/operators.h"
+
+namespace talus::chat {
+namespace {
+
+using jinja::Type;
+using jinja::Value;
+
+bool is_present(const std::filesystem::path& path) {
+  std::error_code ignored;  // a template's text is too long to be a path
+  return std::filesystem::exists(path, ignored);
+}
+
+Value read_settings(const std::filesystem::path& path) {
+  if (!is_present(path)) return Value::dict({});
+  Value settings = read_json_value(path);
+  if (!settings.is(Type::dict)) fail("{}: expected a JSON object", path.string());
+  return settings;
+}
+
+// Undefined unless `object` is a dict with that key.
+Value setting(const Value& object, const char* key) {
+  return object.is(Type::dict) ? jinja::get_item(object, Value::string(key)) : Value();
+}
+
+// An editor's byte-order mark is no part of the prompt.
+TemplateSource read_template(const std::filesystem::path& path) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  std::string text = read_file(path);
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  return {path.string(), std::move(text)};
+}
+
+// "chat_template" is a text, or a list of {"name": ..., "template": ...}.
+std::optional<TemplateSources> embedded_templates(const Value& settings, const std::string& origin) {
+  const Value entry = setting(settings, "chat_template");
+  if (!entry.truth()) return std::nullopt;
+  if (entry.is_text()) return TemplateSources{{origin, entry.text()}};
+  if (!entry.is(Type::list)) fail("{}: chat_template must be a string or a list of named templates", origin);
+  const auto named = [&](const char* name) -> std::optional<TemplateSource> {
+    for (const Value& item : entry.items()) {
+      const Value text = setting(item, "template");
+      if (jinja::equal(setting(item, "name"), Value::string(name)) && text.is_text()) return {{origin, text.text()}};
+    }
+    return std::nullopt;
+  };
+  const std::optional<TemplateSource> standard = named("default");
+  if (!standard) fail("{}: no chat template is named 'default'; choose one with --chat-template", origin);
+  return TemplateSources{*standard, named("tool_use")};
+}
+
+// A token is a string, or an object whose "content" is one.
+void add_special_tokens(const Value& settings, jinja::Members& tokens) {
+  if (!settings.is(Type::dict)) return;
+  for (const auto& [name, entry] : settings.members()) {
+    const Value token = entry.is_text() ? entry : setting(entry, "content");
+    if (name.text().ends_with("_token") && token.is_text()) jinja::set_member(tokens, name, token);
+  }
+}
+
+}  // namespace
+
+TemplateFiles::TemplateFiles(std::filesystem::path folder)
+    : folder_(std::move(folder)), config_(read_settings(folder_ / "tokenizer_config.json")) {}
+
+std::optional<TemplateSources> TemplateFiles::find_templates(const std::string& flag) const {
+  if (!flag.empty()) {
+    const bool is_inline = flag.find_first_of("{\n") != flag.npos && !is_present(flag);
+    return TemplateSources{is_inline ? TemplateSource{"--chat-template", flag} : read_template(flag)};
+  }
+  if (const auto standard = folder_ / "chat_template.jinja"; is_present(standard)) {
+    const auto tool_use = folder_ / "additional_chat_templates" / "tool_use.jinja";
+    return TemplateSources{read_template(standard),
+                           is_present(tool_use) ? std::optional(read_template(tool_use)) : std::nullopt};
+  }
+  const auto separate = folder_ / "chat_template.json";
+  if (auto sources = embedded_templates(read_settings(separate), separate.string())) return sources;
+  return embedded_templates(config_, (folder_ / "tokenizer_config.json").string());
+}
+
+jinja::Members TemplateFiles::special_tokens() const {
+  jinja::Members from_map, tokens;
+  add_special_tokens(read_settings(folder_ / "special_tokens_map.json"), from_map);
+  // As in transformers, the older file wins only over a config that predates "added_tokens_decoder".
+  const bool config_wins = !setting(config_, "added_tokens_decoder").is(Type::undefined);
+  if (config_wins) tokens = from_map;
+  add_special_tokens(config_, tokens);
+  add_special_tokens(setting(config_, "extra_special_tokens"), tokens);
+  if (!config_wins) add_special_tokens(Value::dict(from_map), tokens);
+  return tokens;
+}
+
+}  // namespace talus::chat

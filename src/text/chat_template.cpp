@@ -1,0 +1,79 @@
+#include "text/chat_template.h"
+
+#include <optional>
+
+#include "base/error.h"
+#include "text/chat/deepseek_v32.h"
+#include "text/chat/jinja_prompt.h"
+#include "text/chat/template_files.h"
+
+namespace talus {
+namespace {
+
+// Whatever fails while rendering is the fault of that request alone.
+template <class Encoder>
+std::string render_request(const ChatPrompt& prompt, Encoder encode) {
+  try {
+    return encode(chat::read_conversation(prompt));
+  } catch (const InvalidRequest&) {
+    throw;
+  } catch (const Error& error) {
+    reject("messages", "chat template: {}", error.what());
+  }
+}
+
+class JinjaChatTemplate final : public ChatTemplate {
+ public:
+  JinjaChatTemplate(const chat::TemplateSources& sources, const jinja::Members& special_tokens)
+      : source_(sources.standard.text), standard_(compile(sources.standard, special_tokens)) {
+    if (!sources.tool_use) return;
+    source_ = sources.tool_use->text;
+    tool_use_ = compile(*sources.tool_use, special_tokens);
+  }
+
+  std::string render(const ChatPrompt& prompt) const override {
+    return render_request(prompt, [&](chat::Conversation conversation) {
+      const chat::JinjaPrompt& chosen = tool_use_ && !conversation.tools.empty() ? *tool_use_ : standard_;
+      return chosen.render(std::move(conversation));
+    });
+  }
+
+  // Of two templates, the one that shows the format of tool calls.
+  std::string_view source() const override { return source_; }
+
+ private:
+  static chat::JinjaPrompt compile(const chat::TemplateSource& source, const jinja::Members& special_tokens) {
+    try {
+      return {source.text, special_tokens};
+    } catch (const Error& error) {
+      fail("{}: chat template: {}", source.origin, error.what());
+    }
+  }
+
+  std::string source_;
+  chat::JinjaPrompt standard_;
+  std::optional<chat::JinjaPrompt> tool_use_;
+};
+
+class DeepSeekV32ChatTemplate final : public ChatTemplate {
+ public:
+  std::string render(const ChatPrompt& prompt) const override {
+    return render_request(prompt, chat::encode_deepseek_v32);
+  }
+
+  std::string_view source() const override { return {}; }
+};
+
+}  // namespace
+
+std::unique_ptr<ChatTemplate> load_chat_template(const std::filesystem::path& folder, const std::string& flag,
+                                                 std::string_view architecture) {
+  const chat::TemplateFiles files(folder);
+  if (const std::optional<chat::TemplateSources> sources = files.find_templates(flag)) {
+    return std::make_unique<JinjaChatTemplate>(*sources, files.special_tokens());
+  }
+  if (architecture == "DeepseekV32ForCausalLM") return std::make_unique<DeepSeekV32ChatTemplate>();
+  return nullptr;
+}
+
+}  // namespace talus
