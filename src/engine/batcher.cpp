@@ -1,0 +1,121 @@
+#include "engine/batcher.h"
+
+#include "base/log.h"
+#include "engine/output.h"
+
+namespace talus {
+
+Batcher::Batcher(const WorkerLimits& limits, const Tokenizer* tokenizer, bool prefix_caching, bool adaptive_drafts)
+    : tokenizer_(tokenizer), max_draft_length_(limits.max_draft_length), scheduler_(limits, prefix_caching, stats_) {
+  stats_.accepted_per_position.resize(max_draft_length_);
+  if (adaptive_drafts && max_draft_length_ > 0) policy_.emplace(max_draft_length_);
+}
+
+void Batcher::add(std::unique_ptr<OpenRequest> request) {
+  request->sequences.resize(request->request.choices);
+  for (Sequence& sequence : request->sequences) {
+    sequence.owner = request.get();
+    sequence.id = next_sequence_++;
+    sequence.choice = request->open_choices++;
+    scheduler_.add(sequence);
+  }
+  const RequestId id = request->id;
+  requests_.emplace(id, std::move(request));
+}
+
+void Batcher::abort(RequestId id) {
+  if (const auto found = requests_.find(id); found != requests_.end()) {
+    end_request(*found->second, FinishReason::abort, {});
+  }
+}
+
+void Batcher::end_all(FinishReason reason, const std::string& error) {
+  for (const auto& [id, request] : requests_) end_request(*request, reason, error);
+}
+
+const StepPlan& Batcher::plan() {
+  if (!policy_) return scheduler_.schedule({max_draft_length_, max_draft_length_});
+  pending_drafts_.clear();
+  for (const Sequence* sequence : scheduler_.running()) {
+    if (sequence->decoding()) pending_drafts_.push_back(static_cast<int>(sequence->drafts.size()));
+  }
+  return scheduler_.schedule(policy_->choose(pending_drafts_));
+}
+
+void Batcher::apply(const StepPlan& plan, const StepResult& result) {
+  stats_.graphs = result.graphs;
+  only_decodes_ = !plan.steps.empty();
+  if (plan.steps.empty()) return;
+  ++stats_.steps;
+  stats_.kernel_seconds += result.kernel_seconds;
+  const uint64_t generated_before = stats_.generation_tokens;
+  const auto now = EngineClock::now();
+  batch_ = scheduler_.running();  // a copy, since finishing changes the list
+  int tokens = 0;
+  for (size_t i = 0; i < batch_.size(); ++i) {
+    Sequence& sequence = *batch_[i];
+    const SequenceStep& step = plan.steps[i];
+    only_decodes_ &= sequence.decoding();
+    tokens += step.count + static_cast<int>(step.drafts.size());
+    count_drafts(sequence, step, result.sequences[i]);
+
+    const bool is_first = !sequence.first_output;
+    auto output = apply_result(sequence, step, result.sequences[i], tokenizer_, now);
+    if (!output) continue;
+    if (is_first) stats_.prompt_tokens += sequence.owner->prompt_length();
+    stats_.generation_tokens += output->tokens.size();
+    emit(sequence, std::move(*output));
+  }
+  if (!only_decodes_) return;
+  stats_.decode_kernel_seconds += result.kernel_seconds;
+  stats_.decode_tokens += stats_.generation_tokens - generated_before;
+  if (policy_) {
+    policy_->record_cost(static_cast<int>(batch_.size()), tokens, result.target_seconds, result.draft_seconds);
+  }
+}
+
+void Batcher::deliver() {
+  for (auto& [request, output] : outputs_) {
+    const bool is_last = output.finished && --request->open_choices == 0;
+    try {
+      request->sink(std::move(output));
+    } catch (const std::exception& error) {
+      log_error("an output of request {} was lost: {}", request->id, error.what());
+    }
+    if (is_last) requests_.erase(RequestId{request->id});
+  }
+  outputs_.clear();
+}
+
+void Batcher::count_busy(double seconds) {
+  stats_.busy_seconds += seconds;
+  if (only_decodes_) stats_.decode_seconds += seconds;
+}
+
+void Batcher::end_request(OpenRequest& request, FinishReason reason, const std::string& error) {
+  for (Sequence& sequence : request.sequences) {
+    if (sequence.state != Sequence::State::finished) emit(sequence, cut_short(sequence, reason, error));
+  }
+}
+
+void Batcher::emit(Sequence& sequence, ChoiceOutput&& output) {
+  if (output.finished) scheduler_.finish(sequence);
+  outputs_.emplace_back(sequence.owner, std::move(output));
+}
+
+void Batcher::count_drafts(const Sequence& sequence, const SequenceStep& step, const SequenceResult& result) {
+  if (sequence.drafts.empty()) return;
+  const int accepted = static_cast<int>(result.tokens.size()) - 1;
+  if (policy_) {
+    const bool has_next = accepted < std::ssize(sequence.drafts);
+    const bool next_is_right = has_next && sequence.drafts[accepted] == result.tokens.back();
+    policy_->record_drafts(accepted + (has_next ? 1 : 0), accepted + (next_is_right ? 1 : 0));
+  }
+  if (step.drafts.empty()) return;
+  ++stats_.drafts;
+  stats_.draft_tokens += step.drafts.size();
+  stats_.accepted_tokens += accepted;
+  for (int i = 0; i < accepted; ++i) ++stats_.accepted_per_position[i];
+}
+
+}  // namespace talus

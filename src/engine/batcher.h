@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "engine/draft_policy.h"
+#include "engine/scheduler.h"
+
+namespace talus {
+
+// The open requests, and how each step changes them. It has no thread and never calls the worker.
+class Batcher {
+ public:
+  // `tokenizer` may be null.
+  Batcher(const WorkerLimits& limits, const Tokenizer* tokenizer, bool prefix_caching, bool adaptive_drafts);
+
+  void add(std::unique_ptr<OpenRequest> request);
+  void abort(RequestId id);
+  void end_all(FinishReason reason, const std::string& error);
+
+  bool idle() const { return scheduler_.idle(); }
+  const StepPlan& plan();
+  void apply(const StepPlan& plan, const StepResult& result);
+  // Hands the outputs made since the last call to their sinks, and forgets finished requests.
+  void deliver();
+  // Adds to the time of the last step.
+  void count_busy(double seconds);
+
+  const EngineStats& stats() const { return stats_; }
+
+ private:
+  void end_request(OpenRequest& request, FinishReason reason, const std::string& error);
+  void emit(Sequence& sequence, ChoiceOutput&& output);
+  void count_drafts(const Sequence& sequence, const SequenceStep& step, const SequenceResult& result);
+
+  const Tokenizer* tokenizer_;
+  int max_draft_length_;
+  EngineStats stats_;
+  Scheduler scheduler_;
+  std::optional<DraftPolicy> policy_;  // absent: always the full length
+  std::unordered_map<RequestId, std::unique_ptr<OpenRequest>> requests_;
+  SequenceId next_sequence_ = 0;
+  bool only_decodes_ = false;  // in the last step
+
+  std::vector<int> pending_drafts_;
+  std::vector<Sequence*> batch_;
+  std::vector<std::pair<OpenRequest*, ChoiceOutput>> outputs_;
+};
+
+}  // namespace talus

@@ -1,0 +1,236 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/numeric.h"
+#include "engine/batcher.h"
+#include "engine/trace_writer.h"
+#include "engine/validation.h"
+
+namespace talus {
+namespace {
+
+// As in vLLM.
+constexpr float kLeastTemperature = 0.01f;
+constexpr float kLargestBias = 100;
+
+// Sorted, without repeats.
+std::vector<Token> ending_tokens(const Request& request, const std::vector<Token>& eos_tokens) {
+  std::vector<Token> tokens = request.stop_tokens;
+  if (!request.ignore_eos) tokens.insert(tokens.end(), eos_tokens.begin(), eos_tokens.end());
+  std::ranges::sort(tokens);
+  tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
+  return tokens;
+}
+
+void normalize_sampling(SamplingSettings& sampling) {
+  if (sampling.temperature > 0) sampling.temperature = std::max(sampling.temperature, kLeastTemperature);
+  sampling.top_k = std::max(sampling.top_k, 0);
+  for (auto& [token, bias] : sampling.logit_bias) bias = std::clamp(bias, -kLargestBias, kLargestBias);
+}
+
+}  // namespace
+
+// The engine's thread, and the mailbox through which other threads reach it.
+class Engine::Loop {
+ public:
+  Loop(std::unique_ptr<Worker> worker, std::shared_ptr<const Tokenizer> tokenizer, EngineOptions options)
+      : worker_(std::move(worker)),
+        tokenizer_(std::move(tokenizer)),
+        options_(std::move(options)),
+        limits_(worker_->limits()),
+        batcher_(limits_, tokenizer_.get(), options_.prefix_caching, options_.adaptive_drafts),
+        published_(batcher_.stats()) {
+    std::erase_if(options_.eos_tokens, [&](Token token) { return token < 0 || token >= limits_.vocab_size; });
+    if (!options_.profile_file.empty()) trace_.emplace(options_.profile_file);
+    thread_ = std::thread([this] { run(); });
+  }
+
+  ~Loop() {
+    post([&] { stopping_ = true; });
+    thread_.join();
+  }
+
+  const WorkerLimits& limits() const { return limits_; }
+
+  void validate(const Request& request) const {
+    validate_request(request, limits_, tokenizer_ != nullptr);
+    if (request.sampling.min_tokens > 0 && ending_tokens(request, options_.eos_tokens).size() == limits_.vocab_size) {
+      reject("min_tokens", "min_tokens cannot be met, since every token is a stop token");
+    }
+  }
+
+  RequestId submit(Request request, OutputSink sink) {
+    validate(request);
+    auto open = std::make_unique<OpenRequest>();
+    const RequestId id = open->id = next_id_++;
+    if (!request.max_tokens) request.max_tokens = limits_.max_model_len - static_cast<int>(request.prompt.size());
+    request.sampling.seed = request.seed.value_or(mix_bits(mix_bits(options_.seed + 1) + id));
+    request.sampling.ending_tokens = ending_tokens(request, options_.eos_tokens);
+    normalize_sampling(request.sampling);
+    for (const std::string& stop : request.stop) open->stop_strings.emplace_back(stop);
+    open->request = std::move(request);
+    open->sink = std::move(sink);
+    open->arrival = EngineClock::now();
+    post([&] {
+      arriving_choices_ += open->request.choices;
+      mail_.arrivals.push_back(std::move(open));
+    });
+    return id;
+  }
+
+  void abort(RequestId id) {
+    post([&] { mail_.aborts.push_back(id); });
+  }
+
+  EngineStats stats() const {
+    const std::lock_guard lock(mutex_);
+    EngineStats stats = published_;
+    stats.waiting += arriving_choices_;
+    return stats;
+  }
+
+  std::optional<std::string> fault(double stuck_seconds) const {
+    const std::lock_guard lock(mutex_);
+    if (failure_ || !busy_since_) return failure_;
+    const double seconds = seconds_between(*busy_since_, EngineClock::now());
+    if (seconds <= stuck_seconds) return std::nullopt;
+    return fmt::format("a step has been running for {:.0f} s", seconds);
+  }
+
+  std::vector<OpTiming> take_profile() {
+    const std::lock_guard lock(worker_mutex_);
+    return worker_->take_profile();
+  }
+
+ private:
+  struct Mail {
+    std::vector<std::unique_ptr<OpenRequest>> arrivals;
+    std::vector<RequestId> aborts;
+  };
+
+  template <class Change>
+  void post(Change change) {
+    {
+      const std::lock_guard lock(mutex_);
+      change();
+    }
+    wake_.notify_one();
+  }
+
+  void run() {
+    for (bool stopping = false; !stopping;) {
+      stopping = read_mail();
+      if (!stopping && has_work()) step();
+      if (stopping) batcher_.end_all(FinishReason::abort, {});
+      if (failure_) batcher_.end_all(FinishReason::error, *failure_);
+      count_busy();
+      publish();  // first, so that a client that has seen an output finds it counted
+      batcher_.deliver();
+      count_busy();
+    }
+  }
+
+  void count_busy() {
+    const auto now = EngineClock::now();
+    batcher_.count_busy(seconds_between(std::exchange(counted_until_, now), now));
+  }
+
+  bool has_work() const { return !failure_ && !batcher_.idle(); }
+
+  // Sleeps while there is nothing to do. Returns whether the engine is being destroyed.
+  bool read_mail() {
+    std::unique_lock lock(mutex_);
+    published_ = batcher_.stats();
+    busy_since_.reset();
+    wake_.wait(lock, [&] { return stopping_ || has_work() || !mail_.arrivals.empty() || !mail_.aborts.empty(); });
+    busy_since_ = EngineClock::now();
+    if (!has_work()) counted_until_ = *busy_since_;
+    published_.waiting += std::exchange(arriving_choices_, 0);
+    std::swap(mail_, opened_mail_);
+    const bool stopping = stopping_;
+    lock.unlock();
+
+    for (auto& request : opened_mail_.arrivals) batcher_.add(std::move(request));
+    for (const RequestId id : opened_mail_.aborts) batcher_.abort(id);
+    opened_mail_.arrivals.clear();
+    opened_mail_.aborts.clear();
+    return stopping;
+  }
+
+  void step() {
+    try {
+      const StepPlan& plan = batcher_.plan();
+      publish();  // a long prefill shows as running
+      const std::lock_guard lock(worker_mutex_);
+      worker_->submit(plan);
+      const StepResult& result = worker_->collect();
+      batcher_.apply(plan, result);
+      if (trace_) trace_->write(worker_->take_profile());
+    } catch (const std::exception& error) {
+      // The cache may be half written, so no later step can be trusted.
+      const std::string message = fmt::format("a step failed: {}", error.what());
+      log_error("{}", message);
+      const std::lock_guard lock(mutex_);
+      failure_ = message;
+    }
+  }
+
+  void publish() {
+    const std::lock_guard lock(mutex_);
+    published_ = batcher_.stats();
+  }
+
+  std::mutex worker_mutex_;
+  const std::unique_ptr<Worker> worker_;
+  const std::shared_ptr<const Tokenizer> tokenizer_;
+  EngineOptions options_;
+  const WorkerLimits limits_;
+  std::atomic<RequestId> next_id_ = 1;
+
+  // The engine's thread alone uses these.
+  Batcher batcher_;
+  std::optional<TraceWriter> trace_;
+  Mail opened_mail_;
+  EngineClock::time_point counted_until_;
+
+  mutable std::mutex mutex_;  // guards the fields below; never held during a step or a sink
+  std::condition_variable wake_;
+  Mail mail_;
+  int arriving_choices_ = 0;
+  bool stopping_ = false;
+  EngineStats published_;
+  std::optional<EngineClock::time_point> busy_since_;
+  std::optional<std::string> failure_;  // written only by the engine's thread, which may read it without the lock
+
+  std::thread thread_;
+};
+
+Engine::Engine(std::unique_ptr<Worker> worker, std::shared_ptr<const Tokenizer> tokenizer, EngineOptions options)
+    : loop_(std::make_unique<Loop>(std::move(worker), std::move(tokenizer), std::move(options))) {}
+
+Engine::~Engine() = default;
+
+void Engine::validate(const Request& request) const { loop_->validate(request); }
+
+RequestId Engine::submit(Request request, OutputSink sink) {
+  return loop_->submit(std::move(request), std::move(sink));
+}
+
+void Engine::abort(RequestId id) { loop_->abort(id); }
+
+const WorkerLimits& Engine::limits() const { return loop_->limits(); }
+
+EngineStats Engine::stats() const { return loop_->stats(); }
+
+std::optional<std::string> Engine::fault(double stuck_seconds) const { return loop_->fault(stuck_seconds); }
+
+std::vector<OpTiming> Engine::take_profile() { return loop_->take_profile(); }
+
+}  // namespace talus

@@ -1,0 +1,100 @@
+#include "engine/output.h"
+
+#include <algorithm>
+
+namespace talus {
+namespace {
+
+// A step after a preemption may repeat some.
+void keep_prompt_logprobs(OpenRequest& owner, const SequenceStep& step, const SequenceResult& result) {
+  for (size_t i = 0; i < result.prompt_logprobs.size(); ++i) {
+    if (step.cached + i == owner.prompt_logprobs.size()) owner.prompt_logprobs.push_back(result.prompt_logprobs[i]);
+  }
+}
+
+ChoiceOutput empty_output(const Sequence& sequence) {
+  return {.choice = sequence.choice, .cached_prompt_tokens = sequence.cached_prompt_tokens};
+}
+
+void end_choice(Sequence& sequence, FinishReason reason, EngineClock::time_point now, ChoiceOutput& output) {
+  if (sequence.detokenizer) {
+    sequence.stop_filter->flush(output.text);
+    output.text += sequence.detokenizer->finish();
+  }
+  const auto scheduled = sequence.first_scheduled.value_or(now);
+  const auto first_output = sequence.first_output.value_or(now);
+  output.finished = ChoiceSummary{.reason = reason,
+                                  .prompt_tokens = sequence.owner->prompt_length(),
+                                  .generated_tokens = sequence.generated,
+                                  .queue_seconds = seconds_between(sequence.owner->arrival, scheduled),
+                                  .prefill_seconds = seconds_between(scheduled, first_output),
+                                  .decode_seconds = seconds_between(first_output, now)};
+}
+
+void append_token(Sequence& sequence, Token token, EngineClock::time_point now, ChoiceOutput& output) {
+  const Request& request = sequence.owner->request;
+  sequence.tokens.push_back(token);
+  output.tokens.push_back(token);
+  const bool may_stop = ++sequence.generated > request.sampling.min_tokens;
+  const bool is_ending = may_stop && std::ranges::binary_search(request.sampling.ending_tokens, token);
+
+  if (sequence.detokenizer && (!is_ending || request.include_stop_in_output)) {
+    if (const auto* stop = sequence.stop_filter->push(sequence.detokenizer->push(token), may_stop, output.text)) {
+      sequence.detokenizer.reset();  // what it holds comes after the stop string
+      end_choice(sequence, FinishReason::stop, now, output);
+      output.finished->stopped_by = *stop;
+      return;
+    }
+  }
+  if (is_ending) {
+    end_choice(sequence, FinishReason::stop, now, output);
+    if (std::ranges::count(request.stop_tokens, token) > 0) output.finished->stopped_by = token;
+  } else if (sequence.generated == request.max_tokens) {
+    end_choice(sequence, FinishReason::length, now, output);
+  }
+}
+
+}  // namespace
+
+std::optional<ChoiceOutput> apply_result(Sequence& sequence, const SequenceStep& step, const SequenceResult& result,
+                                         const Tokenizer* tokenizer, EngineClock::time_point now) {
+  OpenRequest& owner = *sequence.owner;
+  const Request& request = owner.request;
+  keep_prompt_logprobs(owner, step, result);
+  sequence.computed += step.count;
+  const bool scored = request.max_tokens == 0 && sequence.computed >= owner.prompt_length() - 1;
+  if (result.tokens.empty() && !scored) return std::nullopt;
+
+  ChoiceOutput output = empty_output(sequence);
+  if (!sequence.first_output) {
+    sequence.first_output = now;
+    output.prompt_logprobs = owner.prompt_logprobs;
+    if (tokenizer != nullptr) {
+      sequence.detokenizer.emplace(*tokenizer, request.prompt, request.skip_special_tokens);
+      sequence.stop_filter.emplace(owner.stop_strings, request.include_stop_in_output);
+    }
+  }
+  if (scored) {
+    end_choice(sequence, FinishReason::length, now, output);
+    return output;
+  }
+
+  for (size_t i = 0; i < result.tokens.size() && !output.finished; ++i) {
+    if (request.sampling.logprobs) output.logprobs.push_back(result.logprobs[i]);
+    append_token(sequence, result.tokens[i], now, output);
+  }
+  sequence.computed = static_cast<int>(sequence.tokens.size()) - 1;
+  // Verifying n drafts yields up to n + 1 tokens.
+  const auto useful = std::clamp<ptrdiff_t>(*request.max_tokens - sequence.generated - 1, 0, std::ssize(result.drafts));
+  sequence.drafts.assign(result.drafts.begin(), result.drafts.begin() + useful);
+  return output;
+}
+
+ChoiceOutput cut_short(Sequence& sequence, FinishReason reason, const std::string& error) {
+  ChoiceOutput output = empty_output(sequence);
+  end_choice(sequence, reason, EngineClock::now(), output);
+  output.finished->error = error;
+  return output;
+}
+
+}  // namespace talus

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <chrono>
+#include <list>
+#include <optional>
+#include <vector>
+
+#include "engine/block_pool.h"
+#include "engine/request.h"
+#include "engine/stop_strings.h"
+#include "text/detokenizer.h"
+
+namespace talus {
+
+using EngineClock = std::chrono::steady_clock;
+
+inline double seconds_between(EngineClock::time_point from, EngineClock::time_point to) {
+  return std::chrono::duration<double>(to - from).count();
+}
+
+struct OpenRequest;
+
+// One choice of a request.
+struct Sequence {
+  enum class State { waiting, running, finished };
+
+  OpenRequest* owner = nullptr;
+  SequenceId id = 0;
+  int choice = 0;
+  State state = State::waiting;
+  std::list<Sequence*>::iterator place;  // in the scheduler's queue, while waiting
+
+  std::vector<Token> tokens;  // the prompt and the output; empty until it first reaches the head of the queue
+  int generated = 0;
+  std::vector<Token> drafts;  // proposed to follow `tokens`
+
+  int computed = 0;  // leading positions whose cache entries are written and final
+  std::vector<BlockId> blocks;
+  int blocks_sent = 0;             // how many of them the worker knows
+  int blocks_cached = 0;           // how many of them were found in, or given to, the prefix cache
+  PrefixId prefix = kEmptyPrefix;  // of those
+  int cached_prompt_tokens = 0;
+
+  std::optional<Detokenizer> detokenizer;
+  std::optional<StopFilter> stop_filter;
+  std::optional<EngineClock::time_point> first_scheduled;
+  std::optional<EngineClock::time_point> first_output;
+
+  bool decoding() const { return generated > 0 && computed + 1 == std::ssize(tokens); }
+};
+
+// A request that the engine has accepted and not yet finished.
+struct OpenRequest {
+  RequestId id = 0;
+  Request request;  // with max_tokens, sampling.seed and the sorted sampling.ending_tokens filled in
+  OutputSink sink;
+  EngineClock::time_point arrival;
+  std::vector<StopString> stop_strings;
+  std::vector<TokenLogprobs> prompt_logprobs;  // computed once for all choices
+  std::vector<Sequence> sequences;
+  int open_choices = 0;
+
+  int prompt_length() const { return static_cast<int>(request.prompt.size()); }
+  bool lacks_prompt_logprobs() const {
+    return request.sampling.prompt_logprobs && std::ssize(prompt_logprobs) < prompt_length() - 1;
+  }
+};
+
+}  // namespace talus

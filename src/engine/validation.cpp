@@ -1,0 +1,91 @@
+#include "engine/validation.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "text/bpe/utf8.h"
+
+namespace talus {
+namespace {
+
+// NaN is in no range.
+template <class T>
+void require_range(const char* field, T value, T least, T most) {
+  if (!(value >= least && value <= most)) reject(field, "{} must be in [{}, {}], got {}", field, least, most, value);
+}
+
+void require_token(const char* field, Token token, int vocab_size) {
+  if (token < 0 || token >= vocab_size) {
+    reject(field, "token id {} in {} is out of vocabulary (0 to {})", token, field, vocab_size - 1);
+  }
+}
+
+void require_count(const char* field, size_t count, size_t most) {
+  if (count > most) reject(field, "{} has {} entries; the limit is {}", field, count, most);
+}
+
+void validate_lengths(const Request& request, int max_model_len) {
+  if (request.prompt.empty()) reject("prompt", "the prompt is empty");
+  if (request.max_tokens.value_or(0) < 0) {
+    reject("max_tokens", "max_tokens must not be negative, got {}", *request.max_tokens);
+  }
+  const int64_t room = max_model_len - std::ssize(request.prompt);
+  if (room < (request.max_tokens == 0 ? 0 : 1)) {
+    reject("prompt", "This model's maximum context length is {} tokens, but the prompt alone has {}", max_model_len,
+           request.prompt.size());
+  }
+  if (request.max_tokens > room) {
+    reject(
+        "max_tokens",
+        "This model's maximum context length is {} tokens, but the request has {} in the prompt and asks for {} more",
+        max_model_len, request.prompt.size(), *request.max_tokens);
+  }
+  require_range("min_tokens", request.sampling.min_tokens, 0, request.max_tokens.value_or(static_cast<int>(room)));
+}
+
+void validate_sampling(const SamplingSettings& sampling, int vocab_size) {
+  if (!std::isfinite(sampling.temperature) || sampling.temperature < 0) {
+    reject("temperature", "temperature must be finite and not negative, got {}", sampling.temperature);
+  }
+  if (sampling.top_k < -1) reject("top_k", "top_k must be positive, or 0 or -1 for none, got {}", sampling.top_k);
+  if (!(sampling.top_p > 0 && sampling.top_p <= 1)) reject("top_p", "top_p must be in (0, 1], got {}", sampling.top_p);
+  require_range("min_p", sampling.min_p, 0.0f, 1.0f);
+  // Beyond these, a penalised logit could overflow.
+  require_range("repetition_penalty", sampling.repetition_penalty, 1e-6f, 1e6f);
+  require_range("frequency_penalty", sampling.frequency_penalty, -2.0f, 2.0f);
+  require_range("presence_penalty", sampling.presence_penalty, -2.0f, 2.0f);
+  require_range("logprobs", sampling.logprobs.value_or(0), 0, kMaxLogprobs);
+  require_range("prompt_logprobs", sampling.prompt_logprobs.value_or(0), 0, kMaxLogprobs);
+  require_count("logit_bias", sampling.logit_bias.size(), kMaxLogitBiases);
+  for (const auto& [token, bias] : sampling.logit_bias) {
+    require_token("logit_bias", token, vocab_size);
+    if (std::isnan(bias)) reject("logit_bias", "the logit_bias of token {} is not a number", token);
+  }
+}
+
+void validate_stops(const Request& request, int vocab_size, bool has_tokenizer) {
+  require_count("stop_token_ids", request.stop_tokens.size(), kMaxStopTokens);
+  for (const Token token : request.stop_tokens) require_token("stop_token_ids", token, vocab_size);
+  if (!request.stop.empty() && !has_tokenizer) {
+    reject("stop", "stop strings need a tokenizer, and --skip-tokenizer-init is set");
+  }
+  require_count("stop", request.stop.size(), kMaxStopStrings);
+  for (const std::string& stop : request.stop) {
+    if (stop.empty() || stop.size() > kMaxStopStringBytes) {
+      reject("stop", "a stop string must have 1 to {} bytes, got {}", kMaxStopStringBytes, stop.size());
+    }
+    if (!bpe::is_valid_utf8(stop)) reject("stop", "a stop string is not UTF-8");
+  }
+}
+
+}  // namespace
+
+void validate_request(const Request& request, const WorkerLimits& limits, bool has_tokenizer) {
+  require_range("n", request.choices, 1, kMaxChoices);
+  validate_lengths(request, limits.max_model_len);
+  for (const Token token : request.prompt) require_token("prompt", token, limits.vocab_size);
+  validate_sampling(request.sampling, limits.vocab_size);
+  validate_stops(request, limits.vocab_size, has_tokenizer);
+}
+
+}  // namespace talus
