@@ -148,6 +148,12 @@ class TableScanner {
 
 }  // namespace
 
-TokenizerFile::TokenizerFile(std::string_view text) { TableScanner(text, *this).scan(); }
+TokenizerFile::TokenizerFile(std::string_view text) {
+  // Generous, since untouched pages cost nothing and growing would copy megabytes.
+  constexpr size_t kBytesPerEntry = 16;
+  vocab.reserve(text.size() / kBytesPerEntry);
+  merges.reserve(text.size() / kBytesPerEntry);
+  TableScanner(text, *this).scan();
+}
 
 }  // namespace talus::bpe
