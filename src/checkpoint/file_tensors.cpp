@@ -29,13 +29,13 @@ bool same_float_values(const FileTensor& a, const FileTensor& b) {
 
 class FileTensors final : public TensorSource {
  public:
-  FileTensors(const std::filesystem::path& folder, const ModelConfig& config, Quantization quantization)
-      : files_(folder),
+  FileTensors(const std::filesystem::path& entry, const ModelConfig& config, Quantization quantization)
+      : files_(entry),
         quantization_(std::move(quantization)),
         tied_(config.tied_embeddings),
         progress_("Loading weights", files_.total_bytes()) {
     refuse_unread_tensors(files_, quantization_);
-    if (config.indexer) require_indexers(folder, *config.indexer);
+    if (config.indexer) require_indexers(entry, *config.indexer);
   }
 
   bool has_module(const std::string& module) const override {
@@ -77,11 +77,11 @@ class FileTensors final : public TensorSource {
     return false;
   }
 
-  void require_indexers(const std::filesystem::path& folder, const IndexerConfig& indexer) const {
+  void require_indexers(const std::filesystem::path& entry, const IndexerConfig& indexer) const {
     for (size_t layer = 0; layer < indexer.roles.size(); ++layer) {
       const std::string module = fmt::format("model.layers.{}.self_attn.indexer.wq_b", layer);
       if (indexer.roles[layer] == IndexerRole::shared || has_module(module)) continue;
-      fail("{}: by {}, layer {} runs its own indexer, but the checkpoint has no {}", folder.string(), indexer.roles_key,
+      fail("{}: by {}, layer {} runs its own indexer, but the checkpoint has no {}", entry.string(), indexer.roles_key,
            layer, module);
     }
   }
@@ -95,9 +95,9 @@ class FileTensors final : public TensorSource {
 
 }  // namespace
 
-std::unique_ptr<TensorSource> open_file_tensors(const std::filesystem::path& folder, const ModelConfig& config,
+std::unique_ptr<TensorSource> open_file_tensors(const std::filesystem::path& entry, const ModelConfig& config,
                                                 Quantization quantization) {
-  return std::make_unique<FileTensors>(folder, config, std::move(quantization));
+  return std::make_unique<FileTensors>(entry, config, std::move(quantization));
 }
 
 }  // namespace talus

@@ -202,10 +202,13 @@ StoredLinear read_linear(const WeightFiles& files, const Quantization& quantizat
 
 void refuse_unread_tensors(const WeightFiles& files, const Quantization& quantization) {
   if (quantization.method != Quantization::Method::modelslim) return;
-  // ModelSlim's outlier suppression can give RMS norms a bias. The indexer's key norm always has one.
   for (const auto& [name, tensor] : files.all()) {
+    // ModelSlim's outlier suppression can give RMS norms a bias. The indexer's key norm always has one.
     if (name.ends_with("norm.bias") && !name.ends_with("indexer.k_norm.bias") && !all_zero(tensor.floats())) {
       tensor.refuse("is not zero; talus has no bias on RMS norms");
+    }
+    if (name.ends_with("_rotation") || name.ends_with(".mul_scale") || name.find("kronecker") != std::string::npos) {
+      tensor.refuse("transforms activations at run time, which talus does not do");
     }
   }
 }

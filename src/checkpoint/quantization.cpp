@@ -66,7 +66,7 @@ Quantization read_quantization(const std::filesystem::path& folder, const Config
   const JsonField config = keys["quantization_config"].or_else(keys["compression_config"]);
   const JsonField method = config["quant_method"];
   const std::filesystem::path description = folder / kModelSlimDescription;
-  // The description comes first: ModelSlim may leave the source model's quantization_config in place.
+  // The description comes first: a quantization_config beside it does not say which module has which scheme.
   if (expected == "ascend" || std::filesystem::exists(description)) {
     parse_modelslim(JsonField::read(description), quantization);
   } else if (!config.empty()) {

@@ -8,7 +8,8 @@
 
 namespace talus {
 
-std::unique_ptr<TensorSource> open_file_tensors(const std::filesystem::path& folder, const ModelConfig& config,
+// `entry` is the only safetensors file, or the index of the shards.
+std::unique_ptr<TensorSource> open_file_tensors(const std::filesystem::path& entry, const ModelConfig& config,
                                                 Quantization quantization);
 
 // Random weights that depend only on each tensor's name and shape.

@@ -57,6 +57,8 @@ std::vector<float> FileTensor::floats() const {
     values = converted<uint16_t>(bytes, f16_to_float);
   } else if (dtype == "F32") {
     values = converted<float>(bytes, std::identity());
+  } else if (dtype == "I8") {
+    values = converted<int8_t>(bytes, std::identity());
   } else if (dtype == "F8_E8M0") {
     values = converted<uint8_t>(bytes, [](uint8_t exponent) { return std::ldexp(1.0f, exponent - 127); });
   } else {
@@ -72,21 +74,12 @@ void FileTensor::expect_shape(const std::vector<int64_t>& expected) const {
   refuse("has shape [{}], but config.json implies [{}]", fmt::join(shape, ", "), fmt::join(expected, ", "));
 }
 
-WeightFiles::WeightFiles(const std::filesystem::path& folder) {
-  for (const std::string_view name : kWeightFileNames) {
-    entry_ = folder / name;
-    if (std::filesystem::exists(entry_)) {
-      add_whole_file();
-      return;
-    }
-    entry_ += kIndexSuffix;
-    if (std::filesystem::exists(entry_)) {
-      add_shards();
-      return;
-    }
+WeightFiles::WeightFiles(std::filesystem::path entry) : entry_(std::move(entry)) {
+  if (entry_.extension() == ".json") {
+    add_shards();
+  } else {
+    add_whole_file();
   }
-  fail("{}: no model.safetensors or model.safetensors.index.json; talus reads only safetensors weights",
-       folder.string());
 }
 
 void WeightFiles::add(const std::string& name, StoredTensor tensor, const std::shared_ptr<const MappedFile>& file) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -13,14 +12,6 @@
 
 namespace talus {
 
-// A checkpoint's weights start at the first of these that exists, whole or as NAME.index.json.
-// ModelSlim writes the quant_ names, sometimes beside a copy of the original model's index.
-inline constexpr auto kWeightFileNames =
-    std::to_array<std::string_view>({"quant_model_weights.safetensors", "quant_model_weight_w8a8.safetensors",
-                                     "quant_model_weight_w8a8_dynamic.safetensors", "model.safetensors"});
-
-inline constexpr std::string_view kIndexSuffix = ".index.json";
-
 // Whether `name` stays inside the folder that it is joined to, and is fit to print.
 bool is_plain_relative_path(std::string_view name);
 
@@ -31,7 +22,7 @@ struct FileTensor : StoredTensor {
   std::string name;
   std::shared_ptr<const MappedFile> file;
 
-  // Converts any floating-point type, and refuses infinities and NaN.
+  // Converts a floating-point type or int8, and refuses infinities and NaN.
   std::vector<float> floats() const;
 
   void expect_shape(const std::vector<int64_t>& expected) const;
@@ -44,10 +35,11 @@ struct FileTensor : StoredTensor {
   }
 };
 
-// Every tensor of a folder's safetensors files. With an index, each comes only from the shard that the index names.
+// Every tensor of a checkpoint's safetensors files. With an index, each comes only from the shard that the index names.
 class WeightFiles {
  public:
-  explicit WeightFiles(const std::filesystem::path& folder);
+  // `entry` is the index, or the only file.
+  explicit WeightFiles(std::filesystem::path entry);
 
   const FileTensor* find(const std::string& name) const;
   const FileTensor& at(const std::string& name) const;
@@ -59,7 +51,7 @@ class WeightFiles {
   void add_whole_file();
   void add_shards();
 
-  std::filesystem::path entry_;  // the index, or the only file
+  std::filesystem::path entry_;
   std::unordered_map<std::string, FileTensor> tensors_;
   size_t total_bytes_ = 0;
 };

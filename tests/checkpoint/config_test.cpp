@@ -1,0 +1,171 @@
+#include <array>
+#include <random>
+
+#include "checkpoint/checkpoint_files.h"
+
+namespace talus::test {
+namespace {
+
+using testing::ElementsAre;
+
+TEST(Config, AbsentKeysTakeEachFamilysDefaults) {
+  const ModelConfig llama = config_of("Llama");
+  EXPECT_EQ(std::tuple(llama.hidden_size, llama.kv_heads, llama.head_dim, llama.max_positions),
+            std::tuple(4096, 32, 128, 2048));
+  EXPECT_TRUE(config_of("Qwen2").qkv_bias);
+  EXPECT_EQ(config_of("Qwen3", R"("hidden_size": 1024)").head_dim, 128);
+  EXPECT_EQ(config_of("Qwen3Moe").head_dim, 64);
+  EXPECT_FALSE(config_of("Qwen3Moe").experts->normalize);
+  EXPECT_EQ(config_of("Glm4Moe", R"("head_dim": 128)").rope.dimensions(), 64);
+  EXPECT_EQ(config_of("MiniMaxM2").qk_norm, QkNorm::whole_projection);
+  EXPECT_EQ(config_of("DeepseekV3").experts->shared_width, 2048);
+  EXPECT_FALSE(config_of("DeepseekV32").indexer->rope_interleaved);
+  EXPECT_TRUE(config_of("GlmMoeDsa").indexer->rope_interleaved);
+  EXPECT_EQ(config_of("GlmMoeDsa").head_dim, 256);
+}
+
+TEST(Config, NullIsTheDefaultExceptWhereItSwitchesSomethingOff) {
+  EXPECT_EQ(config_of("Llama", R"("head_dim": null, "rope_scaling": null, "hidden_act": null)").head_dim, 128);
+  EXPECT_EQ(config_of("Qwen3Moe", R"("num_key_value_heads": null)").kv_heads, 32);
+  EXPECT_EQ(config_of("DeepseekV3").latent->query_rank, 1536);
+  EXPECT_EQ(config_of("DeepseekV3", R"("q_lora_rank": null)").latent->query_rank, 0);
+}
+
+TEST(Config, ReadsAFileAsWindowsSavesIt) {
+  const CheckpointFolder folder;
+  folder.write("config.json", "\xEF\xBB\xBF{\r\n\"model_type\": \"qwen3\",\r\n\"vocab_size\": 512.0\r\n}\r\n\r\n");
+  const ModelConfig config = folder.open_dummy().config;
+  EXPECT_EQ(config.family, Family::qwen3);
+  EXPECT_EQ(config.vocab_size, 512);
+}
+
+TEST(Config, RefusalsNameTheFileAndTheKey) {
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"Mamba", "", "architectures"},
+      {"Llama", R"("hidden_act": "gelu\n")", "hidden_act"},
+      {"Llama", R"("hidden_size": 0)", "hidden_size"},
+      {"Llama", R"("hidden_size": "64")", "hidden_size"},
+      {"Llama", R"("hidden_size": 16)", "num_attention_heads"},
+      {"Llama", R"("vocab_size": 1e30)", "vocab_size"},
+      {"Llama", R"("num_hidden_layers": 2.5)", "num_hidden_layers"},
+      {"Llama", R"("num_key_value_heads": 5)", "num_key_value_heads"},
+      {"Llama", R"("head_dim": 33)", "head_dim"},
+      {"Llama", R"("torch_dtype": "float64")", "torch_dtype"},
+      {"Llama", R"("rope_scaling": {"type": "dynamic", "factor": 2})", "rope_scaling.type"},
+      {"Llama", R"("rope_scaling": {"factor": 2})", "rope_scaling.rope_type"},
+      {"Llama", R"("rope_scaling": {"rope_type": "llama3", "factor": 8})", "low_freq_factor"},
+      {"Llama", R"("rope_parameters": {"sliding_attention": {"rope_theta": 5}})", "sliding_attention"},
+      {"Llama", R"("quantization_config": {"quant_method": "awq"})", "quant_method"},
+      {"Llama", R"("quantization_config": {"bits": 4})", "quant_method"},
+      {"Mistral", "", "sliding_window"},
+      {"Qwen2", R"("use_sliding_window": true)", "sliding_window"},
+      {"Qwen3", R"("num_hidden_layers": 1, "use_sliding_window": true, "layer_types": ["sliding_attention"])",
+       "sliding_window"},
+      {"Qwen3", R"("layer_types": ["linear_attention"])", "layer_types[0]"},
+      {"Qwen3Moe", R"("use_sliding_window": true)", "sliding_window"},
+      {"Qwen3Moe", R"("num_experts": 4)", "num_experts_per_tok"},
+      {"MiniMaxM2", R"("attn_type_list": [1, 0])", "attn_type_list[1]"},
+      {"DeepseekV3", R"("scoring_func": "softmax")", "scoring_func"},
+      {"DeepseekV3", R"("n_group": 7)", "n_group"},
+      {"DeepseekV3", R"("n_group": 128, "topk_group": 3)", "topk_group"},
+      {"DeepseekV32", R"("q_lora_rank": null)", "q_lora_rank"},
+      {"DeepseekV32", R"("index_head_dim": 32)", "index_head_dim"},
+      {"DeepseekV32", R"("indexer_types": ["full"])", "indexer_types"},
+      {"DeepseekV32", R"("num_hidden_layers": 2, "index_topk_pattern": "SF")", "index_topk_pattern"},
+      {"DeepseekV32", R"("num_hidden_layers": 2, "index_topk_pattern": "FX")", "index_topk_pattern"},
+      {"GlmMoeDsa", R"("index_topk_freq": 2, "index_skip_topk_offset": 0)", "index_skip_topk_offset"},
+  };
+  for (const auto& each : cases) expect_refusal([&] { config_of(each[0], each[1]); }, {"config.json", each[2]});
+  expect_refusal([] { config_of("Llama", "", R"("vocab_size": -1)"); }, {"--hf-overrides", "vocab_size"});
+  expect_refusal([] { config_of("Llama", "", "nonsense"); }, {"--hf-overrides", "not valid JSON"});
+}
+
+TEST(Config, AWindowThatHidesNothingIsAccepted) {
+  EXPECT_EQ(config_of("Mistral", R"("sliding_window": null)").family, Family::llama);
+  EXPECT_EQ(config_of("Mistral", "", R"("max_position_embeddings": 4096)").max_positions, 4096);
+  EXPECT_NO_THROW(config_of("Qwen2", R"("sliding_window": 8, "use_sliding_window": false)"));
+  EXPECT_NO_THROW(config_of("Qwen2", R"("use_sliding_window": true, "max_window_layers": 32)"));
+}
+
+TEST(Config, ChoosesTheRoutedLayers) {
+  const auto routed = [](const char* architecture, const std::string& keys, const char* overrides = "") {
+    return config_of(architecture, R"("num_hidden_layers": 4, )" + keys, overrides).experts->routed_layers;
+  };
+  const std::string listed = R"("mlp_layer_types": ["sparse", "dense", "dense", "sparse"])";
+  EXPECT_THAT(routed("Qwen3Moe", R"("decoder_sparse_step": 2, "mlp_only_layers": [3])"), ElementsAre(0, 1, 0, 0));
+  EXPECT_THAT(routed("GlmMoeDsa", listed), ElementsAre(1, 0, 0, 1));
+  EXPECT_THAT(routed("GlmMoeDsa", listed, R"("first_k_dense_replace": 1)"), ElementsAre(0, 1, 1, 1));
+}
+
+TEST(Config, AnyValueOfAnyKeyIsAcceptedOrRefusedCleanly) {
+  const std::array architectures = {"Llama", "Qwen3", "Qwen3Moe", "Glm4Moe", "MiniMaxM2", "DeepseekV32"};
+  const std::array keys = {
+      "hidden_size",      "num_attention_heads",   "head_dim",         "n_group",    "topk_group",    "rotary_dim",
+      "n_shared_experts", "num_experts",           "rope_parameters",  "rope_theta", "indexer_types", "index_topk_freq",
+      "mlp_only_layers",  "partial_rotary_factor", "num_hidden_layers"};
+  const std::array values = {"0",    "1",    "-1",    "2",  "0.5",    "4096",   "1048576", "1e300",
+                             "null", "true", R"("")", "[]", "[null]", "[1023]", "{}",      R"({"type": "yarn"})"};
+  std::mt19937 random(2);
+  const auto pick = [&random](const auto& choices) { return choices[random() % choices.size()]; };
+  int accepted = 0;
+  for (int i = 0; i < 600; ++i) {
+    const std::string text = fmt::format(R"("{}": {}, "{}": {})", pick(keys), pick(values), pick(keys), pick(values));
+    try {
+      const ModelConfig config = config_of(pick(architectures), text);
+      ++accepted;
+      EXPECT_LE(config.rope.dimensions(), config.head_dim) << text;
+      for (const float frequency : config.rope.inverse_frequencies)
+        ASSERT_TRUE(frequency > 0 && frequency <= 1) << text;
+    } catch (const Error& error) {
+      EXPECT_THAT(error.what(), testing::HasSubstr("config.json")) << text;
+    }
+  }
+  EXPECT_GT(accepted, 100);
+}
+
+std::string sharing_of(const std::string& keys, const std::string& overrides = "") {
+  const ModelConfig config = config_of("DeepseekV32", R"("num_hidden_layers": 4, )" + keys, overrides);
+  std::string letters;
+  for (const IndexerRole role : config.indexer->roles) letters += role == IndexerRole::full ? 'F' : 'S';
+  return letters;
+}
+
+TEST(IndexSharing, TypesBeatPatternBeatFrequencyAndOverridesBeatAll) {
+  const std::string frequency = R"("index_topk_freq": 2)";
+  const std::string pattern = frequency + R"(, "index_topk_pattern": "FSSS")";
+  const std::string types = pattern + R"(, "indexer_types": ["full", "shared", "shared", "full"])";
+  EXPECT_EQ(sharing_of(types), "FSSF");
+  EXPECT_EQ(sharing_of(pattern), "FSSS");
+  EXPECT_EQ(sharing_of(frequency), "FFSF");
+  EXPECT_EQ(sharing_of(types, R"("index_topk_pattern": "FFFS")"), "FFFS");
+  EXPECT_EQ(sharing_of(types, R"("index_topk_freq": 1)"), "FFFF");
+  EXPECT_EQ(sharing_of(types, R"("index_skip_topk_offset": 1)"), "FSFS");
+}
+
+TEST(IndexSharing, EmptyValuesCountAsAbsent) {
+  EXPECT_EQ(sharing_of(R"("indexer_types": [], "index_topk_pattern": "", "index_topk_freq": null)"), "FFFF");
+  EXPECT_EQ(sharing_of(R"("indexer_types": null, "index_topk_pattern": "FSFF")"), "FSFF");
+  EXPECT_EQ(sharing_of(R"("index_topk_pattern": "FSSS", "index_topk_freq": 2)", R"("index_topk_pattern": "")"), "FFSF");
+}
+
+TEST(IndexSharing, FrequencyFourFromOffsetThreeLeaves21Of78LayersFull) {
+  const ModelConfig config = config_of("GlmMoeDsa", R"("index_topk_freq": 4, "index_skip_topk_offset": 3)");
+  EXPECT_EQ(std::ranges::count(config.indexer->roles, IndexerRole::full), 21);
+}
+
+TEST(GenerationConfigFile, GathersEosIdsFromBothFilesAndReadsDefaults) {
+  const CheckpointFolder folder(R"("eos_token_id": 7)");
+  EXPECT_THAT(folder.open_dummy().generation.eos_tokens, ElementsAre(7));
+  folder.write("generation_config.json",
+               R"({"eos_token_id": [9, 7, 999999], "top_k": 20, "top_p": 0.5, "min_p": null})");
+  const GenerationConfig generation = folder.open_dummy().generation;
+  EXPECT_THAT(generation.eos_tokens, ElementsAre(9, 7));
+  EXPECT_EQ(generation.top_k, 20);
+  EXPECT_EQ(generation.top_p, 0.5f);
+  EXPECT_FALSE(generation.min_p || generation.temperature);
+  folder.write("generation_config.json", R"({"temperature": "hot"})");
+  expect_refusal([&] { folder.open_dummy(); }, {"generation_config.json", "temperature"});
+}
+
+}  // namespace
+}  // namespace talus::test

@@ -1,0 +1,293 @@
+"""Downloads and the shared cache, against a mock hub on the loopback interface."""
+
+import hashlib
+import json
+import os
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote
+
+import huggingface_hub
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PROBE = Path(os.environ.get("TALUS_BUILD", ROOT / "build")) / "tests" / "checkpoint_probe"
+MODEL = "owner/tiny"
+COMMIT = "c0ffee" + "0" * 34
+SHARD = "model-00001-of-00002.safetensors"
+TOKEN = "hf_not_a_real_token"
+
+
+def files_of(checkpoint):
+    return {path.name: path.read_bytes() for path in (ROOT / "tests/data/checkpoints" / checkpoint).iterdir()}
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Answers as the hub does: weights redirect to storage on another origin, small files to a path on its own."""
+
+    def log_message(self, *args):
+        pass
+
+    def reply(self, status, headers=(), body=b""):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **dict(headers)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def resolve(self, hub, revision, name):
+        if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+            return self.reply(401, {"X-Error-Code": "GatedRepo"})
+        if revision not in ("main", "refs/pr/1", COMMIT):
+            return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
+        if name not in hub.files:
+            return self.reply(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
+        headers = {"X-Repo-Commit": COMMIT, "X-Linked-Etag": f'"{hub.etag(name)}"', "Location": f"/content/{name}"}
+        if name.endswith(".safetensors"):
+            headers |= {"X-Linked-Size": len(hub.files[name]), "Location": f"{hub.storage}/content/{name}"}
+        return self.reply(307, headers | hub.forged_headers, b"Redirecting")
+
+    def send_content(self, hub, name):
+        content = hub.tampered.get(name, hub.files[name])
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.honours_ranges else 0
+        body = content[start:]
+        if self.command == "GET":
+            hub.downloads.append((name, start))
+        if name == SHARD and hub.cuts:
+            body = body[: hub.cuts.pop(0)]
+        headers = {"Content-Length": len(content) - start, "ETag": f'W/"{hub.etag(name)}"'}
+        if start:
+            headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
+        self.reply(206 if start else 200, headers, body)
+
+    def do_GET(self):
+        hub = self.server.hub
+        hub.requests.append((f"http://{self.headers['Host']}", self.headers["Authorization"]))
+        if hub.down:
+            self.close_connection = True
+        elif self.path.startswith("/content/"):
+            self.send_content(hub, self.path.removeprefix("/content/"))
+        elif self.path.startswith(f"/{MODEL}/resolve/"):
+            self.resolve(hub, *map(unquote, self.path.split("/", 5)[4:]))
+        else:
+            self.reply(401, {"X-Error-Code": "RepoNotFound"})
+
+    do_HEAD = do_GET
+
+
+class MockHub:
+    def __init__(self, home):
+        self.home = home
+        self.cache = home / "hub"
+        self.repository = self.cache / "models--owner--tiny"
+        self.snapshot = self.repository / "snapshots" / COMMIT
+        self.files = files_of("qwen2")
+        self.requests, self.downloads = [], []
+        self.token = None
+        self.down = False
+        self.honours_ranges = True
+        self.cuts = []  # bytes after which the next responses for SHARD break off
+        self.tampered, self.forged_headers = {}, {}
+        self.servers = [ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2)]
+        self.endpoint, self.storage = (f"http://127.0.0.1:{server.server_port}" for server in self.servers)
+        for server in self.servers:
+            server.hub = self
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def etag(self, name):
+        content = self.files[name]
+        if name.endswith(".safetensors"):
+            return hashlib.sha256(content).hexdigest()
+        return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+    def run(self, command="open", *settings, model=MODEL, **variables):
+        environment = {name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")}
+        environment |= {"HOME": self.home, "HF_HOME": self.home, "HF_ENDPOINT": self.endpoint + "/", **variables}
+        arguments = [PROBE.resolve(), command, model, *settings]
+        return subprocess.run(arguments, env=environment, cwd=self.home, capture_output=True, text=True, timeout=120)
+
+    def open(self, *arguments, **variables):
+        result = self.run(*arguments, **variables)
+        assert result.returncode == 0, result.stderr
+        return Path(result.stdout.strip())
+
+    def refusal(self, *arguments, **variables):
+        result = self.run(*arguments, **variables)
+        assert result.returncode == 1, result.stderr
+        return result.stderr.splitlines()[-1]
+
+    def fetched(self):
+        return {name for name, _ in self.downloads}
+
+    def shard_offsets(self):
+        return [start for name, start in self.downloads if name == SHARD]
+
+    def holds_the_model(self):
+        return all((self.snapshot / name).read_bytes() == self.files[name] for name in self.fetched() | {SHARD})
+
+
+@pytest.fixture
+def hub(tmp_path):
+    mock = MockHub(tmp_path)
+    yield mock
+    for server in mock.servers:
+        server.shutdown()
+        server.server_close()
+
+
+def test_downloads_only_needed_files_and_then_uses_no_network(hub):
+    assert hub.open() == hub.snapshot
+    assert hub.fetched() == hub.files.keys() - {"expected.json"}
+    assert hub.holds_the_model()
+    hub.requests.clear()
+    assert hub.open() == hub.open("open", f"revision={COMMIT}") == hub.open("tokenizer") == hub.snapshot
+    assert not hub.requests
+
+
+def test_tokenizer_and_dummy_loads_fetch_no_weights(hub):
+    hub.open("tokenizer")
+    assert hub.fetched() == {"tokenizer.json", "tokenizer_config.json"}
+    hub.open("dummy")
+    assert not any("safetensors" in name for name in hub.fetched())
+
+
+def test_an_unsupported_model_costs_only_its_config(hub):
+    assert "hidden_act" in hub.refusal("open", 'hf_overrides={"hidden_act": "gelu"}')
+    assert hub.fetched() == {"config.json"}
+
+
+def test_modelslim_files_are_found_by_their_own_names(hub):
+    hub.files = files_of("qwen2_modelslim_f16")
+    hub.open()
+    assert hub.fetched() == {"config.json", "quant_model_description.json", "quant_model_weights.safetensors"}
+
+
+def test_huggingface_hub_reads_our_cache(hub):
+    hub.open()
+    path = huggingface_hub.hf_hub_download(MODEL, SHARD, cache_dir=hub.cache, local_files_only=True)
+    assert Path(path) == hub.snapshot / SHARD
+    scan = huggingface_hub.scan_cache_dir(hub.cache)
+    assert not scan.warnings
+    assert [(repo.repo_id, set(repo.refs), repo.nb_files) for repo in scan.repos] == [(MODEL, {"main"}, 7)]
+    absent = huggingface_hub.try_to_load_from_cache(MODEL, "chat_template.jinja", cache_dir=hub.cache)
+    assert absent is huggingface_hub._CACHED_NO_EXIST
+
+
+def test_we_read_huggingface_hubs_cache_with_or_without_the_hub(hub):
+    for name in hub.files:
+        huggingface_hub.hf_hub_download(MODEL, name, cache_dir=hub.cache, endpoint=hub.endpoint, token=False)
+    hub.requests.clear()
+    hub.downloads.clear()
+    assert hub.open(HF_HUB_OFFLINE="1") == hub.snapshot
+    assert not hub.requests
+    hub.down = True
+    assert hub.open() == hub.snapshot
+    assert len(hub.requests) == 1
+    hub.down = False
+    assert hub.open() == hub.snapshot
+    assert not hub.downloads
+
+
+def test_offline_names_what_is_missing(hub):
+    assert "HF_HUB_OFFLINE" in hub.refusal(HF_HUB_OFFLINE="True")
+    assert not hub.requests
+    hub.open()
+    (hub.repository / "blobs" / hub.etag(SHARD)).unlink()
+    assert SHARD in hub.refusal(HF_HUB_OFFLINE="1")
+    hub.open()
+    assert hub.holds_the_model()
+
+
+def test_the_cache_is_where_the_flag_or_the_variables_say(hub):
+    flag, variable = hub.home / "flag", hub.home / "variable"
+    assert hub.open("dummy", f"download_dir={flag}", HF_HUB_CACHE=variable).is_relative_to(flag)
+    assert hub.open("dummy", HF_HUB_CACHE=variable).is_relative_to(variable)
+    assert hub.open("dummy", HF_HOME="").is_relative_to(hub.home / ".cache/huggingface/hub")
+
+
+def test_revisions(hub):
+    hub.open("dummy", "revision=refs/pr/1")
+    assert (hub.repository / "refs/refs/pr/1").read_text() == COMMIT
+    assert "no such revision" in hub.refusal("open", "revision=v9")
+    assert "owner/other" in hub.refusal(model="owner/other")
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_a_broken_connection_resumes(hub, honours_ranges):
+    hub.honours_ranges = honours_ranges
+    hub.cuts = [1000, 5000]
+    hub.open()
+    assert hub.shard_offsets() == ([0, 1000, 6000] if honours_ranges else [0, 0, 0])
+    assert hub.holds_the_model()
+
+
+def test_a_failed_download_leaves_no_half_file_and_the_next_run_resumes(hub):
+    hub.cuts = [1000, 0, 0, 0]
+    assert SHARD in hub.refusal()
+    assert not (hub.snapshot / SHARD).is_symlink()
+    assert not (hub.repository / "blobs" / hub.etag(SHARD)).exists()
+    hub.downloads.clear()
+    hub.open()
+    assert hub.shard_offsets() == [1000]
+    assert hub.holds_the_model()
+
+
+@pytest.mark.parametrize("size", [1000, 1_000_000])
+def test_a_damaged_leftover_is_downloaded_afresh(hub, size):
+    hub.open("dummy")
+    (hub.repository / "blobs" / f"{hub.etag(SHARD)}.incomplete").write_bytes(b"x" * size)
+    hub.open()
+    assert hub.holds_the_model()
+
+
+@pytest.mark.parametrize(
+    ("name", "suffix", "cause"), [(SHARD, b"?", "hash"), ("config.json", b"?", "hash"), (SHARD, b"??", "more than")]
+)
+def test_wrong_contents_are_refused(hub, name, suffix, cause):
+    hub.tampered[name] = hub.files[name][:-1] + suffix
+    message = hub.refusal()
+    assert name in message
+    assert cause in message
+    assert not (hub.repository / "blobs" / hub.etag(name)).exists()
+
+
+def test_simultaneous_starts_download_each_file_once(hub):
+    with ThreadPoolExecutor() as pool:
+        assert set(pool.map(hub.open, ["open"] * 3)) == {hub.snapshot}
+    assert len(hub.downloads) == len(hub.fetched())
+    assert hub.holds_the_model()
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_the_token_goes_only_to_the_endpoint(hub, from_file):
+    hub.token = TOKEN
+    assert "HF_TOKEN" in hub.refusal()
+    assert "hf_wrong" not in hub.run(HF_TOKEN="hf_wrong").stderr
+    hub.requests.clear()
+    if from_file:
+        (hub.home / "token").write_bytes(f"\ufeff{TOKEN}\r\n".encode())
+    hub.open(HF_TOKEN="" if from_file else TOKEN)
+    assert set(hub.requests) == {(hub.endpoint, f"Bearer {TOKEN}"), (hub.storage, None)}
+
+
+@pytest.mark.parametrize("header", ["X-Repo-Commit", "X-Linked-Etag"])
+def test_the_hub_cannot_choose_paths(hub, header):
+    hub.forged_headers = {header: "../../../escaped", "X-Linked-Size": 1}
+    assert "no valid commit" in hub.refusal()
+    assert not list(hub.home.iterdir())
+
+
+def test_an_index_cannot_choose_paths(hub):
+    hub.files["model.safetensors.index.json"] = json.dumps({"weight_map": {"a": "../../escaped"}}).encode()
+    assert "inside the checkpoint's folder" in hub.refusal()
+
+
+def test_names_that_are_paths_never_reach_the_hub(hub):
+    for model in ("../tiny", "./tiny", "a/b/c", "owner--tiny", "owner/tiny?x", "", str(hub.home / "absent")):
+        assert "neither a folder nor a hub name" in hub.refusal(model=model)
+    assert "--revision" in hub.refusal("open", "revision=../../escaped")
+    assert not hub.requests
