@@ -1,0 +1,1 @@
+"""Reading, quantising and describing the checkpoints that talus is tested on."""

@@ -1,0 +1,101 @@
+"""Reads a checkpoint in any published layout as float32 arrays. It shares no code with talus, and needs no torch."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+NUMPY_TYPES = {"F32": "<f4", "F16": "<f2", "I8": "i1", "I32": "<i4", "I64": "<i8"}
+QUANTIZATION_PARTS = (
+    *("weight_packed", "weight_shape", "weight_scale", "weight_scale_inv", "weight_offset"),
+    *("input_scale", "input_offset", "input_zero_point", "deq_scale", "quant_bias"),
+)
+
+
+def e4m3_values() -> Array:
+    codes = np.arange(256)
+    exponent, mantissa = (codes >> 3) & 15, (codes & 7) / 8
+    magnitude = np.where(exponent == 0, mantissa * 2.0**-6, (1 + mantissa) * 2.0 ** (exponent - 7))
+    return np.where(codes < 128, magnitude, -magnitude).astype(np.float32)
+
+
+def decode(dtype: str, data: bytes) -> Array:
+    if dtype == "BF16":
+        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
+    if dtype == "F8_E4M3":
+        return np.take(e4m3_values(), np.frombuffer(data, np.uint8))
+    return np.frombuffer(data, NUMPY_TYPES[dtype])
+
+
+def read_tensors(folder: Path) -> dict[str, Array]:
+    """Every tensor as stored, but with bfloat16 and FP8 widened."""
+    indexes = sorted(folder.glob("*.safetensors.index.json"))
+    shard_of = json.loads(indexes[-1].read_bytes())["weight_map"] if indexes else {}
+    tensors = {}
+    for path in folder.glob("*.safetensors"):
+        for name, stored in safetensors.deserialize(path.read_bytes()):
+            if not shard_of or shard_of.get(name) == path.name:
+                tensors[name] = decode(stored["dtype"], stored["data"]).reshape(stored["shape"])
+    return tensors
+
+
+def scale_block(quantization: dict[str, Any]) -> list[int] | None:
+    """The rows and columns that share a scale, unless that is a whole row or matrix."""
+    block: list[int] | None = quantization.get("weight_block_size")
+    for group in quantization.get("config_groups", {}).values():
+        weights = group["weights"]
+        block = [1, weights["group_size"]] if weights["strategy"] == "group" else weights.get("block_structure")
+    return block
+
+
+def unpack_nibbles(words: Array, columns: int) -> Array:
+    nibbles = (words[:, :, None] >> np.arange(0, 32, 4)) & 15
+    return np.asarray(nibbles.reshape(len(words), -1)[:, :columns] - 8)
+
+
+def scaled_codes(parts: dict[str, Array], block: list[int] | None) -> dict[str, Array]:
+    packed = "weight_packed" in parts
+    codes = unpack_nibbles(parts["weight_packed"], parts["weight_shape"][1]) if packed else parts["weight"]
+    scales = parts["weight_scale_inv" if "weight_scale_inv" in parts else "weight_scale"].astype(np.float32)
+    if block:
+        scales = scales.repeat(block[0], axis=0).repeat(block[1], axis=1)[: codes.shape[0], : codes.shape[1]]
+    else:
+        scales = scales.reshape(-1, 1)
+    return {"weight": codes.astype(np.float32) * scales}
+
+
+def modelslim_static(parts: dict[str, Array]) -> dict[str, Array]:
+    """The affine map that the publisher's kernel computes, less its rounding of activations."""
+    deq_scale = parts["deq_scale"]
+    if deq_scale.dtype == np.int64:
+        deq_scale = deq_scale.astype(np.uint32).view(np.float32)
+    weight = parts["weight"].astype(np.float32)
+    steps_at_zero = weight.astype(np.float64) @ np.full(weight.shape[1], parts["input_offset"][0]) + parts["quant_bias"]
+    linear = {"weight": weight * (deq_scale / parts["input_scale"].astype(np.float32))[:, None]}
+    if "bias" in parts or np.abs(steps_at_zero).max() > 1:
+        linear["bias"] = steps_at_zero * deq_scale
+    return linear
+
+
+def read_dequantized(folder: Path) -> dict[str, Array]:
+    """The checkpoint's tensors under the names and shapes that an unquantised one would have."""
+    block = scale_block(json.loads((folder / "config.json").read_bytes()).get("quantization_config") or {})
+    modules: dict[str, dict[str, Array]] = {}
+    for name, tensor in read_tensors(folder).items():
+        module, _, part = name.rpartition(".")
+        modules.setdefault(module, {})[part] = tensor
+
+    tensors = {}
+    for module, parts in modules.items():
+        if "deq_scale" in parts:
+            parts |= modelslim_static(parts)
+        elif "weight_scale" in parts or "weight_scale_inv" in parts:
+            parts |= scaled_codes(parts, block)
+        for part in parts.keys() - QUANTIZATION_PARTS:
+            tensors[f"{module}.{part}"] = parts[part].astype(np.float32, copy=not parts[part].flags.writeable)
+    return tensors
