@@ -68,12 +68,8 @@ RequestField function_of(const RequestField& entry) {
 
 // A model's malformed arguments stay in a client's history, so refusing them would end the conversation for good.
 Value read_past_arguments(const RequestField& field) {
-  Value arguments;
-  try {
-    if (field) arguments = field.is_text() ? to_value(parse_json(field.text())) : to_value(field.json());
-  } catch (const Error&) {
-    arguments = {};
-  }
+  if (!field) return Value::dict({});
+  const Value arguments = field.is_text() ? try_parse_value(field.text()) : to_value(field.json());
   return arguments.is(jinja::Type::dict) ? arguments : Value::dict({});
 }
 
@@ -162,6 +158,16 @@ Value to_value(const Json& json) {
     members.emplace_back(Value::string(key), to_value(member));
   }
   return Value::dict(std::move(members));
+}
+
+Value try_parse_value(std::string_view text) {
+  // The library would pass over a byte-order mark and stop at a NUL, which Python's parser does not.
+  if (text.starts_with('\xef') || text.find('\0') != text.npos) return {};
+  try {
+    return to_value(parse_json(text));
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 Value read_json_value(const std::filesystem::path& path) { return to_value(read_json_file(path)); }

@@ -44,6 +44,8 @@ struct Conversation {
 Conversation read_conversation(const ChatPrompt& prompt);
 
 jinja::Value to_value(const Json& json);
+// Undefined if the text is not JSON.
+jinja::Value try_parse_value(std::string_view text);
 jinja::Value read_json_value(const std::filesystem::path& path);
 
 }  // namespace talus::chat

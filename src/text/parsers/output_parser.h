@@ -23,7 +23,11 @@ enum class ToolFormat {
   named_arguments  // a named tool: the arguments alone
 };
 
-enum class ReasoningFormat { none, think_tags };
+enum class ReasoningFormat {
+  none,
+  think_tags,
+  think_tags_in_content  // the block stays in the content, for clients that send only content back
+};
 
 struct OutputFormats {
   ToolFormat tools = ToolFormat::none;
@@ -67,7 +71,8 @@ struct ParserRequest {
 };
 
 // Splits one choice's text into reasoning, content and tool calls, with the same result however the text is cut up.
-// Text that is not a well-formed call comes out as content. Model output never makes it throw.
+// A malformed or cut-off call keeps the arguments that were already streamed, and its other text comes out as content.
+// Model output never makes it throw.
 class OutputParser {
  public:
   explicit OutputParser(const ParserRequest& request);

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/json.h"
+#include "text/jinja/value.h"
+
+namespace talus::parsers {
+
+// The JSON types that a tool's schema allows one argument. With none named, it allows any.
+class ArgumentType {
+ public:
+  explicit ArgumentType(const jinja::Value& schema);
+
+  bool is_always_string() const { return allowed_ == kString; }
+  // The JSON for a value that the model wrote without quotes.
+  std::string encode(std::string_view text) const;
+
+ private:
+  enum : unsigned { kString = 1, kNumber = 2, kBoolean = 4, kNull = 8, kArray = 16, kObject = 32 };
+  static unsigned type_of(const jinja::Value& value);
+  static unsigned allowed_by(const jinja::Value& schema);
+
+  unsigned allowed_;
+};
+
+class ToolSchemas {
+ public:
+  // `tools` is the request's, or null. What is malformed in it says nothing about types.
+  explicit ToolSchemas(const Json* tools);
+
+  // The schemas of a tool's arguments, by name.
+  jinja::Value properties(const std::string& tool) const;
+  static ArgumentType type_of(const jinja::Value& properties, const std::string& argument);
+
+ private:
+  jinja::Value tools_;
+};
+
+// `text` as it stands between the quotes of a JSON string.
+std::string escape_json(std::string_view text);
+
+}  // namespace talus::parsers

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+namespace talus::parsers {
+
+constexpr std::string_view kSpace = " \t\r\n";
+
+// Reads text that arrives in pieces. No answer depends on where a piece ends: if the next could change it, it waits.
+// What has been read is held until the reader drops it as markup or releases it as text, so none is lost.
+class Cursor {
+ public:
+  static constexpr int kWait = -1, kNoMatch = -2;
+
+  void feed(std::string_view text, bool is_last);
+  bool has_ended() const { return ended_; }
+  std::string_view unread() const { return std::string_view(buffer_).substr(position_); }
+
+  // The views last until the next feed().
+  std::string_view read(size_t bytes);
+  void skip_space() { read(unread().find_first_not_of(kSpace)); }
+  // Stops before `marker`, or before an end of the text that may be its start.
+  std::string_view read_until(std::string_view marker);
+  // Appends to `word` up to one of `stops`. False if more may follow.
+  bool read_word(std::string& word, std::string_view stops);
+  // Reads the marker that comes next and gives its index, or else kWait or kNoMatch. Empty markers never match.
+  int match(std::initializer_list<std::string_view> markers);
+
+  void drop() { held_.clear(); }
+  // What is held, except any run of `kept` characters at its end.
+  std::string release(std::string_view kept = {});
+  // The text before `marker`, as far as is certain. A run of `kept` characters at its end stays held.
+  std::string release_until(std::string_view marker, std::string_view kept);
+
+ private:
+  std::string buffer_;
+  size_t position_ = 0;
+  std::string held_;
+  bool ended_ = false;
+};
+
+}  // namespace talus::parsers

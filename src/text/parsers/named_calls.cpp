@@ -1,0 +1,122 @@
+#include <optional>
+
+#include "text/parsers/call_readers.h"
+
+namespace talus::parsers {
+namespace {
+
+// A name, then the arguments: as JSON, or as tags that are turned into JSON.
+class NamedCall final : public CallReader {
+ public:
+  NamedCall(const CallSyntax& syntax, const ToolSchemas& schemas) : syntax_(syntax), schemas_(schemas) {}
+
+  Progress step(CallStream& stream) override {
+    Cursor& input = stream.input;
+    if (state_ != State::name && state_ != State::key && state_ != State::value && state_ != State::json) {
+      input.skip_space();
+    }
+    switch (state_) {
+      case State::name:
+        if (!input.read_word(name_, " \t\r\n<>\"`{")) return Progress::waiting;
+        if (name_.empty()) return Progress::malformed;
+        return move_to(syntax_.name_end.empty() ? State::before_argument : State::after_name);
+      case State::after_name:
+        return pass(input, syntax_.name_end,
+                    syntax_.form == CallForm::name_then_json ? State::before_json : State::before_argument);
+      case State::before_json:
+        if (input.unread().empty() && !input.has_ended()) return Progress::waiting;
+        if (!input.unread().starts_with('{')) return Progress::malformed;
+        stream.begin_call(name_);
+        return move_to(State::json);
+      case State::json:
+        return read_json(stream);
+      case State::after_json:
+        if (const int match = input.match({syntax_.call_close}); match < 0) return stalled(match);
+        return Progress::done;
+      case State::before_argument:
+        return open_argument_or_close(stream);
+      case State::key:
+        return input.read_word(key_, "<\"") ? pass(input, syntax_.key_close, State::before_value) : Progress::waiting;
+      case State::before_value:
+        return open_value(stream);
+      default:
+        return read_value(stream);
+    }
+  }
+
+ private:
+  enum class State { name, after_name, before_json, json, after_json, before_argument, key, before_value, value };
+
+  Progress move_to(State next) {
+    state_ = next;
+    return Progress::advanced;
+  }
+
+  Progress pass(Cursor& input, std::string_view marker, State next) {
+    const int match = input.match({marker});
+    return match == 0 ? move_to(next) : stalled(match);
+  }
+
+  Progress read_json(CallStream& stream) {
+    std::string json;
+    const Progress progress = extent_.read(stream.input, json);
+    stream.add_arguments(json);
+    return progress == Progress::done ? move_to(State::after_json) : progress;
+  }
+
+  Progress open_argument_or_close(CallStream& stream) {
+    const int match = stream.input.match({syntax_.key_open, syntax_.call_close});
+    if (match < 0) return stalled(match);
+    if (match == 0) return move_to(State::key);
+    if (!begun_) stream.begin_call(name_);
+    stream.add_arguments(begun_ ? "}" : "{}");
+    return Progress::done;
+  }
+
+  Progress open_value(CallStream& stream) {
+    const int match = stream.input.match({syntax_.value_open, syntax_.string_value_open});
+    if (match < 0) return stalled(match);
+    if (!begun_) {
+      stream.begin_call(name_);
+      // A format that marks its strings needs no schema.
+      if (syntax_.string_value_open.empty()) properties_ = schemas_.properties(name_);
+    }
+    const ArgumentType type = ToolSchemas::type_of(properties_, key_);
+    buffered_type_ = match == 1 || type.is_always_string() ? std::nullopt : std::optional(type);
+    stream.add_arguments((begun_ ? ", \"" : "{\"") + escape_json(key_) + (buffered_type_ ? "\": " : "\": \""));
+    begun_ = true;
+    key_.clear();
+    return move_to(State::value);
+  }
+
+  // A string streams. Any other value waits for its end, which decides whether it is JSON.
+  Progress read_value(CallStream& stream) {
+    value_ += stream.input.read_until(syntax_.value_close);
+    if (!buffered_type_) stream.add_arguments(escape_json(std::exchange(value_, {})));
+    const int match = stream.input.match({syntax_.value_close});
+    if (match == Cursor::kWait) return Progress::waiting;
+    if (match == Cursor::kNoMatch) {
+      stream.add_arguments(value_);
+      return Progress::malformed;
+    }
+    stream.add_arguments(buffered_type_ ? buffered_type_->encode(std::exchange(value_, {})) : "\"");
+    return move_to(State::before_argument);
+  }
+
+  const CallSyntax& syntax_;
+  const ToolSchemas& schemas_;
+  State state_ = State::name;
+  JsonExtent extent_;
+  std::string name_, key_, value_;
+  jinja::Value properties_;
+  std::optional<ArgumentType> buffered_type_;
+  bool begun_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<CallReader> read_named_call(const CallSyntax& syntax, const ToolSchemas& schemas) {
+  return std::make_unique<NamedCall>(syntax, schemas);
+}
+
+}  // namespace talus::parsers

@@ -1,0 +1,236 @@
+#include "text/parsers/output_parser.h"
+
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "support/files.h"
+
+namespace talus {
+namespace {
+
+using Pieces = std::vector<std::string>;
+
+const Json& weather_tools() {
+  static const Json tools = parse_json(R"([{"type": "function", "function": {"name": "weather", "parameters":
+      {"properties": {"z": {"type": "string"}, "a": {"type": "integer"}, "on": {"type": "boolean"},
+                      "opt": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "pick": {"enum": ["1", "2"]}}}}}])");
+  return tools;
+}
+
+// "reasoning|content|name arguments|name arguments..."
+std::string parse_pieces(OutputFormats formats, const Pieces& pieces, std::string_view prompt = "") {
+  OutputParser parser({formats, &weather_tools(), prompt, "weather"});
+  OutputDelta whole;
+  for (const std::string& piece : pieces) whole.append(parser.push(piece));
+  whole.append(parser.finish());
+  EXPECT_EQ(parser.tool_call_count(), whole.tool_calls.size());
+  std::string text = whole.reasoning + "|" + whole.content;
+  for (const ToolCallDelta& call : whole.tool_calls) text += "|" + call.name + " " + call.arguments;
+  return text;
+}
+
+Pieces characters_of(std::string_view text) {
+  Pieces characters;
+  for (const char byte : text) {
+    if ((byte & 0xc0) != 0x80) characters.emplace_back();
+    characters.back() += byte;
+  }
+  return characters;
+}
+
+std::string parse_reply(ToolFormat tools, const std::string& text, std::string_view prompt = "") {
+  const OutputFormats formats{tools, ReasoningFormat::think_tags};
+  std::string whole = parse_pieces(formats, {text}, prompt);
+  EXPECT_EQ(parse_pieces(formats, characters_of(text), prompt), whole);
+  return whole;
+}
+
+const std::string kArguments = R"({"z": "東 \"}<b>\n", "a": 3})";
+const std::string kBothCalls = "|weather " + kArguments + "|now {}";
+
+// The same two calls, as each family's chat template writes them.
+const std::vector<std::pair<ToolFormat, std::string>> kSamples = {
+    {ToolFormat::hermes, "<tool_call>\n{\"name\": \"weather\", \"arguments\": " + kArguments +
+                             "}\n</tool_call>\n<tool_call>\n{\"name\": \"now\", \"arguments\": {}}\n</tool_call>"},
+    {ToolFormat::llama3_json,
+     R"(<|python_tag|>{"name": "weather", "parameters": )" + kArguments + R"(}; {"name": "now", "parameters": {}})"},
+    {ToolFormat::required_array,
+     R"([{"name": "weather", "parameters": )" + kArguments + R"(}, {"name": "now", "parameters": {}}])"},
+    {ToolFormat::deepseek_v3,
+     "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>weather\n```json\n" + kArguments +
+         "\n```<｜tool▁call▁end｜>\n<｜tool▁call▁begin｜>function<｜tool▁sep｜>now\n```json\n{}\n```"
+         "<｜tool▁call▁end｜><｜tool▁calls▁end｜>"},
+    {ToolFormat::deepseek_v31,
+     "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>weather<｜tool▁sep｜>" + kArguments +
+         "<｜tool▁call▁end｜><｜tool▁call▁begin｜>now<｜tool▁sep｜>{}<｜tool▁call▁end｜><｜tool▁calls▁end｜>"},
+    {ToolFormat::deepseek_v32,
+     "<｜DSML｜function_calls>\n<｜DSML｜invoke name=\"weather\">\n"
+     "<｜DSML｜parameter name=\"z\" string=\"true\">東 \"}<b>\n</｜DSML｜parameter>\n"
+     "<｜DSML｜parameter name=\"a\" string=\"false\">3</｜DSML｜parameter>\n</｜DSML｜invoke>\n"
+     "<｜DSML｜invoke name=\"now\">\n\n</｜DSML｜invoke>\n</｜DSML｜function_calls>"},
+    {ToolFormat::glm,
+     "<tool_call>weather\n<arg_key>z</arg_key>\n<arg_value>東 \"}<b>\n</arg_value>\n"
+     "<arg_key>a</arg_key>\n<arg_value>3</arg_value>\n</tool_call>\n<tool_call>now\n</tool_call>"},
+    {ToolFormat::glm,
+     "<tool_call>weather<arg_key>z</arg_key><arg_value>東 \"}<b>\n</arg_value>"
+     "<arg_key>a</arg_key><arg_value>3</arg_value></tool_call><tool_call>now</tool_call>"},
+    {ToolFormat::minimax_m2,
+     "<minimax:tool_call>\n<invoke name=\"weather\">\n<parameter name=\"z\">東 \"}<b>\n</parameter>\n"
+     "<parameter name=\"a\">3</parameter>\n</invoke>\n<invoke name=\"now\">\n</invoke>\n</minimax:tool_call>"},
+};
+
+TEST(OutputParser, ReadsEveryFormat) {
+  for (const auto& [format, calls] : kSamples) {
+    SCOPED_TRACE(calls);
+    EXPECT_EQ(parse_reply(format, calls + "\n"), "|" + kBothCalls);
+    EXPECT_EQ(parse_reply(format, "Write.</think>" + calls, "<think>"), "Write.|" + kBothCalls);
+    EXPECT_EQ(parse_reply(format, "<think>\nHm.\n</think>\n\nSure.\n\n" + calls + "\nDone. "),
+              "Hm.|Sure.\nDone. " + kBothCalls);
+    EXPECT_EQ(parse_reply(format, " a < b; {c} [d]\n"), "| a < b; {c} [d]\n");
+  }
+  EXPECT_EQ(parse_reply(ToolFormat::named_arguments, "<think>Hm.</think>\n " + kArguments),
+            "Hm.||weather " + kArguments);
+  EXPECT_EQ(parse_reply(ToolFormat::none, kSamples[0].second), "|" + kSamples[0].second);
+}
+
+TEST(OutputParser, StreamsArgumentsBeforeTheCallEnds) {
+  for (const auto& [format, calls] : kSamples) {
+    OutputParser parser({{format}, &weather_tools()});
+    const OutputDelta first = parser.push(calls.substr(0, calls.find("東")));
+    ASSERT_EQ(first.tool_calls.size(), 1) << calls;
+    EXPECT_EQ(first.tool_calls[0].name + first.tool_calls[0].arguments, "weather{\"z\": \"");
+    const OutputDelta second = parser.push("東");
+    ASSERT_EQ(second.tool_calls.size(), 1);
+    EXPECT_EQ(second.tool_calls[0].name + second.tool_calls[0].arguments, "東");
+  }
+}
+
+TEST(OutputParser, ReadsJsonCallsInAnyOrder) {
+  const auto hermes = [](const std::string& json) {
+    return parse_reply(ToolFormat::hermes, "<tool_call>" + json + "</tool_call>");
+  };
+  EXPECT_EQ(hermes(R"({"arguments": {"name": "x"}, "id": 1, "name": "f"})"), R"(||f {"name": "x"})");
+  EXPECT_EQ(hermes(R"({"name": "f", "arguments": "{\"a\": 1}"})"), R"(||f {"a": 1})");
+  EXPECT_EQ(hermes(R"({"name": "f"})"), "||f {}");
+  EXPECT_EQ(parse_reply(ToolFormat::llama3_json, R"({"type": "function", "name": "f", "parameters": {}})"), "||f {}");
+}
+
+TEST(OutputParser, TypesBareValuesByTheSchema) {
+  const auto value_of = [](const std::string& key, const std::string& text) {
+    const std::string parsed =
+        parse_reply(ToolFormat::glm,
+                    "<tool_call>weather<arg_key>" + key + "</arg_key><arg_value>" + text + "</arg_value></tool_call>");
+    return dump_json(parse_json(parsed.substr(parsed.find('{'))).at(key));
+  };
+  EXPECT_EQ(value_of("z", "42"), "\"42\"");
+  EXPECT_EQ(value_of("a", " 42\n"), "42");
+  EXPECT_EQ(value_of("a", "many"), "\"many\"");
+  EXPECT_EQ(value_of("on", "True"), "true");
+  EXPECT_EQ(value_of("opt", "null"), "null");
+  EXPECT_EQ(value_of("opt", "7"), "\"7\"");
+  EXPECT_EQ(value_of("pick", "1"), "\"1\"");
+  EXPECT_EQ(value_of("unlisted", "[1, {}]"), "[1,{}]");
+}
+
+TEST(OutputParser, WhatIsNotACallIsContent) {
+  const std::pair<ToolFormat, std::string> replies[] = {
+      {ToolFormat::hermes, "Use <tool_call> tags, as in <tool_call></tool_call>. "},
+      {ToolFormat::hermes, "<tool_call>\n{\"name\": 5, \"arguments\": {}}\n</tool_call>"},
+      {ToolFormat::hermes, "Sure.\n<tool_call>\n{\"name\": \"wea"},
+      {ToolFormat::llama3_json, R"({"name": "Ada", "born": 1815})"},
+      {ToolFormat::llama3_json, "<|python_tag|>print(1)"},
+      {ToolFormat::glm, "<tool_call>is a tag"},
+      {ToolFormat::deepseek_v31, "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>oops"},
+      {ToolFormat::minimax_m2, "<minimax:tool_call>\n<invoke>"}};
+  for (const auto& [format, text] : replies) EXPECT_EQ(parse_reply(format, text), "|" + text);
+  EXPECT_EQ(parse_reply(ToolFormat::hermes, R"(<tool_call>{"name": "f", "arguments": {"a": [1</tool_call> Bye)"),
+            R"(|</tool_call> Bye|f {"a": [1)");
+  EXPECT_EQ(parse_reply(ToolFormat::hermes, "<tool_call>?" + kSamples[0].second), "|<tool_call>?" + kBothCalls);
+}
+
+TEST(OutputParser, ACutOffCallLosesNoText) {
+  for (const auto& [format, calls] : kSamples) {
+    std::string prefix;
+    for (const std::string& character : characters_of(calls)) {
+      const std::string parsed = parse_reply(format, prefix += character);
+      if (parsed.find("|weather ") == std::string::npos) {
+        EXPECT_EQ(parsed, "|" + prefix);
+      }
+      for (const char* text : {"weather", "東", "<b>", "3", "now"}) {
+        EXPECT_EQ(parsed.find(text) != std::string::npos, prefix.find(text) != std::string::npos) << prefix;
+      }
+    }
+  }
+}
+
+TEST(OutputParser, TakesItsStartingStateFromThePrompt) {
+  const auto parse = [](const std::string& prompt, const std::string& text) {
+    return parse_reply(ToolFormat::none, text,
+                       "<|im_start|>user\nWhat is <think>?<|im_end|>\n<|im_start|>assistant\n" + prompt);
+  };
+  EXPECT_EQ(parse("<think>\n\n</think>\n\n", "A tag."), "|A tag.");
+  EXPECT_EQ(parse("", "A <think> tag."), "|A <think> tag.");
+  EXPECT_EQ(parse("", "\n<think>\na\n\nb\n</think>\n\n  c</think>"), "a\n\nb|  c</think>");
+  EXPECT_EQ(parse("<think>\n", "Cut off </thi"), "Cut off </thi|");
+  EXPECT_EQ(parse("<think>\n", "<think>a</think>b"), "a|b");
+  EXPECT_EQ(parse("<think>\nLet me", " see.</think>b"), " see.|b");
+  EXPECT_EQ(parse_pieces({}, {"<think>a</think>b"}, "<think>"), "|<think>a</think>b");
+  EXPECT_EQ(
+      parse_pieces(choose_output_formats("", "minimax_m2_append_think", "", ""), {"a\n</think>\n\nb"}, "<think>\n"),
+      "|<think>\na\n</think>\n\nb");
+}
+
+TEST(OutputParser, GivesTheSameResultHoweverTheTextIsSplit) {
+  std::mt19937 random(1);
+  const Pieces noise = {"<think>", "</think>", "\n", " ", "<", "\"", "\\", "{", "}", ",", "é"};
+  for (int trial = 0; trial < 3000; ++trial) {
+    const auto& [format, calls] = kSamples[random() % kSamples.size()];
+    Pieces characters = characters_of((random() % 2 == 0 ? "<think>\nHm.\n</think>\n" : "") + calls + " " + calls);
+    for (auto edits = random() % 5; edits > 0; --edits) {
+      std::string& character = characters[random() % characters.size()];
+      character = random() % 2 == 0 ? "" : character + noise[random() % noise.size()];
+    }
+    characters.resize(1 + random() % characters.size());
+
+    std::string text;
+    for (const std::string& character : characters) text += character;
+    Pieces pieces(1);
+    const auto typical_size = 1 + random() % 12;
+    for (const std::string& character : characters_of(text)) {
+      if (random() % typical_size == 0) pieces.emplace_back();
+      pieces.back() += character;
+    }
+    const OutputFormats formats{trial % 20 == 0 ? ToolFormat::named_arguments : format,
+                                static_cast<ReasoningFormat>(random() % 3)};
+    const std::string_view prompt = random() % 8 == 0 ? "<think>" : "";
+    ASSERT_EQ(parse_pieces(formats, pieces, prompt), parse_pieces(formats, {text}, prompt)) << text;
+  }
+}
+
+TEST(OutputFormats, ComeFromFlagsOrElseTheModel) {
+  const std::pair<std::string_view, ToolFormat> templates[] = {
+      {"<tool_call>{\"name\":", ToolFormat::hermes},
+      {"<tool_call>f<arg_key>", ToolFormat::glm},
+      {"<tool_call><function=f>", ToolFormat::none},
+      {"Environment: ipython", ToolFormat::llama3_json},
+      {"<｜tool▁calls▁begin｜>```json", ToolFormat::deepseek_v3},
+      {"<｜tool▁calls▁begin｜>", ToolFormat::deepseek_v31},
+      {"<minimax:tool_call><invoke", ToolFormat::minimax_m2},
+      {"", ToolFormat::deepseek_v32}};
+  for (const auto& [source, format] : templates) {
+    EXPECT_EQ(choose_output_formats("", "", source, "DeepseekV32ForCausalLM").tools, format) << source;
+  }
+  EXPECT_EQ(choose_output_formats("", "", "</think>", "").reasoning, ReasoningFormat::think_tags);
+  const OutputFormats flagged = choose_output_formats("glm47", "none", "<think><tool_call>", "");
+  EXPECT_EQ(flagged.tools, ToolFormat::glm);
+  EXPECT_EQ(flagged.reasoning, ReasoningFormat::none);
+  EXPECT_TRUE(needs_special_tokens(flagged));
+  EXPECT_FALSE(needs_special_tokens({}));
+  EXPECT_THAT(test::error_of([] { choose_output_formats("pythonic", "", "", ""); }),
+              testing::StartsWith("--tool-call-parser: 'pythonic' is not one of hermes, llama3_json"));
+}
+
+}  // namespace
+}  // namespace talus
