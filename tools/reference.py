@@ -88,7 +88,7 @@ def run_prompt(model: Any, prompt: list[int], new_tokens: int) -> tuple[dict[str
         logits: Tensor = model(input_ids=tokens[None], cache=cache, use_cache=True).logits[0]
         return logits.log_softmax(-1)
 
-    rows = [row for chunk in torch.tensor(prompt).split(PREFILL_CHUNK) for row in logprobs(chunk)]
+    rows = [row for chunk in torch.split(torch.tensor(prompt), PREFILL_CHUNK) for row in logprobs(chunk)]
     while len(rows) < len(prompt) + new_tokens - 1:
         rows.append(logprobs(rows[-1].argmax()[None])[0])
     ranked, tokens = torch.stack(rows[len(prompt) - 1 :]).sort(descending=True)

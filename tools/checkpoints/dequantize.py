@@ -38,7 +38,7 @@ def read_tensors(folder: Path) -> dict[str, Array]:
     shard_of = json.loads(indexes[-1].read_bytes())["weight_map"] if indexes else {}
     tensors = {}
     for path in folder.glob("*.safetensors"):
-        for name, stored in safetensors.deserialize(path.read_bytes()):
+        for name, stored in safetensors.deserialize(path.read_bytes()):  # type: ignore[no-untyped-call]
             if not shard_of or shard_of.get(name) == path.name:
                 tensors[name] = decode(stored["dtype"], stored["data"]).reshape(stored["shape"])
     return tensors
