@@ -30,7 +30,7 @@ int best_length(int longest, Rate rate) {
 DraftPolicy::DraftPolicy(int max_length) : max_length_(max_length), positions_(max_length) {}
 
 DraftLengths DraftPolicy::choose(std::span<const int> pending) {
-  if (costs_.empty()) return lengths_ = {.verify = 0, .propose = max_length_};
+  if (!costs_.ready()) return lengths_ = {.verify = 0, .propose = max_length_};
   update_survival();
   int longest = 0;
   for (Position& position : positions_) position.offered = 0;
@@ -59,6 +59,7 @@ void DraftPolicy::record_drafts(int compared, int matched) {
 void DraftPolicy::record_cost(int sequences, int tokens, double target_seconds, double draft_seconds) {
   if (target_seconds <= 0) return;
   costs_.record(tokens, target_seconds);
+  if (!costs_.ready()) return;
   double& share = lengths_.propose == 0 ? idle_share_ : share_per_draft_;
   const double measured = draft_seconds / costs_.seconds(sequences) / std::max(lengths_.propose, 1);
   // Interruptions only add time, so a fall is believed sooner than a rise.

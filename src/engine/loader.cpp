@@ -14,7 +14,9 @@ namespace {
 std::filesystem::path draft_tokenizer_folder(const EngineConfig& config) {
   const auto& speculation = config.worker.speculation;
   if (config.skip_tokenizer || !speculation || speculation->method != DraftMethod::draft_model) return {};
-  const auto folder = resolve_tokenizer(speculation->draft_model);
+  CheckpointOptions small_files = speculation->draft_model;
+  small_files.dummy_weights = true;  // unlike resolve_tokenizer, this lets a hub model lack a tokenizer
+  const auto folder = open_checkpoint(small_files).folder;
   return std::filesystem::exists(folder / "tokenizer.json") ? folder : std::filesystem::path();
 }
 

@@ -1,0 +1,1 @@
+talus_test(engine talus_engine)
