@@ -1,0 +1,27 @@
+#pragma once
+
+#include "cli/bench_report.h"
+#include "cli/flag.h"
+#include "engine/loader.h"
+
+namespace talus {
+
+// Lengths are in tokens.
+struct BenchConfig {
+  std::vector<int> prefill = {512};
+  int decode = 128;
+  std::vector<int> contexts = {1};
+  int concurrency = 32;
+  int input_length = 128;
+  int output_length = 64;
+  int repetitions = 3;
+  bool per_op = false;
+  bool json = false;
+};
+
+std::span<const Flag<BenchConfig>> bench_flags();
+
+// Loads the model and runs seeded random prompts through its engine, greedily and without prefix caching.
+BenchReport run_bench(const BenchConfig& config, EngineConfig engine_config);
+
+}  // namespace talus

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "device/options.h"
+
+namespace talus {
+
+enum class BenchKind { prefill, decode, concurrent };
+
+struct BenchTest {
+  BenchKind kind = BenchKind::prefill;
+  int requests = 0;
+  int input_length = 0;  // tokens of each request
+  int output_length = 0;
+
+  std::string name() const;
+  // The tokens that its rate counts.
+  double counted_tokens() const;
+};
+
+struct BenchResult {
+  BenchTest test;
+  std::vector<double> rates;  // tokens a second, one per repetition
+  // Of the steps with decodes alone; empty if there were none.
+  std::vector<double> decode_rates;
+  std::vector<double> outside_kernels;  // shares of their time
+  std::vector<OpTiming> ops;            // of all repetitions
+};
+
+struct BenchReport {
+  std::string model;
+  double startup_seconds = 0;
+  size_t peak_resident_bytes = 0;
+  std::vector<BenchResult> results;
+  std::optional<Roofline> roofline;  // present if ops were timed
+};
+
+std::string bench_tables(const BenchReport& report);
+std::string bench_json(const BenchReport& report);
+
+}  // namespace talus

@@ -1,0 +1,144 @@
+#include "cli/chat.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <csignal>
+#include <iostream>
+#include <mutex>
+#include <nlohmann/json.hpp>
+
+#include "base/log.h"
+
+namespace talus {
+namespace {
+
+std::atomic<bool> reply_interrupted;
+
+// While one lives, SIGINT sets reply_interrupted.
+class InterruptScope {
+ public:
+  InterruptScope() {
+    reply_interrupted = false;
+    previous_ = std::signal(SIGINT, [](int) { reply_interrupted = true; });
+  }
+  ~InterruptScope() { std::signal(SIGINT, previous_); }
+
+ private:
+  void (*previous_)(int);
+};
+
+// A model's text must not drive the terminal.
+void print_piece(std::string text) {
+  static const bool is_terminal = isatty(STDOUT_FILENO) != 0;
+  if (is_terminal) std::erase_if(text, [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; });
+  std::cout << text << std::flush;
+}
+
+// Prints the reply as it comes, and returns it.
+std::string stream_reply(Engine& engine, Request request) {
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::string reply;
+  std::optional<ChoiceSummary> summary;
+  const InterruptScope interrupts;
+  const RequestId id = engine.submit(std::move(request), [&](ChoiceOutput&& output) {
+    const std::lock_guard lock(mutex);
+    reply += output.text;
+    summary = std::move(output.finished);
+    changed.notify_one();
+  });
+
+  size_t printed = 0;
+  for (bool finished = false; !finished;) {
+    std::unique_lock lock(mutex);
+    // A signal handler cannot notify, so the wait is short.
+    changed.wait_for(lock, std::chrono::milliseconds(50), [&] { return summary || reply.size() > printed; });
+    std::string piece = reply.substr(std::exchange(printed, reply.size()));
+    finished = summary.has_value();
+    lock.unlock();
+    print_piece(std::move(piece));
+    if (reply_interrupted.exchange(false)) engine.abort(id);
+  }
+  print_piece("\n");
+  if (summary->reason == FinishReason::error) throw Error(summary->error);
+  return reply;
+}
+
+Request chat_request(const ChatConfig& config, const LoadedModel& model, const Json& messages) {
+  const Json variables = parse_json(config.template_variables);
+  const std::string prompt = model.chat_template->render({.messages = messages, .variables = &variables});
+  Request request{.prompt = model.tokenizer->encode(prompt, false)};
+
+  const GenerationConfig& defaults = model.generation;
+  SamplingSettings& sampling = request.sampling;
+  sampling.temperature = config.temperature.value_or(defaults.temperature.value_or(sampling.temperature));
+  sampling.top_k = defaults.top_k.value_or(sampling.top_k);
+  sampling.top_p = defaults.top_p.value_or(sampling.top_p);
+  sampling.min_p = defaults.min_p.value_or(sampling.min_p);
+  sampling.repetition_penalty = defaults.repetition_penalty.value_or(sampling.repetition_penalty);
+  const auto most = config.max_tokens ? config.max_tokens : defaults.max_new_tokens;
+  if (most && *most < model.engine->limits().max_model_len - std::ssize(request.prompt)) request.max_tokens = most;
+  return request;
+}
+
+// The next line that is not blank.
+std::optional<std::string> read_message(bool interactive) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  for (std::string line;;) {
+    if (interactive) std::cerr << "> ";
+    if (!std::getline(std::cin, line)) return std::nullopt;
+    if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
+    if (line.ends_with('\r')) line.pop_back();
+    if (line.find_first_not_of(" \t") != std::string::npos) return line;
+  }
+}
+
+}  // namespace
+
+std::span<const Flag<ChatConfig>> chat_flags() {
+  using enum FlagKind;
+  using C = ChatConfig&;
+  using V = const FlagValue&;
+  static const Flag<ChatConfig> flags[] = {
+      {{"system-prompt", value, "The conversation's system message"}, [](C c, V v) { c.system_prompt = v.text(); }},
+      {{"temperature", value, "0 is greedy [the model's]"},
+       [](C c, V v) { c.temperature = static_cast<float>(v.number(0, 1e6)); }},
+      {{"max-tokens", value, "Most tokens of a reply"}, [](C c, V v) { c.max_tokens = v.integer(1); }},
+      {{"default-chat-template-kwargs", json, "Template variables, such as enable_thinking"},
+       [](C c, V v) {
+         if (!v.object().empty()) c.template_variables = v.text();
+       }},
+  };
+  return flags;
+}
+
+void run_chat(const ChatConfig& config, const EngineConfig& engine_config) {
+  if (engine_config.skip_tokenizer) fail("a chat needs a tokenizer, and --skip-tokenizer-init is set");
+  const LoadedModel model = load_model(engine_config);
+  if (!model.chat_template)
+    fail("{} has no chat template; give one with --chat-template", engine_config.checkpoint.model);
+
+  const bool interactive = isatty(STDIN_FILENO) != 0;
+  if (interactive) {
+    std::signal(SIGINT, SIG_IGN);  // one that comes just after a reply must not end the conversation
+    std::cerr << "Ctrl-C stops a reply, and Ctrl-D quits.\n";
+  }
+  Json messages = Json::array();
+  if (!config.system_prompt.empty()) messages.push_back({{"role", "system"}, {"content", config.system_prompt}});
+  while (const auto message = read_message(interactive)) {
+    messages.push_back({{"role", "user"}, {"content", *message}});
+    try {
+      const std::string reply = stream_reply(*model.engine, chat_request(config, model, messages));
+      messages.push_back({{"role", "assistant"}, {"content", reply}});
+    } catch (const InvalidRequest& error) {
+      if (!interactive) throw;
+      log_error("{}", error.what());
+      messages.erase(messages.size() - 1);
+    }
+  }
+  if (interactive) std::cerr << '\n';
+}
+
+}  // namespace talus

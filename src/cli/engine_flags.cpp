@@ -1,0 +1,205 @@
+#include "cli/engine_flags.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/log.h"
+#include "cli/foreign_flags.h"
+
+namespace talus {
+namespace {
+
+void set_quantization(EngineConfig& config, const FlagValue& value) {
+  config.worker.device.quantization = value.choice<Quantization>({{"int8", Quantization::int8},
+                                                                  {"int4", Quantization::int4},
+                                                                  {"fp8", Quantization::none},
+                                                                  {"compressed-tensors", Quantization::none},
+                                                                  {"ascend", Quantization::none}});
+  if (config.worker.device.quantization == Quantization::none) config.checkpoint.quantization = value.text();
+}
+
+void set_cache_type(EngineConfig& config, const FlagValue& value) {
+  config.worker.device.int8_cache =
+      value.choice<bool>({{"auto", false}, {"int8", true}, {"float16", false}, {"bfloat16", false}});
+  if (value.text().ends_with("16"))
+    log_warning("--kv-cache-dtype {} is read as auto: it follows --dtype", value.text());
+}
+
+// As in vLLM, sizes that no batch can reach are dropped.
+void set_capture_sizes(WorkerConfig& worker, std::vector<int> sizes) {
+  if (std::erase_if(sizes, [&](int size) { return size > worker.max_num_batched_tokens; }) > 0) {
+    log_warning("capture sizes above --max-num-batched-tokens ({}) are ignored", worker.max_num_batched_tokens);
+  }
+  worker.graphs.capture_sizes = std::move(sizes);
+}
+
+void set_compilation(EngineConfig& config, const FlagValue& value) {
+  const JsonField object = value.object();
+  warn_of_unused_keys(object, value.flag(), {"cudagraph_mode", "cudagraph_capture_sizes"});
+  if (object["cudagraph_mode"].has_value()) {
+    std::vector mode = {object["cudagraph_mode"].string()};
+    std::ranges::transform(mode[0], mode[0].begin(), [](unsigned char letter) { return std::toupper(letter); });
+    config.worker.graphs.mode = FlagValue("compilation-config.cudagraph_mode", mode)
+                                    .choice<GraphMode>({{"NONE", GraphMode::none},
+                                                        {"PIECEWISE", GraphMode::piecewise},
+                                                        {"FULL", GraphMode::full},
+                                                        {"FULL_DECODE_ONLY", GraphMode::full_decode_only},
+                                                        {"FULL_AND_PIECEWISE", GraphMode::full_and_piecewise}});
+  }
+  std::vector<int> sizes;
+  for (const JsonField& size : object["cudagraph_capture_sizes"].items()) {
+    sizes.push_back(size.integer(1, kLargestFlagInteger));
+  }
+  set_capture_sizes(config.worker, std::move(sizes));
+}
+
+void set_additional(EngineConfig& config, const FlagValue& value) {
+  const JsonField object = value.object();
+  const JsonField xlite = object["xlite_graph_config"];
+  warn_of_unused_keys(object, value.flag(), {"xlite_graph_config"});
+  warn_of_unused_keys(xlite, value.flag() + ".xlite_graph_config", {"enabled", "full_mode"});
+  if (!xlite["enabled"].boolean_or(false)) return;
+  config.worker.graphs.mode = xlite["full_mode"].boolean_or(false) ? GraphMode::full : GraphMode::full_decode_only;
+}
+
+DraftMethod draft_method(const JsonField& object) {
+  std::vector<std::string> method = {"draft_model"};
+  if (object["method"].has_value()) {
+    method[0] = object["method"].string();
+  } else if (!object["model"].has_value()) {
+    object["method"].refuse("give mtp, ngram or draft_model");
+  } else if (object["model"].string() == "ngram") {
+    return DraftMethod::ngram;
+  }
+  return FlagValue("speculative-config.method", method)
+      .choice<DraftMethod>({{"mtp", DraftMethod::mtp},
+                            {"deepseek_mtp", DraftMethod::mtp},
+                            {"glm4_moe_mtp", DraftMethod::mtp},
+                            {"ngram", DraftMethod::ngram},
+                            {"draft_model", DraftMethod::draft_model}});
+}
+
+void set_speculation(EngineConfig& config, const FlagValue& value) {
+  constexpr int kLongestLookup = 1024;
+  const JsonField object = value.object();
+  warn_of_unused_keys(
+      object, value.flag(),
+      {"method", "model", "revision", "num_speculative_tokens", "adaptive", "prompt_lookup_min", "prompt_lookup_max"});
+  SpeculationConfig& speculation = config.worker.speculation.emplace();
+  speculation.method = draft_method(object);
+  speculation.adaptive = object["adaptive"].boolean_or(false);
+  if (const JsonField length = object["num_speculative_tokens"];
+      length.has_value() || speculation.method != DraftMethod::mtp) {
+    speculation.draft_length = length.integer(1, kMaxDraftLength);
+  }
+  // As in vLLM, one bound given alone is both.
+  if (const JsonField least = object["prompt_lookup_min"].or_else(object["prompt_lookup_max"]); least.has_value()) {
+    speculation.lookup_min = least.integer(1, kLongestLookup);
+    speculation.lookup_max = object["prompt_lookup_max"].or_else(least).integer(speculation.lookup_min, kLongestLookup);
+  }
+  if (speculation.method == DraftMethod::draft_model) {
+    speculation.draft_model = {.model = object["model"].string(),
+                               .download_dir = config.checkpoint.download_dir,
+                               .dummy_weights = config.checkpoint.dummy_weights};
+    if (object["revision"].has_value()) speculation.draft_model.revision = object["revision"].string();
+  } else if (speculation.method == DraftMethod::mtp && object["model"].has_value() &&
+             object["model"].string() != config.checkpoint.model) {
+    object["model"].refuse("MTP drafts with the served checkpoint's own layer");
+  }
+}
+
+}  // namespace
+
+std::span<const Flag<EngineConfig>> engine_flags() {
+  using enum FlagKind;
+  using C = EngineConfig&;
+  using V = const FlagValue&;
+  static const Flag<EngineConfig> flags[] = {
+      {{"model", value, "The same as MODEL"}, [](C c, V v) { c.checkpoint.model = v.text(); }},
+      {{"revision", value, "Branch, tag or commit of a hub model [main]"},
+       [](C c, V v) { c.checkpoint.revision = v.text(); }},
+      {{"download-dir", value, "Where hub models are kept [Hugging Face's cache]"},
+       [](C c, V v) { c.checkpoint.download_dir = v.text(); }},
+      {{"load-format", value, "auto, safetensors, or dummy for random weights [auto]"},
+       [](C c, V v) {
+         c.checkpoint.dummy_weights = v.choice<bool>({{"auto", false}, {"safetensors", false}, {"dummy", true}});
+       }},
+      {{"hf-overrides", json, "Keys that replace those of config.json"},
+       [](C c, V v) {
+         if (!v.object().empty()) c.checkpoint.hf_overrides = v.text();
+       }},
+      {{"tokenizer", value, "Folder or hub name of the tokenizer [the model's]"},
+       [](C c, V v) { c.tokenizer = v.text(); }},
+      {{"skip-tokenizer-init", toggle, "Load no tokenizer: prompts and replies are token ids"},
+       [](C c, V v) { c.skip_tokenizer = v.enabled(); }},
+      {{"chat-template", value, "A Jinja template, or its file [the model's]"},
+       [](C c, V v) { c.chat_template = v.text(); }},
+
+      {{"device", value, "cpu, or reference for plain loops [cpu]"},
+       [](C c, V v) {
+         if (v.text() != "auto") c.worker.device.name = v.text();
+       }},
+      {{"cpu-isa", value, "Instruction set of the CPU kernels [the host's best]"},
+       [](C c, V v) { c.worker.device.isa = v.text() == "auto" ? "" : v.text(); }},
+      {{"threads", value, "Compute threads [0: every usable core]"},
+       [](C c, V v) { c.worker.device.threads = v.integer(0, 4096); }},
+      {{"dtype", value, "auto, bfloat16 or float16 for the fastest; float32 for the most exact [auto]"},
+       [](C c, V v) {
+         c.worker.device.precision = v.choice<Precision>({{"auto", Precision::fast},
+                                                          {"bfloat16", Precision::fast},
+                                                          {"float16", Precision::fast},
+                                                          {"half", Precision::fast},
+                                                          {"float32", Precision::float32},
+                                                          {"float", Precision::float32}});
+       }},
+      {{"quantization", value,
+        "int8 or int4 quantises while loading; fp8, compressed-tensors or ascend names a checkpoint's scheme", "-q"},
+       set_quantization},
+      {{"kv-cache-dtype", value, "auto or int8 [auto]"}, set_cache_type},
+
+      {{"max-model-len", value, "Most tokens of a prompt and its reply [auto: the model's, or what fits]"},
+       [](C c, V v) {
+         if (v.text() != "auto" && v.text() != "-1") c.worker.max_model_len = v.integer(1);
+       }},
+      {{"max-num-seqs", value, "Most sequences in a step [256]"},
+       [](C c, V v) { c.worker.max_num_seqs = v.integer(1, 1 << 16); }},
+      {{"max-num-batched-tokens", value, "Most tokens in a step [1024]"},
+       [](C c, V v) { c.worker.max_num_batched_tokens = v.integer(1, 1 << 20); }},
+      {{"block-size", value, "Tokens in a KV block [16]"}, [](C c, V v) { c.worker.block_size = v.integer(1, 4096); }},
+      {{"num-gpu-blocks-override", value, "KV blocks [what fits]"},
+       [](C c, V v) { c.worker.num_blocks = v.integer(1); }},
+      {{"gpu-memory-utilization", value, "Share of the device's available memory that may be used [0.9]"},
+       [](C c, V v) { c.worker.memory_utilization = v.number(0.001, 1); }},
+      {{"enable-prefix-caching", toggle, "Reuse the KV blocks of earlier prompts [on]"},
+       [](C c, V v) { c.prefix_caching = v.enabled(); }},
+      {{"seed", value, "Seeds the requests that have no seed [0]"}, [](C c, V v) { c.seed = v.unsigned64(); }},
+
+      // The order of these four is their precedence, lowest first.
+      {{"compilation-config", json, "Graphs: cudagraph_mode and cudagraph_capture_sizes", "-cc"}, set_compilation},
+      {{"cudagraph-capture-sizes", list, "Batch sizes to capture, in tokens [sizes that cover every batch]"},
+       [](C c, V v) { set_capture_sizes(c.worker, v.integers(1)); }},
+      {{"additional-config", json, "Whole-model graphs: xlite_graph_config with enabled and full_mode"},
+       set_additional},
+      {{"enforce-eager", toggle, "Capture no graphs"},
+       [](C c, V v) {
+         if (v.enabled()) c.worker.graphs.mode = GraphMode::none;
+       }},
+
+      {{"speculative-config", json, "method (mtp, ngram or draft_model), num_speculative_tokens, adaptive, model",
+        "-sc"},
+       set_speculation},
+      {{"profile", value, "File for a trace of every op, which Perfetto opens"},
+       [](C c, V v) { c.profile_file = v.text(); }},
+  };
+  return flags;
+}
+
+EngineConfig engine_config(const FlagValues& values) {
+  check_foreign_flags(values);
+  EngineConfig config;
+  apply_flags(engine_flags(), values, config);
+  if (config.checkpoint.model.empty()) fail("no model was given: name a folder or a hub model");
+  return config;
+}
+
+}  // namespace talus

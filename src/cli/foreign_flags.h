@@ -1,0 +1,13 @@
+#pragma once
+
+#include "cli/flag.h"
+
+namespace talus {
+
+// vLLM's flags for what talus lacks or does not need. Each one's help is the reason.
+std::vector<FlagSpec> foreign_flag_specs();
+
+// Warns of those that can be ignored, and throws Error for those that cannot.
+void check_foreign_flags(const FlagValues& values);
+
+}  // namespace talus

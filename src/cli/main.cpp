@@ -1,0 +1,155 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "base/log.h"
+#include "base/version.h"
+#include "cli/bench.h"
+#include "cli/chat.h"
+#include "cli/config_file.h"
+#include "cli/engine_flags.h"
+#include "cli/foreign_flags.h"
+#include "cli/server_flags.h"
+#include "cli/spellings.h"
+
+namespace talus {
+namespace {
+
+constexpr FlagSpec kGeneralFlags[] = {
+    {"config", FlagKind::value, "A YAML file of flags; the command line overrides it"},
+    {"log-level", FlagKind::value, "debug, info, warning, error or off [info]"},
+};
+
+struct Command {
+  std::string name;
+  std::string summary;
+  std::vector<FlagSpec> own_flags;
+  void (*run)(const FlagValues&, const EngineConfig&);
+};
+
+template <class Config>
+Config config_from(std::span<const Flag<Config>> flags, const FlagValues& values) {
+  Config config;
+  apply_flags(flags, values, config);
+  return config;
+}
+
+std::vector<Command> commands() {
+  return {
+      {"serve", "Serve a model over the OpenAI API", specs_of(server_flags()),
+       [](const FlagValues& values, const EngineConfig& engine) { serve(server_config(values), engine); }},
+      {"chat", "Chat with a model in the terminal", specs_of(chat_flags()),
+       [](const FlagValues& values, const EngineConfig& engine) {
+         run_chat(config_from(chat_flags(), values), engine);
+       }},
+      {"bench", "Measure prefill, decode and concurrent throughput", specs_of(bench_flags()),
+       [](const FlagValues& values, const EngineConfig& engine) {
+         const BenchConfig config = config_from(bench_flags(), values);
+         const BenchReport report = run_bench(config, engine);
+         std::cout << (config.json ? bench_json(report) : bench_tables(report));
+       }},
+  };
+}
+
+// An empty group is left out of the help.
+void add_flags(CLI::App& app, std::span<const FlagSpec> flags, const std::string& group, std::vector<FlagSpec>& added) {
+  for (const FlagSpec& spec : flags) {
+    const std::string name = fmt::format("--{}", spec.name);
+    const std::string help(spec.help);
+    CLI::Option* option = nullptr;
+    if (spec.kind == FlagKind::toggle) {
+      option = app.add_flag(fmt::format("{},!--no-{}", name, spec.name), help);
+    } else if (spec.kind == FlagKind::list) {
+      option = app.add_option(name, help)->type_name("VALUE")->expected(1, -1)->allow_extra_args();
+    } else {
+      option = app.add_option(name, help)->type_name(spec.kind == FlagKind::json ? "JSON" : "VALUE");
+    }
+    option->group(group)->take_all();
+    added.push_back(spec);
+  }
+}
+
+// Returns all of the command's flags.
+std::vector<FlagSpec> add_command(CLI::App& parent, const Command& command) {
+  CLI::App& app = *parent.add_subcommand(command.name, command.summary);
+  app.add_option("MODEL", "A checkpoint's folder, or its name on the Hugging Face hub");
+  app.footer("Defaults are in brackets. --NAME.KEY VALUE sets one key of a JSON flag.");
+  std::vector<FlagSpec> specs;
+  add_flags(app, kGeneralFlags, "Options", specs);
+  add_flags(app, command.own_flags, "Options", specs);
+  add_flags(app, specs_of(engine_flags()), "Model and engine", specs);
+  add_flags(app, foreign_flag_specs(), "", specs);
+  return specs;
+}
+
+// Only the flag's name is quoted, since its value may be a key.
+void refuse_extras(const CLI::App& app) {
+  const std::vector<std::string> extras = app.remaining(true);
+  const auto flag = std::ranges::find_if(extras, [](const std::string& word) { return word.starts_with('-'); });
+  if (flag != extras.end()) fail("unknown flag {}; see --help", quoted_text(flag->substr(0, flag->find('='))));
+  if (!extras.empty()) fail("unexpected argument {}; see --help", quoted_text(extras.front()));
+}
+
+FlagValues read_values(const CLI::App& app, std::span<const FlagSpec> specs, const std::vector<DottedValue>& dotted) {
+  FlagValues values;
+  for (const FlagSpec& spec : specs) {
+    const auto& words = app.get_option(fmt::format("--{}", spec.name))->results();
+    if (words.empty()) continue;
+    values[std::string(spec.name)] = spec.kind == FlagKind::list ? words : std::vector{words.back()};
+  }
+  if (const auto& model = app.get_option("MODEL")->results(); !model.empty()) values["model"] = model;
+  if (values.contains("config")) values.merge(read_config_file(values["config"].back(), specs));
+  for (const DottedValue& value : dotted) merge_dotted(value, values);
+  return values;
+}
+
+void apply_log_level(const FlagValues& values) {
+  if (!values.contains("log-level")) return;
+  using enum LogLevel;
+  set_log_level(
+      FlagValue("log-level", values.at("log-level"))
+          .choice<LogLevel>({{"debug", debug}, {"info", info}, {"warning", warning}, {"error", error}, {"off", off}}));
+}
+
+void run_command_line(std::vector<std::string> arguments) {
+  CLI::App app("talus: an LLM inference engine and server that takes vLLM's flags", "talus");
+  app.set_version_flag("--version", fmt::format("talus {}", version()));
+  app.allow_extras()->require_subcommand(0, 1);
+  app.get_formatter()->column_width(44);
+  const std::vector<Command> all = commands();
+  const Command* chosen = nullptr;
+  std::vector<FlagSpec> specs;
+  for (const Command& command : all) {
+    std::vector<FlagSpec> flags = add_command(app, command);
+    if (arguments.empty() || arguments.front() != command.name) continue;
+    chosen = &command;
+    specs = std::move(flags);
+  }
+
+  const std::vector<DottedValue> dotted = respell(arguments, specs);
+  std::ranges::reverse(arguments);  // as CLI11 takes them
+  try {
+    app.parse(std::move(arguments));
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return;
+  }
+  if (chosen == nullptr) fail("the first argument must be a command: serve, chat or bench; see --help");
+  refuse_extras(app);
+  const FlagValues values = read_values(*app.get_subcommand(chosen->name), specs, dotted);
+  apply_log_level(values);
+  chosen->run(values, engine_config(values));
+}
+
+}  // namespace
+}  // namespace talus
+
+int main(int argc, char** argv) {
+  try {
+    talus::run_command_line({argv + 1, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    talus::set_log_level(talus::LogLevel::error);
+    talus::log_error("{}", error.what());
+    return 1;
+  }
+}

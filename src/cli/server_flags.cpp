@@ -1,0 +1,110 @@
+#include "cli/server_flags.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace talus {
+namespace {
+
+constexpr double kLongestTimeout = 1e7;  // seconds
+
+void override_generation(GenerationConfig& generation, const JsonField& object) {
+  const auto read = [&]<class T>(std::optional<T>& field, std::string_view key, double least, double most) {
+    if (!object[key].has_value()) return;
+    if constexpr (std::is_integral_v<T>) {
+      field = object[key].integer(static_cast<int>(least), static_cast<int>(most));
+    } else {
+      field = static_cast<T>(object[key].number(least, most));
+    }
+  };
+  read(generation.temperature, "temperature", 0, 1e6);
+  read(generation.top_p, "top_p", 1e-9, 1);
+  read(generation.top_k, "top_k", -1, kLargestFlagInteger);
+  read(generation.min_p, "min_p", 0, 1);
+  read(generation.repetition_penalty, "repetition_penalty", 1e-6, 1e6);
+  read(generation.max_new_tokens, "max_new_tokens", 1, kLargestFlagInteger);
+}
+
+void set_generation_source(ServerConfig& config, const FlagValue& value) {
+  config.use_model_generation_config = value.text() == "auto";
+  if (value.text() == "auto" || value.text() == "vllm") return;
+  const auto file = std::filesystem::path(value.text()) / "generation_config.json";
+  if (!std::filesystem::exists(file)) value.refuse("auto, vllm, or a folder that has a generation_config.json");
+  override_generation(config.generation_overrides, JsonField::read(file));
+}
+
+void set_generation_overrides(ServerConfig& config, const FlagValue& value) {
+  const JsonField object = value.object();
+  warn_of_unused_keys(object, value.flag(),
+                      {"temperature", "top_p", "top_k", "min_p", "repetition_penalty", "max_new_tokens"});
+  override_generation(config.generation_overrides, object);
+}
+
+// vLLM writes these as a JSON list.
+std::vector<std::string> string_list(const FlagValue& value) {
+  if (!value.text().starts_with('[')) value.refuse(R"(a JSON list, such as ["*"])");
+  std::vector<std::string> strings;
+  for (const JsonField& item : JsonField::parse(R"({"list":)" + value.text() + "}", value.flag())["list"].items()) {
+    strings.push_back(item.string());
+  }
+  return strings;
+}
+
+}  // namespace
+
+std::span<const Flag<ServerConfig>> server_flags() {
+  using enum FlagKind;
+  using C = ServerConfig&;
+  using V = const FlagValue&;
+  static const Flag<ServerConfig> flags[] = {
+      {{"host", value, "Address to listen on [127.0.0.1]"}, [](C c, V v) { c.host = v.text(); }},
+      {{"port", value, "Port to listen on; 0 picks a free one [8000]"}, [](C c, V v) { c.port = v.integer(0, 65535); }},
+      {{"served-model-name", list, "Names that the model answers to [MODEL]"},
+       [](C c, V v) { c.model_names = v.words(); }},
+      {{"api-key", list, "Keys that clients may present [VLLM_API_KEY]"},
+       [](C c, V v) {
+         if (std::ranges::count(v.words(), "") > 0) fail("--api-key is empty");
+         c.api_keys = v.words();
+       }},
+      {{"allowed-origins", json, R"(CORS origins [["*"]])"}, [](C c, V v) { c.cors.origins = string_list(v); }},
+      {{"allowed-methods", json, R"(CORS methods [["*"]])"}, [](C c, V v) { c.cors.methods = string_list(v); }},
+      {{"allowed-headers", json, R"(CORS headers [["*"]])"}, [](C c, V v) { c.cors.headers = string_list(v); }},
+      {{"allow-credentials", toggle, "Allow credentials in CORS requests"},
+       [](C c, V v) { c.cors.credentials = v.enabled(); }},
+
+      {{"tool-call-parser", value, "Format of tool calls, or none [chosen from the model]"},
+       [](C c, V v) { c.tool_parser = v.text(); }},
+      {{"reasoning-parser", value, "Format of reasoning, or none [chosen from the model]"},
+       [](C c, V v) { c.reasoning_parser = v.text(); }},
+      {{"default-chat-template-kwargs", json, "Template variables for requests that leave them out"},
+       [](C c, V v) {
+         if (!v.object().empty()) c.chat_template_kwargs = v.text();
+       }},
+      {{"generation-config", value, "Sampling defaults: auto for the model's, vllm for none, or a folder [auto]"},
+       set_generation_source},
+      {{"override-generation-config", json, "Sampling defaults that replace those"}, set_generation_overrides},
+      {{"return-tokens-as-token-ids", toggle, "Spell the tokens of logprobs as token_id:N"},
+       [](C c, V v) { c.return_tokens_as_token_ids = v.enabled(); }},
+      {{"disable-log-stats", toggle, "Log no throughput lines"}, [](C c, V v) { c.log_stats = !v.enabled(); }},
+
+      {{"max-num-queued-reqs", value, "Most unfinished choices; beyond it a request gets 429 [4096]"},
+       [](C c, V v) { c.max_queued_requests = v.integer(1); }},
+      {{"shutdown-timeout", value, "Seconds that SIGTERM waits for open requests [30]"},
+       [](C c, V v) { c.drain_seconds = v.number(0, kLongestTimeout); }},
+      {{"stuck-step-timeout", value, "Seconds in one step after which /health fails [300]"},
+       [](C c, V v) { c.stuck_seconds = v.number(0.001, kLongestTimeout); }},
+      {{"client-timeout", value, "Seconds that a client may stall a read or a write [60]"},
+       [](C c, V v) { c.client_timeout_seconds = v.number(0.001, kLongestTimeout); }},
+  };
+  return flags;
+}
+
+ServerConfig server_config(const FlagValues& values) {
+  ServerConfig config;
+  if (const auto model = values.find("model"); model != values.end()) config.model_root = model->second.back();
+  if (const char* key = std::getenv("VLLM_API_KEY"); key != nullptr && *key != '\0') config.api_keys = {key};
+  apply_flags(server_flags(), values, config);
+  return config;
+}
+
+}  // namespace talus

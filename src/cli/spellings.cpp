@@ -1,0 +1,78 @@
+#include "cli/spellings.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+namespace talus {
+namespace {
+
+Json json_or_string(const std::string& text) { return Json::accept(text) ? parse_json(text) : Json(text); }
+
+}  // namespace
+
+std::optional<SpelledFlag> find_flag(std::string_view spelling, std::span<const FlagSpec> specs) {
+  const size_t dot = spelling.find('.');
+  std::string name(spelling.substr(0, dot));
+  std::ranges::replace(name, '_', '-');
+  for (const FlagSpec& spec : specs) {
+    const bool negated = spec.kind == FlagKind::toggle && name == fmt::format("--no-{}", spec.name);
+    const bool plain = name == fmt::format("--{}", spec.name) || (!name.empty() && name == spec.alias);
+    if (!negated && !plain) continue;
+    if (dot == std::string_view::npos) return SpelledFlag{&spec, negated};
+    if (spec.kind == FlagKind::json && dot + 1 < spelling.size()) {
+      return SpelledFlag{&spec, false, std::string(spelling.substr(dot + 1))};
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<DottedValue> respell(std::vector<std::string>& arguments, std::span<const FlagSpec> specs) {
+  std::vector<DottedValue> dotted;
+  std::vector<std::string> plain;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::string& argument = arguments[i];
+    const size_t equals = std::min(argument.find('='), argument.size());
+    const auto flag = find_flag(argument.substr(0, equals), specs);
+    if (!flag) {
+      plain.push_back(argument);
+    } else if (flag->keys.empty()) {
+      plain.push_back(fmt::format("--{}{}{}", flag->negated ? "no-" : "", flag->spec->name, argument.substr(equals)));
+      // Otherwise "--name=" would take the next argument as its value.
+      if (equals + 1 == argument.size()) plain.emplace_back();
+    } else if (equals < argument.size()) {
+      dotted.push_back({std::string(flag->spec->name), flag->keys, argument.substr(equals + 1)});
+    } else if (++i < arguments.size()) {
+      dotted.push_back({std::string(flag->spec->name), flag->keys, arguments[i]});
+    } else {
+      fail("{} needs a value", argument);
+    }
+  }
+  arguments = std::move(plain);
+  return dotted;
+}
+
+void merge_dotted(const DottedValue& dotted, FlagValues& values) {
+  std::vector<std::string>& words = values.try_emplace(dotted.flag, 1, "{}").first->second;
+  FlagValue(dotted.flag, words).object();  // names the flag if its text is no JSON object
+  Json root = parse_json(words.back());
+  if (std::ranges::count(dotted.keys, '.') >= kMaxJsonDepth) fail("--{} has too many nested keys", dotted.flag);
+
+  const bool appends = dotted.keys.ends_with('+');
+  std::istringstream keys(dotted.keys.substr(0, dotted.keys.size() - (appends ? 1 : 0)));
+  Json* place = &root;
+  for (std::string key; std::getline(keys, key, '.');) {
+    if (!place->is_object()) *place = Json::object();
+    place = &(*place)[key];
+  }
+  if (appends) {
+    if (!place->is_array()) *place = Json::array();
+    std::istringstream items(dotted.text);
+    for (std::string item; std::getline(items, item, ',');) place->push_back(json_or_string(item));
+  } else {
+    *place = json_or_string(dotted.text);
+  }
+  words = {dump_json(root)};
+}
+
+}  // namespace talus
