@@ -197,7 +197,7 @@ REFUSALS = [
     (repeated("{% set ns.x = [ns.x] %}"), "deeper than 256"),
     (repeated("{% set ns.x = ns.x + ns.x %}"), "past 64 MiB"),
     (repeated("{{ ns.x * 1000000 }}"), "past 64 MiB"),
-    (repeated("{% set x = range(100000) %}"), "more than 20000000 steps"),
+    (repeated("{% set x = range(100000) %}" * 2), "more than 50000000 steps"),
 ]
 
 

@@ -5,7 +5,7 @@
 
 namespace talus::jinja {
 
-constexpr int64_t kMaxSteps = 20'000'000;  // one for each node evaluated and each element visited
+constexpr int64_t kMaxSteps = 50'000'000;  // one for each node evaluated and each element visited
 constexpr size_t kBytesPerStep = 64;       // of text copied or searched
 constexpr size_t kMaxTextBytes = 64 << 20;
 constexpr size_t kMaxSourceBytes = 1 << 20;

@@ -199,7 +199,9 @@ bool is_hashable(const Value& key) {
 }
 
 const Value* find_member(const Members& members, const Value& key) {
+  spend(members.size() / 8);
   for (const auto& [candidate, value] : members) {
+    if (key.is_text() && candidate.is_text() && key.text().size() != candidate.text().size()) continue;
     if (equal(candidate, key)) return &value;
   }
   return nullptr;
