@@ -1,7 +1,6 @@
 #include "cli/flag.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <optional>

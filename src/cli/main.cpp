@@ -57,7 +57,7 @@ void add_flags(CLI::App& app, std::span<const FlagSpec> flags, const std::string
     const std::string help(spec.help);
     CLI::Option* option = nullptr;
     if (spec.kind == FlagKind::toggle) {
-      option = app.add_flag(fmt::format("{},!--no-{}", name, spec.name), help);
+      option = app.add_flag(name, help);
     } else if (spec.kind == FlagKind::list) {
       option = app.add_option(name, help)->type_name("VALUE")->expected(1, -1)->allow_extra_args();
     } else {
@@ -72,7 +72,7 @@ void add_flags(CLI::App& app, std::span<const FlagSpec> flags, const std::string
 std::vector<FlagSpec> add_command(CLI::App& parent, const Command& command) {
   CLI::App& app = *parent.add_subcommand(command.name, command.summary);
   app.add_option("MODEL", "A checkpoint's folder, or its name on the Hugging Face hub");
-  app.footer("Defaults are in brackets. --NAME.KEY VALUE sets one key of a JSON flag.");
+  app.footer("Defaults are in brackets. --no-NAME turns a switch off. --NAME.KEY VALUE sets one key of a JSON flag.");
   std::vector<FlagSpec> specs;
   add_flags(app, kGeneralFlags, "Options", specs);
   add_flags(app, command.own_flags, "Options", specs);
@@ -114,7 +114,7 @@ void run_command_line(std::vector<std::string> arguments) {
   CLI::App app("talus: an LLM inference engine and server that takes vLLM's flags", "talus");
   app.set_version_flag("--version", fmt::format("talus {}", version()));
   app.allow_extras()->require_subcommand(0, 1);
-  app.get_formatter()->column_width(44);
+  app.get_formatter()->column_width(40);
   const std::vector<Command> all = commands();
   const Command* chosen = nullptr;
   std::vector<FlagSpec> specs;

@@ -34,10 +34,12 @@ std::vector<DottedValue> respell(std::vector<std::string>& arguments, std::span<
     const std::string& argument = arguments[i];
     const size_t equals = std::min(argument.find('='), argument.size());
     const auto flag = find_flag(argument.substr(0, equals), specs);
-    if (!flag) {
+    if (!flag || (flag->negated && equals < argument.size())) {
       plain.push_back(argument);
+    } else if (flag->negated) {
+      plain.push_back(fmt::format("--{}=false", flag->spec->name));
     } else if (flag->keys.empty()) {
-      plain.push_back(fmt::format("--{}{}{}", flag->negated ? "no-" : "", flag->spec->name, argument.substr(equals)));
+      plain.push_back(fmt::format("--{}{}", flag->spec->name, argument.substr(equals)));
       // Otherwise "--name=" would take the next argument as its value.
       if (equals + 1 == argument.size()) plain.emplace_back();
     } else if (equals < argument.size()) {

@@ -121,7 +121,7 @@ TEST(Spellings, FlagsAreRewrittenAndValuesAreNot) {
   FlagValues values = {{"speculative-config", {R"({"adaptive": true, "method": "mtp"})"}}};
   for (const DottedValue& dotted : respell(arguments, serve_specs())) merge_dotted(dotted, values);
   EXPECT_THAT(arguments, ElementsAre("my_org/a.b", "--max-model-len=8_0", "--tensor-parallel-size", "1",
-                                     "--no-enable-prefix-caching"));
+                                     "--enable-prefix-caching=false"));
   EXPECT_THAT(values["speculative-config"],
               ElementsAre(R"({"adaptive":true,"method":"ngram","num_speculative_tokens":3})"));
   EXPECT_THAT(values["additional-config"], ElementsAre(R"({"a":{"b_c":[1,"x"]}})"));
