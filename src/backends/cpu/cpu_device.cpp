@@ -1,0 +1,121 @@
+#include "backends/cpu/cpu_device.h"
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <set>
+#include <utility>
+
+#include "backends/cpu/cache_layout.h"
+#include "backends/cpu/isa.h"
+#include "backends/cpu/lowering.h"
+#include "backends/cpu/program.h"
+#include "backends/host/host_device.h"
+#include "base/error.h"
+#include "base/host.h"
+
+namespace talus {
+namespace cpu {
+namespace {
+
+int team_size(const DeviceOptions& options) { return options.threads > 0 ? options.threads : usable_cores(); }
+
+std::string describe_product(const PanelFormat& format) {
+  constexpr const char* kEncodings[] = {"float32", "bfloat16", "float16", "fp8", "int8", "int4"};
+  const char* const inputs = format.inputs == InputKind::f32    ? "float32"
+                             : format.inputs == InputKind::bf16 ? "bfloat16"
+                                                                : "int8";
+  return fmt::format("{} weights with {} inputs", kEncodings[static_cast<int>(format.encoding)], inputs);
+}
+
+class CpuDevice final : public HostDevice {
+ public:
+  explicit CpuDevice(const DeviceOptions& options)
+      : options_(options), kernels_(select_kernels(options.isa)), team_(team_size(options)) {}
+
+  std::string description() const override {
+    std::set<std::string> products;
+    for (const PackedWeight& weight : weights_) products.insert(describe_product(weight.format()));
+    std::string text =
+        fmt::format("CPU, {} kernels, {} thread{}", kernels_.name, team_.size(), team_.size() == 1 ? "" : "s");
+    for (const std::string& product : products) text += "; " + product;
+    const bool wide = options_.precision == Precision::float32;
+    return fmt::format("{}; {} cache", text, options_.int8_cache ? "int8" : wide ? "float32" : "float16");
+  }
+
+  const Weight& load_weight(const WeightShape& shape, const WeightParts& parts) override {
+    const PackingContext context{kernels_, options_, team_, [this](size_t bytes) { return allocate_constant(bytes); }};
+    return weights_.emplace_back(shape, parts, context);
+  }
+
+  size_t tile_bytes(const KvCache& cache) const override { return cache.heads * head_layout(cache, options_).bytes; }
+  size_t tile_bytes(const IndexKeyCache& cache) const override { return head_layout(cache, options_).bytes; }
+
+  size_t tile_bytes(const LatentCache& cache) const override {
+    if (options_.int8_cache) fail("--kv-cache-dtype int8 does not cover latent attention; use auto");
+    return kTileSlots * latent_row_bytes(cache, options_);
+  }
+
+  size_t scratch_bytes(const Op& op) const override { return lowered({"", op, nullptr}).scratch.peak(); }
+  void launch(const Call& call) override { capture({&call, 1})->replay(); }
+
+  std::unique_ptr<Graph> capture(std::span<const Call> calls) override {
+    std::vector<LoweredOp> ops;
+    ops.reserve(calls.size());
+    for (const Call& call : calls) ops.push_back(lowered(call).op);
+    return std::make_unique<Program>(std::move(ops), team_, clocks_);
+  }
+
+  double kernel_seconds() const override { return clocks_.busy.count(); }
+  void start_profiling() override { clocks_.profiling = true; }
+  std::vector<OpTiming> take_profile() override { return std::exchange(clocks_.profile, {}); }
+
+ private:
+  Lowering lowered(const Call& call) const {
+    Lowering to{kernels_, options_, team_.size(), BumpAllocator(call.scratch), {.name = call.name}};
+    std::visit([&](const auto& op) { lower(op, to); }, call.op);
+    return to;
+  }
+
+  DeviceOptions options_;
+  const Kernels& kernels_;
+  ThreadTeam team_;
+  Clocks clocks_;
+  std::deque<PackedWeight> weights_;
+};
+
+// The best of a few runs of work(member), which returns the amount that it did.
+template <class Work>
+double best_rate(ThreadTeam& team, Work work) {
+  double best = 0;
+  for (int run = 0; run < 7; ++run) {
+    std::vector<double> amounts(team.size());
+    const auto start = std::chrono::steady_clock::now();
+    team.run([&](int member) { amounts[member] = work(member); });
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    best = std::max(best, amounts[0] * team.size() / elapsed.count());
+  }
+  return best;
+}
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Device> make_cpu_device(const DeviceOptions& options) {
+  return std::make_unique<cpu::CpuDevice>(options);
+}
+
+Roofline measure_cpu_roofline(const DeviceOptions& options) {
+  constexpr int kSteps = 2'000'000;
+  const cpu::Kernels& kernels = cpu::select_kernels(options.isa);
+  cpu::ThreadTeam team(cpu::team_size(options));
+  const Buffer memory = reserve_pages(std::min(size_t{1} << 30, available_memory() / 2));
+  // Not a power of two, so that the streams fall into different cache sets.
+  const size_t share = (memory.bytes / team.size() / 128 - 65) * 128;
+  team.run([&](int member) { std::memset(memory.host + member * share, 1, share); });
+  return {cpu::best_rate(team, [&](int member) { return kernels.stream_memory(memory.host + member * share, share); }),
+          cpu::best_rate(team, [&](int /*member*/) { return kernels.spin_float(kSteps); }),
+          cpu::best_rate(team, [&](int /*member*/) { return kernels.spin_integer(kSteps); })};
+}
+
+}  // namespace talus

@@ -1,0 +1,172 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "device/stored_matrix.h"
+
+// The boundary between code that is compiled once and the kernels, which are compiled for each instruction set.
+// Only plain data crosses it.
+namespace talus::cpu {
+
+// ---- Matrix products ----
+
+// Weights lie in panels of 16 output rows, so that SIMD lanes are outputs and nothing is summed across lanes.
+// A panel is a run of 64-byte lines:
+//
+//   f32   1 column, [row]             fp8   4 columns, [column][row]
+//   f16   2 columns, [column][row]    int8  4 columns, [row][column], each code + 128
+//   bf16  2 columns, [row][column]    int4  8 columns, [row][column % 4], each code + 8, the first four in low nibbles
+//
+// In the three on the right, the lines of each group of columns follow that group's 16 scales.
+constexpr int kPanelRows = 16;
+constexpr int kLineBytes = 64;
+constexpr int kBlockCols = 32;
+
+// How a token's inputs are prepared for a product.
+enum class InputKind : uint8_t {
+  f32,
+  bf16,
+  // InputBlocks. The suffix names the weights that they will meet.
+  for_int8,
+  for_bounded_int8,
+  for_int4,
+};
+
+struct InputBlock {
+  int8_t codes[kBlockCols];
+  int32_t initial_sum;  // cancels the weights' +128 or +8, in the form of the instruction set's accumulator
+  float scale;
+};
+
+struct PanelFormat {
+  Encoding encoding;
+  InputKind inputs;
+  bool wide_scales;  // float32, not bfloat16
+  int blocks;        // of kBlockCols columns, the last padded with zeros
+  int blocks_per_group;
+  size_t bytes;
+};
+
+enum class Epilogue : uint8_t {
+  store,
+  add,
+  gate,  // out[0] = silu(first panel) * second panel
+};
+
+// Two panels times some tokens. The two lie far apart, since a core reads two streams faster than one.
+struct PanelProduct {
+  const PanelFormat* format;
+  const std::byte* panels[2];
+  const std::byte* upcoming[2];  // the panels that this thread reads next, or null
+
+  int rows;
+  const std::byte* inputs;
+  size_t input_stride;        // bytes
+  const int32_t* input_rows;  // null: 0, 1, 2 ...
+
+  Epilogue epilogue;
+  float* out[2];
+  int widths[2];  // the outputs of each panel that exist
+  size_t out_stride;
+  const int32_t* out_rows;  // null: 0, 1, 2 ...
+  const float* bias[2];     // or null
+  const float* row_scales;  // multiply what is added; or null
+};
+
+// ---- Attention ----
+
+// A cache tile holds, for each head, its keys as one panel [dim][slot], then its values as panels [slot][16 dims],
+// then for int8 a scale for each slot's key and one for its value.
+struct HeadLayout {
+  Encoding encoding;  // f32, f16 or int8
+  int dim;
+  size_t values_offset;
+  size_t scales_offset;
+  size_t bytes;
+};
+
+// Softmax is taken over segments at fixed positions, whose results are folded in order. So a query's bits do not
+// depend on whether one thread or many went through them, nor on the queries beside it.
+constexpr int kSegmentKeys = 256;
+constexpr int kLatentSegmentKeys = 128;
+
+// One query's result over some keys. Its weighted values follow it, padded to whole panels.
+struct alignas(kLineBytes) SoftmaxState {
+  float max;
+  float sum;
+};
+
+struct Segment {
+  const HeadLayout* layout;
+  const std::byte* const* tiles;     // this head's part of each
+  const std::byte* const* upcoming;  // tiles to prefetch, one for each of `tiles`
+  int rows;
+  const float* const* queries;
+  const int* visible;  // keys that each row sees: at least one, ascending
+  float scale;
+  std::byte* states;
+  size_t state_stride;
+};
+
+struct LatentSegment {
+  Encoding encoding;  // f32 or f16
+  int rank;
+  int width;
+  const std::byte* const* keys;  // cache rows, padded to whole panels
+  int count;
+  int heads;             // at most kPanelRows
+  const float* queries;  // [width][kPanelRows]
+  float scale;
+  float* scratch;  // kMaxTileRows padded rows
+  std::byte* states;
+  size_t state_stride;
+};
+
+struct IndexScores {
+  const HeadLayout* layout;
+  const std::byte* tile;
+  const std::byte* upcoming;
+  const float* queries;  // [heads][dim]
+  const float* head_weights;
+  int heads;
+  float* out;  // one for each slot of the tile
+};
+
+constexpr int kMaxTileRows = 8;
+
+struct Kernels {
+  const char* name;
+  bool bf16_products;
+  // Whether int8 products gain from weights whose norms are bounded (see kernels/quantize.cpp).
+  bool bounds_int8;
+
+  void (*prepare_inputs)(InputKind kind, const float* in, int cols, std::byte* out);
+  void (*multiply)(const PanelProduct& product);
+  // Quantises [kBlockCols][kPanelRows] weights into 16 bfloat16 scales and their lines.
+  void (*quantize_block)(Encoding encoding, const float* weights, std::byte* out);
+
+  // `values` may be null, for a cache of keys alone.
+  void (*store_head)(const HeadLayout& layout, const float* key, const float* value, std::byte* tile, int slot);
+  void (*store_latent)(Encoding encoding, const float* in, int count, std::byte* out);
+  void (*attend)(const Segment& segment);
+  void (*attend_latent)(const LatentSegment& segment);
+  void (*score_index)(const IndexScores& scores);
+  void (*fold)(SoftmaxState* total, const SoftmaxState* next, int dim);
+  void (*finish)(const SoftmaxState* total, int dim, float* out);
+
+  void (*normalize)(const float* in, float* out, int width, const float* weight, const float* bias, float eps);
+  void (*rotate)(float* values, const float* angles, int pairs, bool interleaved);
+
+  float (*largest)(const float* values, int count);
+  // out = exp((in - shift) * factor)
+  void (*exponentiate)(const float* in, float* out, int count, float shift, float factor);
+  float (*sum_at_least)(const float* values, int count, float floor);
+
+  // For rooflines. Each returns the bytes read or the operations done.
+  double (*stream_memory)(const std::byte* data, size_t bytes);
+  double (*spin_float)(int steps);
+  double (*spin_integer)(int steps);
+};
+
+}  // namespace talus::cpu

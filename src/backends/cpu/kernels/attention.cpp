@@ -1,0 +1,181 @@
+#include "backends/cpu/kernels/cache_elements.h"
+#include "backends/cpu/kernels/entry_points.h"
+
+// Keys and values are panels, so both products are the outer-product step of a matmul: lanes are keys in the first
+// and dimensions in the second. Each product prefetches what the next one reads.
+namespace talus::cpu::TALUS_ISA {
+namespace {
+
+// Padded so that rows fall into different cache sets.
+using ScoreRow = float[kSegmentKeys + kPanelRows];
+
+// out[t][panel * kSlots + slot] = queries[t] . key
+template <class Elements, int kPanels, int kRows>
+TALUS_INLINE void score_tiles(const std::byte* const* tiles, const std::byte* const* prefetched, int dim,
+                              const float* const* queries, Floats (&sums)[kRows][kPanels * kPanelVectors]) {
+  constexpr size_t kBytes = kRunBytes<Elements>;
+  const auto step = [&](size_t d) __attribute__((always_inline)) {
+    Floats keys[kPanels * kPanelVectors];
+    TALUS_UNROLL
+    for (int v = 0; v < kPanels * kPanelVectors; ++v) {
+      keys[v] = load_elements<Elements>(tiles[v / kPanelVectors] + d * kBytes, v % kPanelVectors);
+    }
+    add_outer_product(sums, keys, [&](int t) { return queries[t][d]; });
+  };
+  constexpr int kLineDims = kLineBytes / kBytes;
+  size_t d = 0;
+  for (; d + kLineDims <= dim; d += kLineDims) {
+    TALUS_UNROLL
+    for (int panel = 0; panel < kPanels; ++panel) __builtin_prefetch(prefetched[panel] + d * kBytes, 0, 2);
+    TALUS_UNROLL
+    for (int i = 0; i < kLineDims; ++i) step(d + i);
+  }
+  for (; d < dim; ++d) step(d);
+}
+
+template <class Elements, int kPanels, int kRows>
+__attribute__((noinline)) void score_keys(const Segment& segment, int first_row, int tile, ScoreRow* scores) {
+  const HeadLayout& layout = *segment.layout;
+  const std::byte* values[kPanels];
+  for (int panel = 0; panel < kPanels; ++panel) values[panel] = segment.tiles[tile + panel] + layout.values_offset;
+  Floats sums[kRows][kPanels * kPanelVectors] = {};
+  score_tiles<Elements, kPanels>(segment.tiles + tile, values, layout.dim, segment.queries + first_row, sums);
+  store_sums(sums, [&](int t) { return scores[t] + tile * kSlots; });
+}
+
+// Vector `v` of a segment's key scales (kind 0) or value scales (kind 1).
+TALUS_INLINE Floats slot_scales(const Segment& segment, int kind, int key) {
+  return load(segment.tiles[key / kSlots] + segment.layout->scales_offset +
+              (kind * kSlots + key % kSlots) * sizeof(float));
+}
+
+// Turns a row's first `visible` scores into unnormalised weights, and the rest up to `keys` into exact zeros.
+template <class Elements>
+void soften(const Segment& segment, float* scores, int visible, int keys, SoftmaxState* state) {
+  const int whole = visible / kLanes * kLanes;
+  const auto scaled = [&](int key) {
+    const Floats score = load(scores + key);
+    return Elements::kScaled ? score * slot_scales(segment, 0, key) : score;
+  };
+  Floats peak = splat(-kInfinity);
+  for (int key = 0; key < keys; key += kLanes) {
+    // Unwritten slots may hold anything, so masking selects and never multiplies.
+    const Floats score = key < whole ? scaled(key) : kLaneNumbers < visible - key ? scaled(key) : splat(-kInfinity);
+    if (Elements::kScaled || key >= whole) store(scores + key, score);
+    peak = max(peak, score);
+  }
+  peak = reduce(peak, kMax);
+
+  const Floats scale = splat(segment.scale);
+  Floats sum{};
+  for (int key = 0; key < keys; key += kLanes) {
+    const Floats weight = exp((load(scores + key) - peak) * scale);
+    sum += weight;
+    store(scores + key, Elements::kScaled ? weight * slot_scales(segment, 1, key) : weight);
+  }
+  state->max = peak[0] * segment.scale;
+  state->sum = reduce(sum, kAdd)[0];
+}
+
+template <class Elements, int kPanels, int kRows>
+__attribute__((noinline)) void weigh_values(const Segment& segment, int first_row, int panel, int keys,
+                                            const ScoreRow* weights) {
+  constexpr size_t kBytes = kRunBytes<Elements>;
+  constexpr size_t kPanelBytes = kSlots * kBytes;
+  Floats sums[kRows][kPanels * kPanelVectors] = {};
+  for (size_t first = 0; first < keys; first += kSlots) {
+    const std::byte* const values = segment.tiles[first / kSlots] + segment.layout->values_offset + panel * kPanelBytes;
+    if (first_row == 0) {
+      const std::byte* const upcoming = segment.upcoming[first / kSlots] + panel * kPanelBytes;
+      TALUS_UNROLL
+      for (size_t line = 0; line < kPanels * kPanelBytes; line += kLineBytes) __builtin_prefetch(upcoming + line, 0, 2);
+    }
+    const size_t count = min(kSlots, keys - first);
+#pragma GCC unroll 2
+    for (size_t slot = 0; slot < count; ++slot) {
+      Floats value[kPanels * kPanelVectors];
+      TALUS_UNROLL
+      for (int v = 0; v < kPanels * kPanelVectors; ++v) {
+        value[v] = load_elements<Elements>(values + v / kPanelVectors * kPanelBytes + slot * kBytes, v % kPanelVectors);
+      }
+      add_outer_product(sums, value, [&](int t) { return weights[t][first + slot]; });
+    }
+  }
+  store_sums(sums, [&](int t) {
+    return values_of(state_at(segment.states, segment.state_stride, first_row + t)) + panel * kPanelRows;
+  });
+}
+
+// Calls body(first, std::integral_constant<int, panels>) over `count` panels, two at a time if the registers allow.
+template <int kRows, class Body>
+TALUS_INLINE void for_each_panel(int count, Body body) {
+  int first = 0;
+  if constexpr (kRows <= kPairRows) {
+    for (; first + 2 <= count; first += 2) body(first, std::integral_constant<int, 2>{});
+  }
+  for (; first < count; ++first) body(first, std::integral_constant<int, 1>{});
+}
+
+template <class Elements, int kRows>
+void attend_rows(const Segment& segment, int first_row) {
+  alignas(kLineBytes) ScoreRow scores[kRows];
+  const int keys = segment.visible[first_row + kRows - 1];
+  for_each_panel<kRows>((keys + kSlots - 1) / kSlots, [&](int tile, auto panels) {
+    score_keys<Elements, panels, kRows>(segment, first_row, tile, scores);
+  });
+  for (int t = 0; t < kRows; ++t) {
+    soften<Elements>(segment, scores[t], segment.visible[first_row + t], keys,
+                     state_at(segment.states, segment.state_stride, first_row + t));
+  }
+  for_each_panel<kRows>((segment.layout->dim + kPanelRows - 1) / kPanelRows, [&](int panel, auto panels) {
+    weigh_values<Elements, panels, kRows>(segment, first_row, panel, keys, scores);
+  });
+}
+
+}  // namespace
+
+void attend(const Segment& segment) {
+  with_elements(segment.layout->encoding, [&]<class Elements>(Elements) {
+    for_each_tile(segment.rows, [&](int first, auto rows) { attend_rows<Elements, rows>(segment, first); });
+  });
+}
+
+void score_index(const IndexScores& scores) {
+  with_float_elements(scores.layout->encoding, [&]<class Elements>(Elements) {
+    const int dim = scores.layout->dim;
+    for (int v = 0; v < kPanelVectors; ++v) store(scores.out + v * kLanes, Floats{});
+    for_each_tile(scores.heads, [&]<int kRows>(int first, std::integral_constant<int, kRows>) {
+      const float* queries[kRows];
+      for (int t = 0; t < kRows; ++t) queries[t] = scores.queries + (first + t) * dim;
+      Floats sums[kRows][kPanelVectors] = {};
+      score_tiles<Elements, 1>(&scores.tile, &scores.upcoming, dim, queries, sums);
+      TALUS_UNROLL
+      for (int v = 0; v < kPanelVectors; ++v) {
+        Floats total = load(scores.out + v * kLanes);
+        TALUS_UNROLL
+        for (int t = 0; t < kRows; ++t)
+          total = fma(splat(scores.head_weights[first + t]), max(sums[t][v], Floats{}), total);
+        store(scores.out + v * kLanes, total);
+      }
+    });
+  });
+}
+
+void fold(SoftmaxState* total, const SoftmaxState* next, int dim) {
+  const float peak = total->max > next->max ? total->max : next->max;
+  const Floats factors = exp(Floats{total->max - peak, next->max - peak});
+  const Floats kept = splat(factors[0]);
+  const Floats added = splat(factors[1]);
+  total->max = peak;
+  total->sum = total->sum * kept[0] + next->sum * added[0];
+  for (int i = 0; i < dim; i += kLanes) {
+    store(values_of(total) + i, fma(load(values_of(next) + i), added, load(values_of(total) + i) * kept));
+  }
+}
+
+void finish(const SoftmaxState* total, int dim, float* out) {
+  const float inverse = 1 / total->sum;
+  for (int i = 0; i < dim; i += kLanes) store_first(out + i, dim - i, load(values_of(total) + i) * inverse);
+}
+
+}  // namespace talus::cpu::TALUS_ISA

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "backends/cpu/simd/simd.h"
+
+// The three forms of a cached value, each as a vector type and its conversions.
+namespace talus::cpu::TALUS_ISA {
+
+constexpr int kSlots = kPanelRows;  // of a cache tile
+
+struct F32Elements {
+  using Vector = Floats;
+  static constexpr bool kScaled = false;
+  static TALUS_INLINE Floats decode(Vector stored) { return stored; }
+  static TALUS_INLINE Vector encode(Floats values) { return values; }
+};
+
+struct F16Elements {
+  using Vector = Halves;
+  static constexpr bool kScaled = false;
+  static TALUS_INLINE Floats decode(Vector stored) { return from_f16(stored); }
+  static TALUS_INLINE Vector encode(Floats values) { return to_f16(clamp(values, -65504, 65504)); }
+};
+
+struct Int8Elements {
+  using Vector = Bytes;
+  static constexpr bool kScaled = true;
+  static TALUS_INLINE Floats decode(Vector stored) { return to_floats(widen(stored)); }
+  static TALUS_INLINE Vector encode(Floats values) { return narrow(nearest(values)); }
+};
+
+// Bytes of sixteen elements: one dimension of a tile's keys, or one slot's share of a panel of values.
+template <class Elements>
+constexpr size_t kRunBytes = kPanelVectors * sizeof(typename Elements::Vector);
+
+template <class Elements>
+TALUS_INLINE Floats load_elements(const std::byte* run, int v) {
+  using Vector = typename Elements::Vector;
+  return Elements::decode(load<Vector>(run + v * sizeof(Vector)));
+}
+
+template <class Body>
+TALUS_INLINE void with_float_elements(Encoding encoding, Body body) {
+  encoding == Encoding::f32 ? body(F32Elements{}) : body(F16Elements{});
+}
+
+template <class Body>
+TALUS_INLINE void with_elements(Encoding encoding, Body body) {
+  encoding == Encoding::int8 ? body(Int8Elements{}) : with_float_elements(encoding, body);
+}
+
+TALUS_INLINE SoftmaxState* state_at(std::byte* states, size_t stride, int row) {
+  return reinterpret_cast<SoftmaxState*>(states + row * stride);
+}
+
+TALUS_INLINE float* values_of(SoftmaxState* state) { return reinterpret_cast<float*>(state + 1); }
+TALUS_INLINE const float* values_of(const SoftmaxState* state) { return reinterpret_cast<const float*>(state + 1); }
+
+}  // namespace talus::cpu::TALUS_ISA

@@ -1,0 +1,62 @@
+#include "backends/cpu/kernels/cache_elements.h"
+#include "backends/cpu/kernels/entry_points.h"
+
+namespace talus::cpu::TALUS_ISA {
+namespace {
+
+// For scaled elements, stores the scale that brings the values within ±127 and returns its inverse.
+template <class Elements>
+float store_scale(const float* values, int count, std::byte* scale_address) {
+  if constexpr (!Elements::kScaled) return 1;
+  Floats peak{};
+  for (int i = 0; i < count; i += kLanes) peak = max(peak, abs(load_first(values + i, count - i)));
+  const float scale = reduce(peak, kMax)[0] / 127;
+  store(scale_address, scale);
+  return scale > 1e-30f ? 1 / scale : 0;
+}
+
+template <class Elements>
+void store_key(const HeadLayout& layout, const float* key, std::byte* tile, int slot) {
+  const int dim = layout.dim;
+  const float inverse = store_scale<Elements>(key, dim, tile + layout.scales_offset + slot * sizeof(float));
+  std::byte* const column = tile + slot * (kRunBytes<Elements> / kSlots);
+  for (int first = 0; first < dim; first += kLanes) {
+    const auto encoded = Elements::encode(load_first(key + first, dim - first) * inverse);
+    TALUS_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (first + lane < dim) store(column + (first + lane) * kRunBytes<Elements>, encoded[lane]);
+    }
+  }
+}
+
+template <class Elements>
+void store_value(const HeadLayout& layout, const float* value, std::byte* tile, int slot) {
+  const int dim = layout.dim;
+  const float inverse =
+      store_scale<Elements>(value, dim, tile + layout.scales_offset + (kSlots + slot) * sizeof(float));
+  std::byte* const values = tile + layout.values_offset;
+  for (int first = 0; first < dim; first += kLanes) {
+    std::byte* const run = values + (first / kPanelRows * kSlots + slot) * kRunBytes<Elements>;
+    store(run + first % kPanelRows * (kRunBytes<Elements> / kPanelRows),
+          Elements::encode(load_first(value + first, dim - first) * inverse));
+  }
+}
+
+}  // namespace
+
+void store_head(const HeadLayout& layout, const float* key, const float* value, std::byte* tile, int slot) {
+  with_elements(layout.encoding, [&]<class Elements>(Elements) {
+    store_key<Elements>(layout, key, tile, slot);
+    if (value != nullptr) store_value<Elements>(layout, value, tile, slot);
+  });
+}
+
+void store_latent(Encoding encoding, const float* in, int count, std::byte* out) {
+  with_float_elements(encoding, [&]<class Elements>(Elements) {
+    for (int first = 0; first < count; first += kLanes, out += sizeof(typename Elements::Vector)) {
+      store(out, Elements::encode(load_first(in + first, count - first)));
+    }
+  });
+}
+
+}  // namespace talus::cpu::TALUS_ISA

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "backends/cpu/simd/simd.h"
+
+// The functions of one Kernels table, which kernels.h describes.
+namespace talus::cpu::TALUS_ISA {
+
+void prepare_inputs(InputKind kind, const float* in, int cols, std::byte* out);
+void multiply(const PanelProduct& product);
+void quantize_block(Encoding encoding, const float* weights, std::byte* out);
+
+void store_head(const HeadLayout& layout, const float* key, const float* value, std::byte* tile, int slot);
+void store_latent(Encoding encoding, const float* in, int count, std::byte* out);
+void attend(const Segment& segment);
+void attend_latent(const LatentSegment& segment);
+void score_index(const IndexScores& scores);
+void fold(SoftmaxState* total, const SoftmaxState* next, int dim);
+void finish(const SoftmaxState* total, int dim, float* out);
+
+void normalize(const float* in, float* out, int width, const float* weight, const float* bias, float eps);
+void rotate(float* values, const float* angles, int pairs, bool interleaved);
+float largest(const float* values, int count);
+void exponentiate(const float* in, float* out, int count, float shift, float factor);
+float sum_at_least(const float* values, int count, float floor);
+
+double stream_memory(const std::byte* data, size_t bytes);
+double spin_float(int steps);
+double spin_integer(int steps);
+
+}  // namespace talus::cpu::TALUS_ISA

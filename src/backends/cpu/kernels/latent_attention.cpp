@@ -1,0 +1,87 @@
+#include "backends/cpu/kernels/cache_elements.h"
+#include "backends/cpu/kernels/entry_points.h"
+
+// Selected rows are scattered, so here the queries form the panel: lanes are heads, and keys take the place of tokens.
+namespace talus::cpu::TALUS_ISA {
+namespace {
+
+using HeadScores = float[kPanelRows];
+
+template <class Elements, int kKeys>
+__attribute__((noinline)) void score_latent_keys(const LatentSegment& segment, int first, HeadScores* scores) {
+  const size_t width = segment.width;
+  const size_t stride = (width + kPanelRows - 1) / kPanelRows * kPanelRows;
+  float* const expanded = segment.scratch;
+  for (int t = 0; t < kKeys; ++t) {
+    const std::byte* const key = segment.keys[first + t];
+    for (size_t i = 0; i < width; i += kLanes)
+      store(expanded + t * stride + i, load_elements<Elements>(key, i / kLanes));
+  }
+  Floats sums[kKeys][kPanelVectors] = {};
+  // Each of the next tile's rows in turn is prefetched during a share of the columns.
+  for (size_t part = 0, d = 0; part < kKeys; ++part) {
+    const std::byte* const upcoming = segment.keys[min(first + kKeys + part, segment.count - 1)];
+    for (size_t line = 0; line < stride / kPanelRows * kRunBytes<Elements>; line += kLineBytes) {
+      __builtin_prefetch(upcoming + line, 0, 2);
+    }
+#pragma GCC unroll 2
+    for (; d < width * (part + 1) / kKeys; ++d) {
+      Floats queries[kPanelVectors];
+      TALUS_UNROLL
+      for (int v = 0; v < kPanelVectors; ++v) queries[v] = load(segment.queries + d * kPanelRows + v * kLanes);
+      add_outer_product(sums, queries, [&](int t) { return expanded[t * stride + d]; });
+    }
+  }
+  store_sums(sums, [&](int t) { return scores[first + t]; });
+}
+
+void soften_heads(const LatentSegment& segment, HeadScores* scores) {
+  for (int first = 0; first < segment.heads; first += kLanes) {
+    Floats peak = splat(-kInfinity);
+    for (int key = 0; key < segment.count; ++key) peak = max(peak, load(scores[key] + first));
+    Floats sum{};
+    for (int key = 0; key < segment.count; ++key) {
+      const Floats weight = exp((load(scores[key] + first) - peak) * segment.scale);
+      store(scores[key] + first, weight);
+      sum += weight;
+    }
+    for (int lane = 0; lane < min(kLanes, segment.heads - first); ++lane) {
+      *state_at(segment.states, segment.state_stride, first + lane) = {peak[lane] * segment.scale, sum[lane]};
+    }
+  }
+}
+
+template <class Elements, int kHeads>
+__attribute__((noinline)) void weigh_latents(const LatentSegment& segment, int first_head, int panel,
+                                             const HeadScores* weights) {
+  Floats sums[kHeads][kPanelVectors] = {};
+#pragma GCC unroll 2
+  for (int key = 0; key < segment.count; ++key) {
+    Floats value[kPanelVectors];
+    TALUS_UNROLL
+    for (int v = 0; v < kPanelVectors; ++v) {
+      value[v] = load_elements<Elements>(segment.keys[key] + panel * kRunBytes<Elements>, v);
+    }
+    add_outer_product(sums, value, [&](int t) { return weights[key][first_head + t]; });
+  }
+  store_sums(sums, [&](int t) {
+    return values_of(state_at(segment.states, segment.state_stride, first_head + t)) + panel * kPanelRows;
+  });
+}
+
+}  // namespace
+
+void attend_latent(const LatentSegment& segment) {
+  with_float_elements(segment.encoding, [&]<class Elements>(Elements) {
+    alignas(kLineBytes) HeadScores scores[kLatentSegmentKeys];
+    for_each_tile(segment.count,
+                  [&](int first, auto keys) { score_latent_keys<Elements, keys>(segment, first, scores); });
+    soften_heads(segment, scores);
+    for (int panel = 0; panel * kPanelRows < segment.rank; ++panel) {
+      for_each_tile(segment.heads,
+                    [&](int first, auto heads) { weigh_latents<Elements, heads>(segment, first, panel, scores); });
+    }
+  });
+}
+
+}  // namespace talus::cpu::TALUS_ISA

@@ -1,0 +1,98 @@
+#include <algorithm>
+
+#include "backends/cpu/ops/segmented_attention.h"
+#include "backends/cpu/ops/tile_reader.h"
+
+namespace talus::cpu {
+namespace {
+
+// Query rows that meet a segment while it is in the L2 cache.
+constexpr int kChunkRows = 96;
+constexpr int kSegmentTiles = kSegmentKeys / kTileSlots;
+
+class GroupedAttention final : public SegmentedAttention {
+ public:
+  GroupedAttention(const AttentionOp& op, Lowering& to)
+      : SegmentedAttention(shape_of(op), *op.metadata, op.out, to),
+        op_(op),
+        layout_(head_layout(op.cache, to.options)),
+        spare_tiles_(to.per_member<std::byte>(kSegmentTiles * layout_.bytes)) {}
+
+  std::vector<Access> accesses() const { return {reads(op_.queries), reads(op_.cache.data), writes(spare_tiles_)}; }
+
+  Cost cost() const {
+    Cost cost;
+    for (int token = 0; token < batch_.counts->tokens; ++token)
+      cost.operations += 4.0 * op_.out.cols * key_count(token);
+    for (int request = 0; request < batch_.counts->requests; ++request) {
+      cost.bytes += static_cast<double>(op_.cache.heads * layout_.bytes * batch_.seq_lens[request]) / kTileSlots;
+    }
+    return cost;
+  }
+
+ private:
+  static Shape shape_of(const AttentionOp& op) {
+    const int heads = op.queries.cols / op.cache.head_dim;
+    const int group = heads / op.cache.heads;
+    return {heads, group, op.cache.head_dim, kSegmentKeys, std::max(1, kChunkRows / group)};
+  }
+
+  int key_count(int token) const override { return batch_.positions[token] + 1; }
+  int most_keys() const override { return batch_.counts->longest_sequence; }
+
+  // What the member will probably read after this segment: the next one, or else the start of the next item.
+  void predict_tiles(const QueryChunk& chunk, int segment, const std::byte** tiles) const {
+    int request = batch_.request_of[chunk.first_token];
+    int head = chunk.group;
+    int first = (segment + 1) * kSegmentTiles;
+    if (first * kTileSlots >= batch_.seq_lens[request]) {
+      first = 0;
+      request = (request + 1) % batch_.counts->requests;
+      if (request == 0) head = (head + 1) % op_.cache.heads;
+    }
+    const TileReader reader(op_.cache, layout_, batch_, request, head);
+    const int last = (batch_.seq_lens[request] - 1) / kTileSlots;
+    for (int i = 0; i < kSegmentTiles; ++i) tiles[i] = first + i <= last ? reader.locate(first + i) : tiles[i - 1];
+  }
+
+  void attend(const QueryChunk& chunk, int segment, std::byte* states) const override {
+    const auto visible_to = [&](int token) {
+      return std::min(kSegmentKeys, key_count(token) - segment * kSegmentKeys);
+    };
+    const TileReader reader(op_.cache, layout_, batch_, batch_.request_of[chunk.first_token], chunk.group);
+    const std::byte* tiles[kSegmentTiles];
+    for (int i = 0; i < ceil_div(visible_to(chunk.first_token + chunk.tokens - 1), kTileSlots); ++i) {
+      tiles[i] = reader.read(segment * kSegmentTiles + i, spare_tiles_.row(chunk.member) + i * layout_.bytes);
+    }
+    const std::byte* upcoming[kSegmentTiles];
+    predict_tiles(chunk, segment, upcoming);
+
+    const int heads = shape_.group_heads;
+    for (int first = 0; first < chunk.tokens * heads; first += kChunkRows) {
+      const int rows = std::min(kChunkRows, chunk.tokens * heads - first);
+      const float* queries[kChunkRows];
+      int visible[kChunkRows];
+      for (int row = 0; row < rows; ++row) {
+        const int token = chunk.first_token + (first + row) / heads;
+        queries[row] = op_.queries.row(token) + (chunk.group * heads + (first + row) % heads) * layout_.dim;
+        visible[row] = visible_to(token);
+      }
+      kernels_.attend({&layout_, tiles, upcoming, rows, queries, visible, op_.scale, states + first * state_stride_,
+                       state_stride_});
+    }
+  }
+
+  AttentionOp op_;
+  HeadLayout layout_;
+  View<std::byte> spare_tiles_;
+};
+
+}  // namespace
+
+void lower(const AttentionOp& op, Lowering& to) {
+  const auto attention = std::make_shared<const GroupedAttention>(op, to);
+  SegmentedAttention::add_phases(attention, attention->accesses(), to);
+  to.op.cost = [attention] { return attention->cost(); };
+}
+
+}  // namespace talus::cpu

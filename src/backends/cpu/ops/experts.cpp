@@ -1,0 +1,145 @@
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "backends/cpu/ops/products.h"
+
+namespace talus::cpu {
+namespace {
+
+// The batch's (token, expert) assignments, sorted by expert. All of it lies in scratch.
+class Buckets {
+ public:
+  Buckets(const ExpertsOp& op, Lowering& to)
+      : experts_(op.experts),
+        weights_(op.weights),
+        expert_count_(op.gate_up->shape().count),
+        tables_(to.shared<int32_t>(3 * static_cast<size_t>(expert_count_) + 3 + capacity())),
+        scales_(to.shared<float>(capacity())) {}
+
+  size_t capacity() const { return static_cast<size_t>(experts_.rows.capacity) * experts_.cols; }
+  std::vector<Access> accesses(bool writing, std::vector<Access> others) const {
+    others.push_back(any_row(writing ? writes(tables_) : reads(tables_)));
+    others.push_back(any_row(writing ? writes(scales_) : reads(scales_)));
+    return others;
+  }
+
+  const int32_t& assignments() const { return tables_.data[0]; }
+  int used_experts() const { return tables_.data[1]; }
+  int expert(int used) const { return used_list()[used]; }
+  int first(int used) const { return starts()[used]; }
+  int size(int used) const { return starts()[used + 1] - starts()[used]; }
+  const int32_t* tokens(int used) const { return sorted_tokens() + first(used); }
+  const float* scales(int used) const { return scales_.data + first(used); }
+
+  void fill() const {
+    const std::span cursors(tables_.data + 2, expert_count_);
+    std::ranges::fill(cursors, 0);
+    for_each_assignment([&](int token, int rank) { ++cursors[experts_.row(token)[rank]]; });
+    int used = 0;
+    int total = 0;
+    for (int id = 0; id < expert_count_; ++id) {
+      if (cursors[id] == 0) continue;
+      used_list()[used] = id;
+      starts()[used++] = total;
+      total += std::exchange(cursors[id], total);
+    }
+    starts()[used] = tables_.data[0] = total;
+    tables_.data[1] = used;
+    for_each_assignment([&](int token, int rank) {
+      const int place = cursors[experts_.row(token)[rank]]++;
+      sorted_tokens()[place] = token;
+      scales_.data[place] = weights_.row(token)[rank];
+    });
+  }
+
+ private:
+  int32_t* used_list() const { return tables_.data + 2 + expert_count_; }
+  int32_t* starts() const { return used_list() + expert_count_; }
+  int32_t* sorted_tokens() const { return starts() + expert_count_ + 1; }
+
+  template <class Body>
+  void for_each_assignment(Body body) const {
+    for (int token = 0; token < *experts_.rows.live; ++token) {
+      for (int rank = 0; rank < experts_.cols; ++rank) body(token, rank);
+    }
+  }
+
+  Indices experts_;
+  Matrix weights_;
+  int expert_count_;
+  Indices tables_;
+  Matrix scales_;
+};
+
+void lower_gate_up(const PackedWeight& weight, const Buckets& buckets, const View<std::byte>& inputs,
+                   const Matrix& inner, Lowering& to) {
+  const int pairs = weight.pairs();
+  const auto run = [=, &weight, &kernels = to.kernels](const Item& item) {
+    const int used = item.index / pairs;
+    const int next = item.index + 1;
+    PanelProduct product =
+        pair_product(weight, buckets.expert(used), item.index % pairs,
+                     item.last ? PanelPair{} : weight.pair(buckets.expert(next / pairs), next % pairs),
+                     inner.row(buckets.first(used)), inner.stride);
+    product.rows = buckets.size(used);
+    product.inputs = inputs.data;
+    product.input_stride = inputs.stride;
+    product.input_rows = buckets.tokens(used);
+    kernels.multiply(product);
+  };
+  to.for_items([=] { return buckets.used_experts() * pairs; }, buckets.accesses(false, {reads(inputs), writes(inner)}),
+               run);
+}
+
+// An item owns some output columns and goes through the experts in order, which fixes the order of each sum and
+// needs no buffer for the experts' separate results.
+void lower_down(const PackedWeight& weight, const Buckets& buckets, const View<std::byte>& inputs, const Matrix& out,
+                Lowering& to) {
+  constexpr int kItemsPerMember = 4;
+  const int items = std::min(weight.pairs(), kItemsPerMember * to.members);
+  const auto run = [=, &weight, &kernels = to.kernels](const Item& item) {
+    const int first = weight.pairs() * item.index / items;
+    const int end = weight.pairs() * (item.index + 1) / items;
+    for (int used = 0; used < buckets.used_experts(); ++used) {
+      const PanelPair after =
+          used + 1 < buckets.used_experts() ? weight.pair(buckets.expert(used + 1), first) : PanelPair{};
+      for (int pair = first; pair < end; ++pair) {
+        const int expert = buckets.expert(used);
+        PanelProduct product = pair_product(
+            weight, expert, pair, pair + 1 < end ? weight.pair(expert, pair + 1) : after, out.data, out.stride);
+        product.rows = buckets.size(used);
+        product.inputs = inputs.row(buckets.first(used));
+        product.input_stride = inputs.stride;
+        product.epilogue = Epilogue::add;
+        product.out_rows = buckets.tokens(used);
+        product.row_scales = buckets.scales(used);
+        kernels.multiply(product);
+      }
+    }
+  };
+  to.for_items([=] { return items; }, buckets.accesses(false, {reads(inputs), writes(out)}), run);
+}
+
+}  // namespace
+
+void lower(const ExpertsOp& op, Lowering& to) {
+  const PackedWeight& gate_up = packed(op.gate_up);
+  const PackedWeight& down = packed(op.down);
+  const Buckets buckets(op, to);
+  const Matrix inner =
+      to.scratch.take_rows<float>({static_cast<int>(buckets.capacity()), &buckets.assignments()}, down.shape().cols);
+
+  const View<std::byte> inputs = prepare_inputs(op.in, 1, gate_up, to);
+  to.for_items([] { return 1; }, buckets.accesses(true, {reads(op.experts), reads(op.weights)}),
+               [buckets](const Item& /*item*/) { buckets.fill(); });
+  lower_gate_up(gate_up, buckets, inputs, inner, to);
+  lower_down(down, buckets, prepare_inputs(inner, 1, down, to), op.out, to);
+  to.op.cost = [=, &gate_up, &down] {
+    const Cost first = product_cost(gate_up, buckets.assignments(), buckets.used_experts());
+    const Cost second = product_cost(down, buckets.assignments(), buckets.used_experts());
+    return Cost{first.operations + second.operations, first.bytes + second.bytes, first.integer};
+  };
+}
+
+}  // namespace talus::cpu

@@ -1,0 +1,48 @@
+#include <algorithm>
+
+#include "backends/cpu/ops/products.h"
+
+namespace talus::cpu {
+namespace {
+
+// A band of tokens stays in the L2 cache while the weights stream past it, and is tall enough to hide that stream.
+constexpr size_t kBandBytes = size_t{256} << 10;
+constexpr int kFewestBandRows = 96;
+
+}  // namespace
+
+void lower(const LinearOp& op, Lowering& to) {
+  const PackedWeight& weight = packed(op.weight);
+  const int matrices = weight.shape().count;
+  const View<std::byte> inputs = prepare_inputs(op.in, matrices, weight, to);
+  const int band_rows = std::max(kFewestBandRows, static_cast<int>(kBandBytes / weight.input_bytes()));
+  const int band_items = matrices * weight.pairs();
+
+  const auto count = [=, live = op.in.rows.live] { return ceil_div(*live, band_rows) * band_items; };
+  const auto run = [=, &weight, &kernels = to.kernels](const Item& item) {
+    const int rows = *op.in.rows.live;
+    const int bands = ceil_div(rows, band_rows);
+    const int band = item.index / band_items;
+    const int first = rows * band / bands;
+    const int matrix = item.index % band_items / weight.pairs();
+    const int pair = item.index % weight.pairs();
+    const int next = (item.index + 1) % band_items;
+
+    PanelProduct product = pair_product(
+        weight, matrix, pair, item.last ? item.following : weight.pair(next / weight.pairs(), next % weight.pairs()),
+        op.out.row(first) + matrix * weight.shape().rows, op.out.stride);
+    product.rows = rows * (band + 1) / bands - first;
+    product.inputs = inputs.row(first) + matrix * weight.input_bytes();
+    product.input_stride = inputs.stride;
+    if (op.accumulate) product.epilogue = Epilogue::add;
+    for (int half = 0; half < 2 && op.bias != nullptr; ++half)
+      product.bias[half] = op.bias + weight.first_row(half, pair);
+    kernels.multiply(product);
+  };
+  to.for_items(count, {reads(inputs), writes(op.out)}, run).streamed = matrices == 1 ? &weight : nullptr;
+  to.op.cost = [=, &weight, live = op.in.rows.live] {
+    return product_cost(weight, *live * matrices, *live > 0 ? matrices : 0);
+  };
+}
+
+}  // namespace talus::cpu

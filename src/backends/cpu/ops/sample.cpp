@@ -1,0 +1,181 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "backends/cpu/lowering.h"
+#include "backends/cpu/ops/threshold.h"
+#include "backends/host/scalar_rows.h"
+
+// Nothing here sorts the vocabulary. Vector passes summarise it in blocks, and scalar code looks only into the
+// blocks that matter.
+namespace talus::cpu {
+namespace {
+
+constexpr int kSummaryBlock = 256;
+
+class RowSampler {
+ public:
+  static size_t scratch_floats(int vocab) {
+    return 2 * static_cast<size_t>(vocab + ceil_div(vocab, kSummaryBlock)) + 1;
+  }
+
+  RowSampler(const Kernels& kernels, int vocab, float* scratch)
+      : kernels_(kernels),
+        vocab_(vocab),
+        weights_(scratch),
+        maxima_(weights_ + vocab, ceil_div(vocab, kSummaryBlock)),
+        sums_(maxima_.data() + maxima_.size(), maxima_.size()),
+        candidates_(sums_.data() + sums_.size()) {}
+
+  Token choose(const float* logits, const SampleRequest& request, const LogitAdjustment* adjustments) {
+    if (request.adjustments > 0) {
+      std::copy_n(logits, vocab_, weights_);
+      for (const LogitAdjustment& adjustment : std::span(adjustments + request.first_adjustment, request.adjustments)) {
+        weights_[adjustment.token] = adjusted_logit(logits[adjustment.token], adjustment);
+      }
+      logits = weights_;
+    }
+    const float largest = summarise(logits);
+    const Token best = first_at_least(logits, largest);
+    if (request.temperature == 0 || !std::isfinite(largest)) return best;
+
+    kernels_.exponentiate(logits, weights_, vocab_, largest, 1 / request.temperature);
+    return draw(cut_off(request), request.uniform, best);
+  }
+
+  void report(const float* logits, int top_tokens, SampleResult& result) {
+    const float largest = summarise(logits);
+    kernels_.exponentiate(logits, weights_, vocab_, largest, 1);
+    const auto log_total = static_cast<float>(std::log(total_weight(0)));
+    const float chosen = logits[result.token];
+    result.logprob = chosen - largest - log_total;
+    result.rank = 1;
+    for_each_in_blocks_reaching(chosen, [&](Token token) { result.rank += logits[token] > chosen ? 1 : 0; });
+    if (top_tokens == 0) return;
+
+    std::fill_n(result.top_tokens, top_tokens, 0);
+    std::fill_n(result.top_logprobs, top_tokens, -std::numeric_limits<float>::infinity());
+    for_each_in_blocks_reaching(bound_on_kth(top_tokens), [&](Token token) {
+      int place = top_tokens;
+      for (; place > 0 && logits[token] > result.top_logprobs[place - 1]; --place) {
+        if (place == top_tokens) continue;
+        result.top_tokens[place] = result.top_tokens[place - 1];
+        result.top_logprobs[place] = result.top_logprobs[place - 1];
+      }
+      if (place == top_tokens) return;
+      result.top_tokens[place] = token;
+      result.top_logprobs[place] = logits[token];
+    });
+    for (float& logit : std::span(result.top_logprobs, top_tokens)) logit = logit - largest - log_total;
+  }
+
+ private:
+  int block_size(size_t block) const {
+    return std::min(kSummaryBlock, vocab_ - static_cast<int>(block) * kSummaryBlock);
+  }
+
+  // Finds each block's largest value, and returns the largest of all.
+  float summarise(const float* values) {
+    for (size_t block = 0; block < maxima_.size(); ++block) {
+      maxima_[block] = kernels_.largest(values + block * kSummaryBlock, block_size(block));
+    }
+    return kernels_.largest(maxima_.data(), static_cast<int>(maxima_.size()));
+  }
+
+  // Token 0 if there is none, as when the logits are not numbers.
+  Token first_at_least(const float* values, float floor) const {
+    const auto reaches = [floor](float value) { return value >= floor; };
+    const size_t block = std::ranges::find_if(maxima_, reaches) - maxima_.begin();
+    const float* const found =
+        std::find_if(values + std::min<size_t>(block * kSummaryBlock, vocab_), values + vocab_, reaches);
+    return static_cast<Token>((found - values) % vocab_);
+  }
+
+  template <class Body>
+  void for_each_in_blocks_reaching(float floor, Body body) const {
+    for (size_t block = 0; block < maxima_.size(); ++block) {
+      if (maxima_[block] < floor) continue;
+      const Token first = static_cast<Token>(block) * kSummaryBlock;
+      for (Token token = first, end = first + block_size(block); token < end; ++token) body(token);
+    }
+  }
+
+  // At least k values reach the k-th largest of the blocks' maxima.
+  float bound_on_kth(int k) {
+    if (k > std::ssize(maxima_)) return -std::numeric_limits<float>::infinity();
+    std::ranges::copy(maxima_, candidates_);
+    return kth_largest({candidates_, maxima_.size()}, k);
+  }
+
+  std::span<float> weights_reaching(float floor) {
+    size_t count = 0;
+    for_each_in_blocks_reaching(floor, [&](Token token) {
+      candidates_[count] = weights_[token];
+      count += weights_[token] >= floor ? 1 : 0;
+    });
+    return {candidates_, count};
+  }
+
+  double total_weight(float floor) {
+    for (size_t block = 0; block < sums_.size(); ++block) {
+      sums_[block] = kernels_.sum_at_least(weights_ + block * kSummaryBlock, block_size(block), floor);
+    }
+    return std::accumulate(sums_.begin(), sums_.end(), 0.0);
+  }
+
+  // The least weight that stays in the draw. The largest weight is exactly one.
+  float cut_off(const SampleRequest& request) {
+    float floor = request.min_p;
+    const bool top_k = request.top_k > 0 && request.top_k < vocab_;
+    if (top_k || request.top_p < 1) summarise(weights_);
+    if (top_k) floor = kth_largest(weights_reaching(std::max(floor, bound_on_kth(request.top_k))), request.top_k);
+    if (request.top_p < 1) {
+      const double total = total_weight(floor);
+      // All the weights below this one together fall short of what top-p drops.
+      const auto negligible = static_cast<float>(total * (1 - request.top_p) / vocab_);
+      floor = find_threshold(weights_reaching(std::clamp(negligible, floor, 1.0f)), total * request.top_p,
+                             [](float weight) { return static_cast<double>(weight); });
+    }
+    return floor;
+  }
+
+  Token draw(float floor, double uniform, Token fallback) {
+    double remaining = uniform * total_weight(floor);
+    size_t block = 0;
+    for (; block + 1 < sums_.size() && remaining >= sums_[block]; ++block) remaining -= sums_[block];
+    // The block's sum was rounded, so the walk may end just short; its last candidate then takes the draw.
+    Token drawn = fallback;
+    const Token first = static_cast<Token>(block) * kSummaryBlock;
+    for (Token token = first; token < first + block_size(block) && remaining >= 0; ++token) {
+      if (weights_[token] < floor || weights_[token] == 0) continue;
+      drawn = token;
+      remaining -= weights_[token];
+    }
+    return drawn;
+  }
+
+  const Kernels& kernels_;
+  int vocab_;
+  float* weights_;
+  std::span<float> maxima_;
+  std::span<float> sums_;
+  float* candidates_;  // vocab + 1
+};
+
+}  // namespace
+
+void lower(const SampleOp& op, Lowering& to) {
+  const auto scratch = to.per_member<float>(RowSampler::scratch_floats(op.logits.cols));
+  to.for_rows(op.logits.rows, {reads(op.logits), any_row(writes(scratch))},
+              [=, &kernels = to.kernels](int row, int member) {
+                const SampleRequest& request = op.requests[row];
+                SampleResult& result = op.results[row];
+                RowSampler sampler(kernels, op.logits.cols, scratch.row(member));
+                result.token = request.given_token >= 0 ? request.given_token
+                                                        : sampler.choose(op.logits.row(row), request, op.adjustments);
+                if (request.top_tokens >= 0) sampler.report(op.logits.row(row), request.top_tokens, result);
+              });
+}
+
+}  // namespace talus::cpu

@@ -1,0 +1,114 @@
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cpu/lowering.h"
+#include "backends/cpu/ops/threshold.h"
+#include "backends/cpu/ops/tile_reader.h"
+
+namespace talus::cpu {
+namespace {
+
+// With fewer tokens than members, the team scores each token's context together, in parts, and then selects. Otherwise
+// a member does both for a token of its own. Either way the scores of a whole batch never exist at once.
+class Indexer {
+ public:
+  Indexer(const SelectOp& op, Lowering& to)
+      : op_(op),
+        kernels_(to.kernels),
+        batch_(op.metadata->host),
+        layout_(head_layout(op.cache, to.options)),
+        members_(to.members),
+        scores_(to.per_member<float>(round_up(op.metadata->max_sequence_length, kTileSlots))),
+        copies_(to.per_member<float>(op.metadata->max_sequence_length)),
+        spare_tiles_(to.per_member<std::byte>(layout_.bytes)) {}
+
+  std::vector<Access> accesses() const {
+    return {reads(op_.queries),       reads(op_.head_weights),  reads(op_.cache.data),        writes(op_.selection),
+            any_row(writes(scores_)), any_row(writes(copies_)), any_row(writes(spare_tiles_))};
+  }
+
+  int shared_items() const { return scores_together() ? batch_.counts->tokens * parts() : 0; }
+
+  void score_part(const Item& item) const {
+    const int token = item.index / parts();
+    const int part = item.index % parts();
+    const int tiles = tiles_to_score(token);
+    score(token, tiles * part / parts(), tiles * (part + 1) / parts(), item.member, scores_.row(token));
+  }
+
+  void select(int token, int member) const {
+    const std::span out(op_.selection.row(token), op_.selection.cols);
+    const int keys = batch_.positions[token] + 1;
+    if (tiles_to_score(token) == 0) {
+      std::iota(out.begin(), out.begin() + keys, 0);
+      std::fill(out.begin() + keys, out.end(), -1);
+      return;
+    }
+    const std::span scores(scores_.row(scores_together() ? token : member), keys);
+    if (!scores_together()) score(token, 0, tiles_to_score(token), member, scores.data());
+
+    std::ranges::copy(scores, copies_.row(member));
+    const uint32_t cut = order_key(kth_largest({copies_.row(member), scores.size()}, op_.selection.cols));
+    int ties = op_.selection.cols;
+    for (const float value : scores) ties -= order_key(value) > cut ? 1 : 0;
+    for (int position = 0, kept = 0; kept < op_.selection.cols; ++position) {
+      const uint32_t key = order_key(scores[position]);
+      out[kept] = position;
+      kept += key > cut ? 1 : 0;
+      if (key == cut && ties-- > 0) ++kept;
+    }
+  }
+
+  Cost cost() const {
+    Cost cost;
+    for (int token = 0; token < batch_.counts->tokens; ++token) {
+      cost.operations += 2.0 * op_.queries.cols * kTileSlots * tiles_to_score(token);
+    }
+    for (int request = 0; request < batch_.counts->requests; ++request) {
+      cost.bytes += static_cast<double>(layout_.bytes * tiles_to_score(batch_.query_start_loc[request + 1] - 1));
+    }
+    return cost;
+  }
+
+ private:
+  bool scores_together() const { return batch_.counts->tokens < members_; }
+  int parts() const { return 4 * members_; }
+
+  // None if every position is selected anyway.
+  int tiles_to_score(int token) const {
+    const int keys = batch_.positions[token] + 1;
+    return keys <= op_.selection.cols ? 0 : ceil_div(keys, kTileSlots);
+  }
+
+  void score(int token, int first_tile, int end_tile, int member, float* scores) const {
+    constexpr int kTilesAhead = 2;
+    const TileReader reader(op_.cache, layout_, batch_, batch_.request_of[token], 0);
+    for (int tile = first_tile; tile < end_tile; ++tile) {
+      kernels_.score_index({&layout_, reader.read(tile, spare_tiles_.row(member)),
+                            reader.locate(std::min(tile + kTilesAhead, end_tile - 1)), op_.queries.row(token),
+                            op_.head_weights.row(token), op_.head_weights.cols, scores + tile * kTileSlots});
+    }
+  }
+
+  SelectOp op_;
+  const Kernels& kernels_;
+  const MetadataView& batch_;
+  HeadLayout layout_;
+  int members_;
+  Matrix scores_;
+  Matrix copies_;
+  View<std::byte> spare_tiles_;
+};
+
+}  // namespace
+
+void lower(const SelectOp& op, Lowering& to) {
+  const auto indexer = std::make_shared<const Indexer>(op, to);
+  to.for_items([indexer] { return indexer->shared_items(); }, indexer->accesses(),
+               [indexer](const Item& item) { indexer->score_part(item); });
+  to.for_rows(op.selection.rows, indexer->accesses(),
+              [indexer](int token, int member) { indexer->select(token, member); });
+  to.op.cost = [indexer] { return indexer->cost(); };
+}
+
+}  // namespace talus::cpu

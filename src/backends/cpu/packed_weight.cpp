@@ -1,0 +1,249 @@
+#include "backends/cpu/packed_weight.h"
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+#include "base/numeric.h"
+
+namespace talus::cpu {
+namespace {
+
+constexpr float kFp8ScaleFactor = 256;  // see Fp8Codec
+
+int bits_per_weight(Encoding encoding) {
+  constexpr int kBits[] = {32, 16, 16, 8, 8, 4};
+  return kBits[static_cast<int>(encoding)];
+}
+
+bool has_scales(Encoding encoding) { return bits_per_weight(encoding) <= 8; }
+
+size_t block_bytes(const PanelFormat& format) { return kPanelRows * kBlockCols * bits_per_weight(format.encoding) / 8; }
+
+size_t scale_bytes(const PanelFormat& format) {
+  return has_scales(format.encoding) ? kPanelRows * (format.wide_scales ? 4 : 2) : 0;
+}
+
+size_t group_offset(const PanelFormat& format, int group) {
+  return group * (scale_bytes(format) + format.blocks_per_group * block_bytes(format));
+}
+
+size_t block_offset(const PanelFormat& format, int block) {
+  return (block / format.blocks_per_group + 1) * scale_bytes(format) + block * block_bytes(format);
+}
+
+// A unit is the run of a stored row's bytes that stays together in a panel. Unit u of row r lies at [u][r].
+size_t unit_bytes(Encoding encoding) { return encoding == Encoding::fp8 ? 1 : encoding == Encoding::f16 ? 2 : 4; }
+
+enum class Conversion {
+  none,
+  quantize,
+  // Scales that change within a block have no packed form.
+  to_f32,
+};
+
+Conversion choose_conversion(const StoredMatrix& stored, const WeightShape& shape, Quantization quantization) {
+  if (!stored.quantized()) {
+    return quantization == Quantization::none || shape.exact ? Conversion::none : Conversion::quantize;
+  }
+  return stored.block_cols % kBlockCols == 0 || stored.block_cols >= shape.cols ? Conversion::none : Conversion::to_f32;
+}
+
+InputKind choose_inputs(Encoding encoding, Conversion conversion, const Kernels& kernels) {
+  if (encoding == Encoding::int4) return InputKind::for_int4;
+  if (encoding == Encoding::int8) {
+    return conversion == Conversion::quantize && kernels.bounds_int8 ? InputKind::for_bounded_int8
+                                                                     : InputKind::for_int8;
+  }
+  return encoding == Encoding::bf16 && kernels.bf16_products ? InputKind::bf16 : InputKind::f32;
+}
+
+PanelFormat choose_format(const StoredMatrix& stored, const WeightShape& shape, Conversion conversion,
+                          const PackingContext& context) {
+  PanelFormat format{.encoding = stored.encoding, .blocks = ceil_div(shape.cols, kBlockCols), .blocks_per_group = 1};
+  if (conversion == Conversion::quantize) {
+    format.encoding = context.options.quantization == Quantization::int8 ? Encoding::int8 : Encoding::int4;
+  } else if (conversion == Conversion::to_f32) {
+    format.encoding = Encoding::f32;
+  } else if (stored.quantized()) {
+    format.wide_scales = true;
+    format.blocks_per_group = std::min(ceil_div(stored.block_cols, kBlockCols), format.blocks);
+  }
+  const bool float_inputs = shape.exact || context.options.precision == Precision::float32;
+  format.inputs = float_inputs ? InputKind::f32 : choose_inputs(format.encoding, conversion, context.kernels);
+  format.bytes = block_offset(format, format.blocks - 1) + block_bytes(format);
+  return format;
+}
+
+struct StoredRow {
+  const StoredMatrix* matrix;
+  int index;
+
+  const std::byte* bytes() const { return matrix->data + index * matrix->row_bytes; }
+};
+
+// Turns a stored word of codes into a packed one.
+uint32_t recode(Encoding encoding, uint32_t word) {
+  if (encoding == Encoding::int8) return word ^ 0x80808080;
+  if (encoding != Encoding::int4) return word;
+  const auto spread = [](uint32_t four_nibbles) {
+    const uint32_t pairs = (four_nibbles | (four_nibbles << 8)) & 0x00ff00ff;
+    return (pairs | (pairs << 4)) & 0x0f0f0f0f;
+  };
+  return spread(word & 0xffff) | (spread(word >> 16) << 4);
+}
+
+template <class Unit, Encoding kEncoding>
+void interleave_block(const std::byte* in, std::byte* out) {
+  constexpr int kUnits = kEncoding == Encoding::int4   ? 4
+                         : kEncoding == Encoding::int8 ? 8
+                         : kEncoding == Encoding::bf16 ? 16
+                                                       : 32;
+  for (int i = 0; i < kUnits; ++i) {
+    Unit unit;
+    std::memcpy(&unit, in + i * sizeof unit, sizeof unit);
+    unit = static_cast<Unit>(recode(kEncoding, unit));
+    std::memcpy(out + i * kPanelRows * sizeof unit, &unit, sizeof unit);
+  }
+}
+
+// Copies one row's codes, already in the format's encoding, into its lane of a panel.
+void interleave_row(const PanelFormat& format, const std::byte* row, int cols, std::byte* lane) {
+  constexpr void (*kInterleavers[])(const std::byte*, std::byte*) = {
+      interleave_block<uint32_t, Encoding::f32>,  interleave_block<uint32_t, Encoding::bf16>,
+      interleave_block<uint16_t, Encoding::f16>,  interleave_block<uint8_t, Encoding::fp8>,
+      interleave_block<uint32_t, Encoding::int8>, interleave_block<uint32_t, Encoding::int4>};
+  const auto interleave = kInterleavers[static_cast<int>(format.encoding)];
+  const size_t stride = block_bytes(format) / kPanelRows;
+  const size_t row_bytes = ceil_div(static_cast<size_t>(cols) * bits_per_weight(format.encoding), 8);
+  const int whole = cols / kBlockCols;
+  for (int block = 0; block < whole; ++block) interleave(row + block * stride, lane + block_offset(format, block));
+  if (whole == format.blocks) return;
+  // The padding meets inputs of zero, so any finite weight will do.
+  std::byte padded[kBlockCols * sizeof(float)] = {};
+  std::memcpy(padded, row + whole * stride, row_bytes - whole * stride);
+  interleave(padded, lane + block_offset(format, whole));
+}
+
+void copy_panel(const PanelFormat& format, std::span<const StoredRow> rows, std::byte* panel) {
+  for (size_t lane = 0; lane < rows.size(); ++lane) {
+    const StoredMatrix& stored = *rows[lane].matrix;
+    interleave_row(format, rows[lane].bytes(), stored.cols, panel + lane * unit_bytes(format.encoding));
+    for (int block = 0; stored.quantized() && block < format.blocks; block += format.blocks_per_group) {
+      const float scale =
+          stored.scale(rows[lane].index, block * kBlockCols) * (format.encoding == Encoding::fp8 ? kFp8ScaleFactor : 1);
+      std::memcpy(panel + group_offset(format, block / format.blocks_per_group) + lane * sizeof scale, &scale,
+                  sizeof scale);
+    }
+  }
+}
+
+// `values` has room for a row.
+void decode_panel(std::span<const StoredRow> rows, int blocks, float* values, std::byte* panel) {
+  const PanelFormat format{.encoding = Encoding::f32, .blocks = blocks, .blocks_per_group = 1};
+  for (size_t lane = 0; lane < rows.size(); ++lane) {
+    rows[lane].matrix->decode_row(rows[lane].index, values);
+    interleave_row(format, reinterpret_cast<std::byte*>(values), rows[lane].matrix->cols, panel + lane * sizeof(float));
+  }
+}
+
+// `scratch` has room for a float32 panel and a row.
+void pack_panel(const PanelFormat& format, Conversion conversion, const Kernels& kernels,
+                std::span<const StoredRow> rows, float* scratch, std::byte* panel) {
+  if (conversion == Conversion::none) return copy_panel(format, rows, panel);
+  if (conversion == Conversion::to_f32) return decode_panel(rows, format.blocks, scratch, panel);
+  constexpr size_t kBlockFloats = size_t{kBlockCols} * kPanelRows;
+  decode_panel(rows, format.blocks, scratch + format.blocks * kBlockFloats, reinterpret_cast<std::byte*>(scratch));
+  for (int block = 0; block < format.blocks; ++block) {
+    kernels.quantize_block(format.encoding, scratch + block * kBlockFloats, panel + group_offset(format, block));
+  }
+}
+
+template <class T>
+T read(const std::byte* address) {
+  T value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+// Column `col` of a block, before scaling.
+float decode_code(Encoding encoding, const std::byte* block, int lane, int col) {
+  const auto unit = [&](int index) { return block + (index * kPanelRows + lane) * unit_bytes(encoding); };
+  switch (encoding) {
+    case Encoding::f32:
+      return read<float>(unit(col));
+    case Encoding::bf16:
+      return bf16_to_float(read<uint16_t>(unit(col / 2) + col % 2 * 2));
+    case Encoding::f16:
+      return f16_to_float(read<uint16_t>(unit(col)));
+    case Encoding::fp8:
+      return fp8_to_float(read<uint8_t>(unit(col))) / kFp8ScaleFactor;
+    case Encoding::int8:
+      return static_cast<float>(read<uint8_t>(unit(col / 4) + col % 4) - 128);
+    case Encoding::int4:
+      return static_cast<float>(((read<uint8_t>(unit(col / 8) + col % 4) >> (col % 8 / 4 * 4)) & 15) - 8);
+  }
+  return 0;
+}
+
+}  // namespace
+
+PackedWeight::PackedWeight(const WeightShape& shape, const WeightParts& parts, const PackingContext& context)
+    : Weight(shape), pairs_(ceil_div(shape.rows, shape.gated ? kPanelRows : 2 * kPanelRows)) {
+  Conversion conversion = Conversion::none;
+  std::vector<std::vector<float>> scratch(context.team.size());
+  for (int matrix = 0; matrix < shape.count; ++matrix) {
+    const std::vector<StoredMatrix> stored = parts(matrix);
+    if (matrix == 0) {
+      conversion = choose_conversion(stored.front(), shape, context.options.quantization);
+      format_ = choose_format(stored.front(), shape, conversion, context);
+      data_ = context.allocate_zeros(shape.count * matrix_bytes());
+      const size_t floats = conversion == Conversion::none ? 0 : (kPanelRows + 1) * kBlockCols * format_.blocks;
+      for (std::vector<float>& own : scratch) own.resize(floats);
+    }
+    std::vector<StoredRow> rows;
+    for (const StoredMatrix& part : stored) {
+      for (int row = 0; row < part.rows; ++row) rows.push_back({&part, row});
+    }
+    context.team.run([&](int member) {
+      context.team.share(0, 2 * pairs_, member, [&](int item, bool /*last*/) {
+        const int half = item / pairs_;
+        const int index = item % pairs_;
+        if (width(half, index) == 0) return;
+        pack_panel(format_, conversion, context.kernels,
+                   std::span(rows).subspan(first_row(half, index), width(half, index)), scratch[member].data(),
+                   panel(matrix, half, index));
+      });
+    });
+  }
+}
+
+int PackedWeight::first_row(int half, int index) const {
+  return half * (shape().gated ? shape().rows : pairs_ * kPanelRows) + index * kPanelRows;
+}
+
+int PackedWeight::width(int half, int index) const {
+  return std::clamp(shape().rows - first_row(shape().gated ? 0 : half, index), 0, kPanelRows);
+}
+
+size_t PackedWeight::input_bytes() const {
+  if (integer_inputs()) return format_.blocks * sizeof(InputBlock);
+  return static_cast<size_t>(format_.blocks) * kBlockCols * (format_.inputs == InputKind::f32 ? 4 : 2);
+}
+
+void PackedWeight::decode_row(int row, float* out) const {
+  const std::byte* const start = data_ + row / kPanelRows * format_.bytes;
+  const int lane = row % kPanelRows;
+  for (int block = 0; block < format_.blocks; ++block) {
+    const std::byte* const scales = start + group_offset(format_, block / format_.blocks_per_group);
+    const float scale = !has_scales(format_.encoding) ? 1
+                        : format_.wide_scales         ? read<float>(scales + lane * 4)
+                                                      : bf16_to_float(read<uint16_t>(scales + lane * 2));
+    const std::byte* const codes = start + block_offset(format_, block);
+    for (int col = 0; col < std::min(kBlockCols, shape().cols - block * kBlockCols); ++col) {
+      *out++ = decode_code(format_.encoding, codes, lane, col) * scale;
+    }
+  }
+}
+
+}  // namespace talus::cpu

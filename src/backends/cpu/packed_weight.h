@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <functional>
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/thread_team.h"
+#include "device/options.h"
+#include "device/weight.h"
+
+namespace talus::cpu {
+
+using PanelPair = std::array<const std::byte*, 2>;
+
+struct PackingContext {
+  const Kernels& kernels;
+  const DeviceOptions& options;
+  ThreadTeam& team;
+  std::function<std::byte*(size_t bytes)> allocate_zeros;
+};
+
+// Each matrix is two equal runs of panels, and work is handed out as pairs of one from each. The runs are a gated
+// matrix's gate and up, and any other's first and second half.
+class PackedWeight final : public Weight {
+ public:
+  PackedWeight(const WeightShape& shape, const WeightParts& parts, const PackingContext& context);
+
+  const PanelFormat& format() const { return format_; }
+  int pairs() const { return pairs_; }
+  size_t matrix_bytes() const { return 2 * format_.bytes * pairs_; }
+  PanelPair pair(int matrix, int index) const { return {panel(matrix, 0, index), panel(matrix, 1, index)}; }
+
+  // The stored row that begins a panel, and how many of the panel's rows exist.
+  int first_row(int half, int index) const;
+  int width(int half, int index) const;
+
+  // Bytes of one token's prepared inputs.
+  size_t input_bytes() const;
+  bool integer_inputs() const { return format_.inputs != InputKind::f32 && format_.inputs != InputKind::bf16; }
+
+  // One row of an ungated matrix.
+  void decode_row(int row, float* out) const;
+
+ private:
+  std::byte* panel(int matrix, int half, int index) const {
+    return data_ + matrix * matrix_bytes() + (static_cast<size_t>(half) * pairs_ + index) * format_.bytes;
+  }
+
+  PanelFormat format_{};
+  int pairs_;
+  std::byte* data_ = nullptr;
+};
+
+inline const PackedWeight& packed(const Weight* weight) { return static_cast<const PackedWeight&>(*weight); }
+
+}  // namespace talus::cpu

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "backends/cpu/packed_weight.h"
+#include "device/cache.h"
+#include "device/tensor.h"
+
+namespace talus::cpu {
+
+// Memory that a phase touches: `rows` runs of `row_bytes`, `stride` apart.
+struct Access {
+  uintptr_t begin;
+  size_t row_bytes;
+  size_t stride;
+  int rows;
+  bool writes;
+  bool by_row;  // in a row phase, row r touches only run r
+
+  uintptr_t end() const { return begin + (rows - 1) * stride + row_bytes; }
+};
+
+template <class T>
+Access reads(const View<T>& view) {
+  return {reinterpret_cast<uintptr_t>(view.data),
+          view.cols * sizeof(T),
+          view.stride * sizeof(T),
+          view.rows.capacity,
+          false,
+          true};
+}
+
+// The first byte stands for memory that is only ever touched as a whole, such as a layer's cache.
+inline Access reads(const void* object) { return {reinterpret_cast<uintptr_t>(object), 1, 0, 1, false, false}; }
+
+template <class Memory>
+Access writes(const Memory& memory) {
+  Access access = reads(memory);
+  access.writes = true;
+  return access;
+}
+
+inline Access any_row(Access access) {
+  access.by_row = false;
+  return access;
+}
+
+struct Item {
+  int index;
+  int member;
+  bool last;            // of this member's run: index + 1 is someone else's
+  PanelPair following;  // the weights that this member reads first in a later phase, or null
+};
+
+// One parallel loop. An op is one phase or a few.
+struct Phase {
+  // A row phase has one item for each live row; any other counts its items when it runs.
+  const int32_t* live_rows = nullptr;
+  std::function<int()> count;
+  std::function<void(const Item&)> run;
+  std::vector<Access> accesses;
+  // Set if the items are this weight's pairs in order, which can then be fetched early.
+  const PackedWeight* streamed = nullptr;
+};
+
+struct Cost {
+  double operations = 0;
+  double bytes = 0;
+  bool integer = false;
+};
+
+struct LoweredOp {
+  const char* name = "";
+  std::vector<Phase> phases;
+  std::function<Cost()> cost;  // of the run that has just ended; may be empty
+};
+
+}  // namespace talus::cpu

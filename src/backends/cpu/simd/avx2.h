@@ -1,0 +1,45 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include "backends/cpu/simd/vectors.h"
+
+namespace talus::cpu::TALUS_ISA {
+
+constexpr int kTileRows = 6;  // tokens that meet one panel: 12 accumulators of 16 registers
+constexpr int kPairRows = 2;  // tokens that can meet two panels at once
+constexpr bool kNarrowSums = true;
+constexpr bool kSignedProducts = false;
+
+TALUS_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+TALUS_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+TALUS_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+TALUS_INLINE Floats sqrt(Floats values) { return _mm256_sqrt_ps(values); }
+TALUS_INLINE Ints nearest(Floats values) { return (Ints)_mm256_cvtps_epi32(values); }
+TALUS_INLINE Floats from_f16(Halves bits) { return _mm256_cvtph_ps((__m128i)bits); }
+TALUS_INLINE Halves to_f16(Floats values) { return (Halves)_mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT); }
+TALUS_INLINE Words widen(Halves values) { return (Words)_mm256_cvtepu16_epi32((__m128i)values); }
+TALUS_INLINE __m128i low_half(Bytes values) { return _mm_cvtsi64_si128((int64_t)values); }
+TALUS_INLINE Ints widen(Bytes values) { return (Ints)_mm256_cvtepi8_epi32(low_half(values)); }
+TALUS_INLINE Halves widen_to_halves(Bytes values) { return (Halves)_mm_cvtepi8_epi16(low_half(values)); }
+
+TALUS_INLINE Bytes narrow(Ints values) {
+  const __m128i halves =
+      _mm_packs_epi32(_mm256_castsi256_si128((__m256i)values), _mm256_extracti128_si256((__m256i)values, 1));
+  return (Bytes) static_cast<int64_t>(_mm_cvtsi128_si64(_mm_packs_epi16(halves, halves)));
+}
+
+// Adds the two 16-bit sums of each lane.
+TALUS_INLINE Ints join_sums(Ints sums) { return (Ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1)); }
+
+// Adds each lane's four products of unsigned weights and signed inputs. Narrow sums are two wrapping 16-bit sums a
+// lane, which takes half the multiplies.
+template <bool kNarrow>
+TALUS_INLINE Ints dot(Ints sums, Words weights, Words inputs) {
+  const __m256i pairs = _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs);
+  sums = kNarrow ? (Ints)_mm256_add_epi16((__m256i)sums, pairs) : sums + join_sums((Ints)pairs);
+  asm("" : "+x"(sums));  // or the compiler reassociates the sums and runs out of registers
+  return sums;
+}
+
+}  // namespace talus::cpu::TALUS_ISA

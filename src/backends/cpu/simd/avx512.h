@@ -1,0 +1,44 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include "backends/cpu/simd/vectors.h"
+
+namespace talus::cpu::TALUS_ISA {
+
+constexpr int kTileRows = 8;
+constexpr int kPairRows = 8;
+constexpr bool kNarrowSums = false;
+constexpr bool kSignedProducts = false;
+
+// The masked forms stand in for plain ones, whose undefined source GCC 12 reports as uninitialised.
+constexpr __mmask16 kAll = 0xffff;
+
+TALUS_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+TALUS_INLINE Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(kAll, a, b); }
+TALUS_INLINE Floats min(Floats a, Floats b) { return _mm512_maskz_min_ps(kAll, a, b); }
+TALUS_INLINE Floats sqrt(Floats values) { return _mm512_maskz_sqrt_ps(kAll, values); }
+TALUS_INLINE Ints nearest(Floats values) { return (Ints)_mm512_maskz_cvtps_epi32(kAll, values); }
+TALUS_INLINE Floats from_f16(Halves bits) { return _mm512_maskz_cvtph_ps(kAll, (__m256i)bits); }
+TALUS_INLINE Halves to_f16(Floats values) {
+  return (Halves)_mm512_maskz_cvtps_ph(kAll, values, _MM_FROUND_TO_NEAREST_INT);
+}
+TALUS_INLINE Words widen(Halves values) { return (Words)_mm512_maskz_cvtepu16_epi32(kAll, (__m256i)values); }
+TALUS_INLINE Ints widen(Bytes values) { return (Ints)_mm512_maskz_cvtepi8_epi32(kAll, (__m128i)values); }
+TALUS_INLINE Halves widen_to_halves(Bytes values) { return (Halves)_mm256_cvtepi8_epi16((__m128i)values); }
+TALUS_INLINE Bytes narrow(Ints values) { return (Bytes)_mm512_maskz_cvtepi32_epi8(kAll, (__m512i)values); }
+TALUS_INLINE Ints join_sums(Ints sums) { return sums; }
+
+template <bool kNarrow>
+TALUS_INLINE Ints dot(Ints sums, Words weights, Words inputs) {
+  return (Ints)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)inputs);
+}
+
+#if defined(__AVX512BF16__)
+#define TALUS_BF16_PRODUCTS
+TALUS_INLINE Floats dot_bf16(Floats sums, Words weights, Words inputs) {
+  return _mm512_dpbf16_ps(sums, (__m512bh)weights, (__m512bh)inputs);
+}
+#endif
+
+}  // namespace talus::cpu::TALUS_ISA

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#include "backends/cpu/kernels.h"
+
+#if defined(__AVX512F__)
+#include "backends/cpu/simd/avx512.h"
+#elif defined(__AVX2__)
+#include "backends/cpu/simd/avx2.h"
+#elif defined(__ARM_FEATURE_DOTPROD)
+#include "backends/cpu/simd/neon.h"
+#else
+#include "backends/cpu/simd/generic.h"
+#endif
+
+// Kernels call no function of a shared header that might stay out of line, std::min included: the linker keeps one
+// copy of each, which could be the one with instructions that the host lacks.
+namespace talus::cpu::TALUS_ISA {
+
+constexpr int kPanelVectors = kPanelRows / kLanes;
+constexpr float kInfinity = __builtin_inff();
+static_assert(kTileRows <= kMaxTileRows);
+
+TALUS_INLINE int min(int a, int b) { return a < b ? a : b; }
+TALUS_INLINE Floats abs(Floats values) { return (Floats)((Words)values & 0x7fffffff); }
+TALUS_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
+TALUS_INLINE Floats clamp(Floats values, float low, float high) { return min(max(values, splat(low)), splat(high)); }
+TALUS_INLINE Floats from_bf16(Halves bits) { return (Floats)(widen(bits) << 16); }
+
+// Four bytes in every lane. As a float, the load does the broadcast without an arithmetic unit.
+TALUS_INLINE Words splat_word(const void* address) { return (Words)splat(load<float>(address)); }
+
+// To the nearest bfloat16, ties to even.
+TALUS_INLINE Floats round_to_bf16(Floats values) {
+  const auto bits = (Words)values;
+  return (Floats)((bits + 0x7fff + ((bits >> 16) & 1)) & 0xffff0000);
+}
+
+TALUS_INLINE Halves high_halves(Floats values) { return __builtin_convertvector((Words)values >> 16, Halves); }
+
+template <int... kLane>
+constexpr Ints lane_numbers(std::integer_sequence<int, kLane...> /*lanes*/) {
+  return Ints{kLane...};
+}
+
+constexpr Ints kLaneNumbers = lane_numbers(std::make_integer_sequence<int, kLanes>{});
+
+// Lane i takes lane i ^ kDistance.
+template <int kDistance, class Vector>
+TALUS_INLINE Vector exchange(Vector values) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+    return __builtin_shufflevector(values, values, (kLane ^ kDistance)...);
+  }
+  (std::make_integer_sequence<int, kLanes>{});
+}
+
+// Combines, into every lane, the lanes whose numbers differ from its own only in bits from kNearest up.
+template <int kNearest = 1, class Vector, class Combine>
+TALUS_INLINE Vector reduce(Vector values, Combine combine) {
+  if constexpr (kNearest >= kLanes) {
+    return values;
+  } else {
+    return reduce<2 * kNearest>(combine(values, exchange<kNearest>(values)), combine);
+  }
+}
+
+constexpr auto kAdd = [](auto a, auto b) { return a + b; };
+constexpr auto kMax = [](Floats a, Floats b) { return max(a, b); };
+
+// The first `count` lanes from memory, which may be none or all, and the rest `filler`.
+TALUS_INLINE Floats load_first(const float* address, int count, float filler = 0) {
+  if (count >= kLanes) return load(address);
+  Floats values = splat(filler);
+  for (int lane = 0; lane < count; ++lane) values[lane] = address[lane];
+  return values;
+}
+
+TALUS_INLINE void store_first(float* address, int count, Floats values) {
+  if (count >= kLanes) return store(address, values);
+  for (int lane = 0; lane < count; ++lane) address[lane] = values[lane];
+}
+
+// Relative error under 3e-7. Exactly one at zero, and exactly zero below -87, where results would be subnormal.
+TALUS_INLINE Floats exp(Floats x) {
+  const Floats bounded = clamp(x, -87, 88);
+  const Floats shifted = fma(bounded, splat(1.44269504f), splat(0x1.8p23f));  // x / ln 2, rounded, in the low bits
+  const Floats whole = shifted - 0x1.8p23f;
+  const Floats rest = fma(whole, splat(2.12194440e-4f), fma(whole, splat(-0.693359375f), bounded));
+  Floats series = fma(rest, splat(1.0f / 720), splat(1.0f / 120));
+  series = fma(rest, fma(rest, series, splat(1.0f / 24)), splat(1.0f / 6));
+  series = fma(rest, fma(rest, fma(rest, series, splat(0.5f)), splat(1)), splat(1));
+  return (Floats)(((Words)series + ((Words)shifted << 23)) & (Words)(x >= -87));
+}
+
+// Calls body(std::integral_constant<int, count>) for a count from 1 to kMost.
+template <int kMost, class Body>
+TALUS_INLINE void with_count(int count, Body&& body) {
+  if constexpr (kMost > 1) {
+    if (count < kMost) return with_count<kMost - 1>(count, body);
+  }
+  body(std::integral_constant<int, kMost>{});
+}
+
+// Calls body(first, std::integral_constant<int, size>) for the fewest tiles that cover `rows`, evenly sized.
+template <int kMost = kTileRows, class Body>
+TALUS_INLINE void for_each_tile(int rows, Body&& body) {
+  const int tiles = (rows + kMost - 1) / kMost;
+  for (int tile = 0, first = 0; tile < tiles; ++tile) {
+    const int size = rows / tiles + (tile < rows % tiles ? 1 : 0);
+    with_count<kMost>(size, [&](auto count) { body(first, count); });
+    first += size;
+  }
+}
+
+// sums[t][v] += input(t) * weights[v]: the step that every float product is made of.
+template <int kRows, int kVectors, class Input>
+TALUS_INLINE void add_outer_product(Floats (&sums)[kRows][kVectors], const Floats (&weights)[kVectors], Input input) {
+  TALUS_UNROLL
+  for (int t = 0; t < kRows; ++t) {
+    const Floats x = splat(input(t));
+    TALUS_UNROLL
+    for (int v = 0; v < kVectors; ++v) sums[t][v] = fma(x, weights[v], sums[t][v]);
+  }
+}
+
+template <int kRows, int kVectors, class Address>
+TALUS_INLINE void store_sums(const Floats (&sums)[kRows][kVectors], Address row_address) {
+  TALUS_UNROLL
+  for (int t = 0; t < kRows; ++t) {
+    TALUS_UNROLL
+    for (int v = 0; v < kVectors; ++v) store(row_address(t) + v * kLanes, sums[t][v]);
+  }
+}
+
+}  // namespace talus::cpu::TALUS_ISA

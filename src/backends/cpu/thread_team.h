@@ -1,0 +1,90 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+namespace talus::cpu {
+
+// Tells the core that this thread is waiting; after a while, lets another thread have it.
+void relax(int spins);
+
+// Persistent compute threads. The caller of run() is member 0; the others spin briefly between runs, then sleep.
+class ThreadTeam {
+ public:
+  explicit ThreadTeam(int size);
+  ~ThreadTeam();
+
+  int size() const { return size_; }
+
+  // Runs body(member) on every member and waits for all. It must not throw.
+  template <class Body>
+  void run(const Body& body) {
+    run([](const void* context, int member) { (*static_cast<const Body*>(context))(member); }, &body);
+  }
+
+  // Waits for every member. Meanwhile calls `errand` for as long as it returns true.
+  template <class Errand>
+  void barrier(int member, Errand errand) {
+    const uint32_t generation = generation_.load(std::memory_order_relaxed);
+    for (auto& claimed : claims_[2 * member + (generation + 1) % 2].loops) claimed.store(0, std::memory_order_relaxed);
+    if (arrived_.fetch_add(1, std::memory_order_acq_rel) == size_ - 1) {
+      arrived_.store(0, std::memory_order_relaxed);
+      generation_.store(generation + 1, std::memory_order_release);
+      return;
+    }
+    for (int spins = 0; generation_.load(std::memory_order_acquire) == generation;) {
+      if (!errand()) relax(spins++);
+    }
+  }
+
+  // Between two barriers the members may share up to this many loops.
+  static constexpr int kLoopsPerStage = 4;
+
+  // The member's own part of [0, count) starts here.
+  int first_item(int count, int member) const {
+    return static_cast<int>((int64_t{count} * member + size_ - 1) / size_);
+  }
+
+  // Calls body(item, last) for the member's own items, in order, then for what its neighbours have not reached.
+  // `last` means that the next item is someone else's.
+  template <class Body>
+  void share(int loop, int count, int member, Body body) {
+    const uint32_t parity = generation_.load(std::memory_order_relaxed) % 2;
+    for (int distance = 0; distance < size_ && distance <= kNeighboursHelped; ++distance) {
+      const int owner = (member + distance) % size_;
+      const int first = first_item(count, owner);
+      const int end = first_item(count, owner + 1);
+      std::atomic<int>& claimed = claims_[2 * owner + parity].loops[loop];
+      while (first + claimed.load(std::memory_order_relaxed) < end) {
+        const int item = first + claimed.fetch_add(1, std::memory_order_relaxed);
+        if (item < end) body(item, item + 1 == end);
+      }
+    }
+  }
+
+ private:
+  using Entry = void (*)(const void* context, int member);
+  static constexpr int kNeighboursHelped = 3;
+
+  // Two a member, used in turn, so that one can be cleared while the other is in use.
+  struct alignas(128) Claims {
+    std::atomic<int> loops[kLoopsPerStage];
+  };
+
+  void run(Entry entry, const void* context);
+  void take_part(int member);
+  void serve(int member);
+
+  int size_;
+  std::vector<Claims> claims_;
+  Entry entry_ = nullptr;  // null tells the members to leave
+  const void* context_ = nullptr;
+  alignas(128) std::atomic<uint32_t> runs_ = 0;
+  alignas(128) std::atomic<int> arrived_ = 0;
+  alignas(128) std::atomic<uint32_t> generation_ = 0;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace talus::cpu

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "device/ops.h"
+#include "device/options.h"
+
+namespace talus {
+
+class Graph {
+ public:
+  virtual ~Graph() = default;
+
+  // Has the effect of launching the recorded calls in order. Allocates nothing.
+  virtual void replay() = 0;
+};
+
+// One in-order queue of work, and its memory. One thread at a time calls it.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // For the log: the hardware, the kernels and the precision.
+  virtual std::string description() const = 0;
+  // What was free when the device was opened.
+  virtual size_t total_memory() const = 0;
+
+  virtual Buffer allocate(size_t bytes) = 0;
+  virtual Buffer allocate_mirrored(size_t bytes) = 0;
+  // Copy the start of a mirrored buffer. An upload is queued; a download waits for everything before it.
+  virtual void upload(const Buffer& buffer, size_t bytes) = 0;
+  virtual void download(const Buffer& buffer, size_t bytes) = 0;
+
+  // What these return lives as long as the device.
+  virtual const Weight& load_weight(const WeightShape& shape, const WeightParts& parts) = 0;
+  virtual const float* load_vector(std::span<const float> values) = 0;
+  virtual size_t loaded_bytes() const = 0;
+
+  // Bytes of kTileSlots slots, a multiple of 64.
+  virtual size_t tile_bytes(const KvCache& cache) const = 0;
+  virtual size_t tile_bytes(const LatentCache& cache) const = 0;
+  virtual size_t tile_bytes(const IndexKeyCache& cache) const = 0;
+
+  // Follows from shapes and capacities alone, and does not shrink as a capacity grows.
+  virtual size_t scratch_bytes(const Op& op) const = 0;
+  virtual void launch(const Call& call) = 0;
+  virtual std::unique_ptr<Graph> capture(std::span<const Call> calls) = 0;
+
+  // Total time inside launches and replays.
+  virtual double kernel_seconds() const = 0;
+  // From now on, launches and new graphs time each op.
+  virtual void start_profiling() = 0;
+  virtual std::vector<OpTiming> take_profile() = 0;
+};
+
+}  // namespace talus

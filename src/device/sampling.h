@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/token.h"
+
+namespace talus {
+
+constexpr int kTopTokenCapacity = 20;
+
+// Turns the token's logit x into penalise(x + bias) - subtracted, where penalise divides a positive value by
+// `repetition` and multiplies a negative one.
+struct LogitAdjustment {
+  Token token = 0;
+  float bias = 0;
+  float repetition = 1;
+  float subtracted = 0;
+};
+
+// What to do with one row of logits. Adjustments come first, then temperature, min-p, top-k and top-p; ties at a
+// cut-off all stay. The draw walks what is left in token order.
+struct SampleRequest {
+  double uniform = 0;     // in [0, 1)
+  float temperature = 0;  // 0: the first of the largest
+  float min_p = 0;
+  float top_p = 1;
+  int32_t top_k = 0;
+  int32_t first_adjustment = 0;  // each token at most once
+  int32_t adjustments = 0;
+  int32_t top_tokens = -1;  // how many alternatives to report; negative: no logprobs at all
+  Token given_token = -1;   // if not negative, scored in place of a draw
+};
+
+// Logprobs are those of the unadjusted logits.
+struct SampleResult {
+  Token token;
+  float logprob;
+  int32_t rank;
+  Token top_tokens[kTopTokenCapacity];  // likeliest first, ties by id
+  float top_logprobs[kTopTokenCapacity];
+};
+
+}  // namespace talus
