@@ -1,0 +1,1 @@
+talus_module(layers PUBLIC talus_device talus_checkpoint)

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "layers/context.h"
+
+namespace talus {
+
+// One half of a decoder layer: attention, an MLP or experts.
+class Block {
+ public:
+  virtual ~Block() = default;
+
+  // residual += block(in)
+  virtual void add_to(const ForwardPass& pass, const Matrix& in, const Matrix& residual) const = 0;
+};
+
+}  // namespace talus

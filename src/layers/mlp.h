@@ -1,0 +1,27 @@
+#pragma once
+
+#include "layers/block.h"
+#include "layers/linear.h"
+
+namespace talus {
+
+// down(silu(gate(x)) * up(x))
+class Mlp final : public Block {
+ public:
+  Mlp(const LoadContext& load, const std::string& module, int width)
+      : gate_up_(
+            load, "gate_up",
+            {{module + ".gate_proj", width, load.config.mlp_bias}, {module + ".up_proj", width, load.config.mlp_bias}},
+            load.config.hidden_size, LinearKind::gated),
+        down_(load, "down", {{module + ".down_proj", load.config.hidden_size, load.config.mlp_bias}}, width) {}
+
+  void add_to(const ForwardPass& pass, const Matrix& in, const Matrix& residual) const override {
+    down_.add_to(pass.stream, gate_up_(pass.stream, in), residual);
+  }
+
+ private:
+  Linear gate_up_;
+  Linear down_;
+};
+
+}  // namespace talus

@@ -1,0 +1,1 @@
+talus_module(models PUBLIC talus_layers)
