@@ -1,0 +1,1 @@
+talus_module(runtime PUBLIC talus_models)

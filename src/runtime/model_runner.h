@@ -1,0 +1,34 @@
+#pragma once
+
+#include "models/model.h"
+#include "runtime/batch_builder.h"
+#include "runtime/runtime.h"
+
+namespace talus {
+
+// A model, the builder of its batches, and the final states that a batch leaves.
+class ModelRunner {
+ public:
+  ModelRunner(Runtime& runtime, Checkpoint& checkpoint, const BatchLimits& limits, int decode_tokens)
+      : model_(runtime.load_context(checkpoint)),
+        batch_(runtime.device(), limits),
+        states_(runtime.lasting_rows<float>(limits.tokens, checkpoint.config.hidden_size)),
+        pass_(runtime.add_pass(batch_, {limits.tokens, decode_tokens}, [this](Stream& stream, int capacity) {
+          model_.forward(stream, batch_.metadata(), capacity, states_);
+        })) {}
+
+  const Model& model() const { return model_; }
+  BatchBuilder& batch() { return batch_; }
+  const Matrix& states() const { return states_; }
+
+  // Runs what batch() holds. Returns whether a graph was replayed.
+  bool run(bool decode) { return pass_.run({batch_.counts().tokens, decode}); }
+
+ private:
+  Model model_;
+  BatchBuilder batch_;
+  Matrix states_;
+  Pass& pass_;
+};
+
+}  // namespace talus

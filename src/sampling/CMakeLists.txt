@@ -1,0 +1,1 @@
+talus_module(sampling PUBLIC talus_runtime)

@@ -1,0 +1,1 @@
+talus_module(speculation PUBLIC talus_sampling)

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "sampling/sampler.h"
+#include "speculation/drafter.h"
+
+namespace talus {
+
+// A drafter with a model and a paged cache, which shares the target's block table. A first pass brings the cache up to
+// date, overwriting what rejected drafts left, and gives the first draft. Each later pass gives one more.
+class AutoregressiveDrafter : public Drafter {
+ public:
+  void propose(std::span<const DraftRequest> requests, bool decode) final;
+
+ protected:
+  virtual BatchBuilder& batch() = 0;
+  virtual Sampler& sampler() = 0;
+  // The request's part of the first pass, without its blocks and outputs.
+  virtual BatchEntry catch_up(const DraftRequest& request) const = 0;
+  virtual void run(bool first_pass, bool decode) = 0;
+
+ private:
+  struct Drafting {
+    const DraftRequest* request;
+    int length;  // of the drafter's cache
+    int state_row;
+  };
+
+  std::vector<Drafting> drafting_;
+};
+
+}  // namespace talus

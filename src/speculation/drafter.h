@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/model_runner.h"
+#include "speculation/config.h"
+
+namespace talus {
+
+// One sequence, just after the target's step.
+struct DraftRequest {
+  std::span<const Token> tokens;  // all that are known, the newly sampled ones included
+  std::span<const int32_t> blocks;
+  // The step computed positions [cached, computed), rejected drafts aside.
+  int cached = 0;
+  int computed = 0;
+  int first_state_row = 0;  // of position `cached`, if the drafter reads_target_states()
+  int wanted = 0;           // drafts; none in the middle of a prompt
+  std::vector<Token>* drafts = nullptr;
+};
+
+class Drafter {
+ public:
+  virtual ~Drafter() = default;
+
+  // If so, the target keeps the final state of every token, and a block's contents depend on the token after it.
+  virtual bool reads_target_states() const { return false; }
+
+  // Called with every sequence of every step, so that a drafter's own cache has no gaps. Appends up to `wanted` drafts.
+  virtual void propose(std::span<const DraftRequest> requests, bool decode) = 0;
+};
+
+struct DraftTarget {
+  Checkpoint& checkpoint;
+  const ModelRunner& runner;
+  BatchLimits limits;
+  int decode_tokens;
+};
+
+std::unique_ptr<Drafter> make_drafter(const SpeculationConfig& config, Runtime& runtime, const DraftTarget& target);
+
+// Each in the file of its name.
+std::unique_ptr<Drafter> make_ngram_drafter(int shortest, int longest);
+std::unique_ptr<Drafter> make_mtp_drafter(Runtime& runtime, const DraftTarget& target);
+std::unique_ptr<Drafter> make_model_drafter(const CheckpointOptions& model, Runtime& runtime,
+                                            const DraftTarget& target);
+
+// How many tokens a verified sequence gains. `sampled` has the target's own token before each draft and after the
+// last. A draft stands only if it is that token, so the output is what it would have been without drafts.
+size_t count_emitted(std::span<const Token> drafts, std::span<const SampleResult> sampled);
+
+}  // namespace talus

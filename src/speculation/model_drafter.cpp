@@ -1,0 +1,46 @@
+#include "base/error.h"
+#include "speculation/autoregressive_drafter.h"
+
+namespace talus {
+namespace {
+
+// The first pass also takes each request's newly sampled token.
+BatchLimits with_sampled_tokens(BatchLimits limits) {
+  limits.tokens += limits.requests;
+  return limits;
+}
+
+// A smaller model with the target's vocabulary.
+class ModelDrafter final : public AutoregressiveDrafter {
+ public:
+  ModelDrafter(Checkpoint& checkpoint, Runtime& runtime, const DraftTarget& target)
+      : runner_(runtime, checkpoint, with_sampled_tokens(target.limits), target.decode_tokens + target.limits.requests),
+        sampler_(runtime, runner_.model().head(), runner_.states()) {}
+
+ private:
+  BatchBuilder& batch() override { return runner_.batch(); }
+  Sampler& sampler() override { return sampler_; }
+  void run(bool /*first_pass*/, bool decode) override { runner_.run(decode); }
+
+  BatchEntry catch_up(const DraftRequest& request) const override {
+    const int end = request.computed + (request.wanted > 0 ? 1 : 0);
+    return {.cached = request.cached, .tokens = request.tokens.subspan(request.cached, end - request.cached)};
+  }
+
+  ModelRunner runner_;
+  Sampler sampler_;
+};
+
+}  // namespace
+
+std::unique_ptr<Drafter> make_model_drafter(const CheckpointOptions& model, Runtime& runtime,
+                                            const DraftTarget& target) {
+  Checkpoint checkpoint = open_checkpoint(model);
+  if (checkpoint.config.vocab_size != target.checkpoint.config.vocab_size) {
+    fail("the draft model {} has another vocabulary than the target: vocab_size is {}, not {}", model.model,
+         checkpoint.config.vocab_size, target.checkpoint.config.vocab_size);
+  }
+  return std::make_unique<ModelDrafter>(checkpoint, runtime, target);
+}
+
+}  // namespace talus

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "models/mtp_module.h"
+#include "speculation/autoregressive_drafter.h"
+
+namespace talus {
+
+// Its cache at position i comes from the target's state at i and token i + 1. Later passes continue its own states.
+class MtpDrafter final : public AutoregressiveDrafter {
+ public:
+  MtpDrafter(Runtime& runtime, const DraftTarget& target);
+
+  bool reads_target_states() const override { return true; }
+  Sampler& sampler() override { return sampler_; }
+
+ private:
+  BatchBuilder& batch() override { return batch_; }
+  BatchEntry catch_up(const DraftRequest& request) const override;
+  void run(bool first_pass, bool decode) override;
+  Pass& add_pass(Runtime& runtime, PassCapacity capacity, const MtpState& in);
+
+  MtpModule module_;
+  BatchBuilder batch_;
+  MtpState own_;
+  Pass& first_pass_;
+  Pass& later_pass_;
+  Sampler sampler_;
+};
+
+}  // namespace talus

@@ -1,0 +1,1 @@
+talus_module(worker PUBLIC talus_speculation talus_backends)

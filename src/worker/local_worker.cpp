@@ -1,0 +1,171 @@
+#include "worker/local_worker.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "backends/factory.h"
+#include "base/log.h"
+#include "worker/memory_plan.h"
+
+namespace talus {
+namespace {
+
+std::unique_ptr<Device> open_device(const Checkpoint& checkpoint, const WorkerConfig& config) {
+  std::unique_ptr<Device> device = make_device(config.device);
+  check_weights_fit(checkpoint, *device, config);
+  if (config.profile) device->start_profiling();
+  return device;
+}
+
+int max_draft_length(const WorkerConfig& config) { return config.speculation ? config.speculation->draft_length : 0; }
+
+int most_decode_tokens(const BatchLimits& limits, const WorkerConfig& config) {
+  return limits.requests * (1 + max_draft_length(config));
+}
+
+double seconds_now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+}  // namespace
+
+std::unique_ptr<Worker> make_worker(Checkpoint& checkpoint, const WorkerConfig& config) {
+  return std::make_unique<LocalWorker>(checkpoint, config);
+}
+
+LocalWorker::LocalWorker(Checkpoint& checkpoint, const WorkerConfig& config)
+    : runtime_(open_device(checkpoint, config), config.device.precision, config.graphs),
+      batch_limits_(plan_batches(checkpoint.config, config)),
+      target_(runtime_, checkpoint, batch_limits_, most_decode_tokens(batch_limits_, config)),
+      sampler_(runtime_, target_.model().head(), target_.states()) {
+  if (config.speculation) {
+    drafter_ = make_drafter(*config.speculation, runtime_,
+                            {checkpoint, target_, batch_limits_, most_decode_tokens(batch_limits_, config)});
+  }
+  log_info("Device: {}", runtime_.device().description());
+  const CachePlan cache = plan_cache(runtime_, config, batch_limits_.sequence_length);
+  runtime_.start(int64_t{cache.blocks} * config.block_size);
+  runtime_.device().take_profile();
+  limits_ = {.vocab_size = checkpoint.config.vocab_size,
+             .max_model_len = cache.max_model_len,
+             .max_num_seqs = batch_limits_.requests,
+             .max_num_batched_tokens = batch_limits_.tokens,
+             .block_size = config.block_size,
+             .num_blocks = cache.blocks,
+             .max_draft_length = max_draft_length(config),
+             .block_lookahead = drafter_ && drafter_->reads_target_states() ? 1 : 0};
+}
+
+void LocalWorker::submit(const StepPlan& plan) {
+  const double start = seconds_now();
+  const double kernels_before = runtime_.device().kernel_seconds();
+  update_sequences(plan);
+  result_.sequences.resize(plan.steps.size());
+  const bool decode = build_batch(plan);
+  if (plan.steps.empty()) {
+    runtime_.dummy_run(DummyRun::idle);
+    ++result_.graphs.dummy_runs;
+  } else {
+    ++(target_.run(decode) ? result_.graphs.replays : result_.graphs.eager_steps);
+    accept(sample(decode));
+  }
+  const double verified = seconds_now();
+  if (drafter_ && !plan.steps.empty()) draft(plan.draft_length, decode);
+  result_.target_seconds = verified - start;
+  result_.draft_seconds = seconds_now() - verified;
+  result_.kernel_seconds = runtime_.device().kernel_seconds() - kernels_before;
+}
+
+void LocalWorker::update_sequences(const StepPlan& plan) {
+  for (const SequenceId id : plan.released) sequences_.erase(id);
+  for (const SequenceStart& start : plan.started) {
+    sequences_.insert_or_assign(
+        start.id, Sequence{start.tokens, start.prompt_length, {start.sampling, start.tokens, start.prompt_length}});
+  }
+}
+
+bool LocalWorker::build_batch(const StepPlan& plan) {
+  const bool every_state = limits_.block_lookahead > 0;
+  bool decode = true;
+  scheduled_.clear();
+  target_.batch().clear();
+  for (const SequenceStep& step : plan.steps) {
+    Sequence& sequence = sequences_.at(step.id);
+    sequence.blocks.insert(sequence.blocks.end(), step.new_blocks.begin(), step.new_blocks.end());
+    const bool samples = step.cached + step.count == std::ssize(sequence.tokens);
+    const bool scores = sequence.sampling.settings().prompt_logprobs.has_value();
+    const int scored = scores ? std::clamp(sequence.prompt_length - 1 - step.cached, 0, step.count) : 0;
+    const int known_outputs = every_state || scored > 0 ? step.count : samples ? 1 : 0;
+    const int first_state_row =
+        target_.batch().add({.cached = step.cached,
+                             .tokens = std::span(sequence.tokens).subspan(step.cached, step.count),
+                             .more_tokens = step.drafts,
+                             .blocks = sequence.blocks,
+                             .outputs = known_outputs + static_cast<int>(step.drafts.size())});
+    scheduled_.push_back({&sequence, &step, samples, scored, first_state_row, first_state_row + known_outputs - 1});
+    decode = decode && samples && step.count == 1 && step.cached >= sequence.prompt_length;
+  }
+  return decode;
+}
+
+std::span<const SampleResult> LocalWorker::sample(bool decode) {
+  sampler_.begin(decode);
+  for (const Scheduled& part : scheduled_) {
+    const SequenceSampling& sampling = part.sequence->sampling;
+    for (int i = 0; i < part.scored; ++i) {
+      sampler_.add(part.first_state_row + i, {.top_tokens = *sampling.settings().prompt_logprobs,
+                                              .given_token = part.sequence->tokens[part.step->cached + i + 1]});
+    }
+    for (int i = 0; part.samples && i <= std::ssize(part.step->drafts); ++i) {
+      const std::span earlier_drafts = std::span(part.step->drafts).first(i);
+      sampling.adjustments(earlier_drafts, adjustments_);
+      sampler_.add(part.last_known_state_row + i, sampling.request(earlier_drafts), adjustments_);
+    }
+  }
+  return sampler_.finish();
+}
+
+void LocalWorker::accept(std::span<const SampleResult> sampled) {
+  for (size_t index = 0; index < scheduled_.size(); ++index) {
+    const Scheduled& part = scheduled_[index];
+    Sequence& sequence = *part.sequence;
+    const SamplingSettings& settings = sequence.sampling.settings();
+    SequenceResult& result = result_.sequences[index];
+    result.tokens.clear();
+    result.logprobs.clear();
+    result.prompt_logprobs.clear();
+    result.drafts.clear();
+
+    for (const SampleResult& scored : sampled.first(part.scored)) {
+      result.prompt_logprobs.push_back(to_logprobs(scored, std::min(*settings.prompt_logprobs, limits_.vocab_size)));
+    }
+    sampled = sampled.subspan(part.scored);
+    if (!part.samples) continue;
+    for (const SampleResult& drawn : sampled.first(count_emitted(part.step->drafts, sampled))) {
+      result.tokens.push_back(drawn.token);
+      if (settings.logprobs)
+        result.logprobs.push_back(to_logprobs(drawn, std::min(*settings.logprobs, limits_.vocab_size)));
+      sequence.tokens.push_back(drawn.token);
+      sequence.sampling.append(drawn.token);
+    }
+    sampled = sampled.subspan(1 + part.step->drafts.size());
+  }
+}
+
+void LocalWorker::draft(int draft_length, bool decode) {
+  draft_requests_.clear();
+  for (size_t index = 0; index < scheduled_.size(); ++index) {
+    const Scheduled& part = scheduled_[index];
+    const int length = static_cast<int>(part.sequence->tokens.size());
+    draft_requests_.push_back({.tokens = part.sequence->tokens,
+                               .blocks = part.sequence->blocks,
+                               .cached = part.step->cached,
+                               .computed = part.samples ? length - 1 : part.step->cached + part.step->count,
+                               .first_state_row = part.first_state_row,
+                               .wanted = part.samples ? std::clamp(limits_.max_model_len - length, 0, draft_length) : 0,
+                               .drafts = &result_.sequences[index].drafts});
+  }
+  drafter_->propose(draft_requests_, decode);
+}
+
+}  // namespace talus

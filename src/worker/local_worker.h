@@ -1,0 +1,66 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "runtime/model_runner.h"
+#include "sampling/sampler.h"
+#include "sampling/sequence_sampling.h"
+#include "speculation/drafter.h"
+#include "worker/worker.h"
+
+namespace talus {
+
+// Runs each step on the calling thread: the target, sampling, verification, then drafting.
+class LocalWorker final : public Worker {
+ public:
+  LocalWorker(Checkpoint& checkpoint, const WorkerConfig& config);
+
+  const WorkerLimits& limits() const override { return limits_; }
+  void submit(const StepPlan& plan) override;
+  const StepResult& collect() override { return result_; }
+  std::vector<OpTiming> take_profile() override { return runtime_.device().take_profile(); }
+
+  Runtime& runtime() { return runtime_; }
+  Drafter* drafter() { return drafter_.get(); }
+
+ private:
+  struct Sequence {
+    std::vector<Token> tokens;
+    int prompt_length;
+    SequenceSampling sampling;
+    std::vector<BlockId> blocks;
+  };
+
+  // A sequence's part of the current step.
+  struct Scheduled {
+    Sequence* sequence;
+    const SequenceStep* step;
+    bool samples;
+    int scored;  // prompt tokens whose logprobs the step gives
+    int first_state_row;
+    int last_known_state_row;
+  };
+
+  void update_sequences(const StepPlan& plan);
+  // Returns whether it is a decode batch.
+  bool build_batch(const StepPlan& plan);
+  std::span<const SampleResult> sample(bool decode);
+  void accept(std::span<const SampleResult> sampled);
+  void draft(int draft_length, bool decode);
+
+  Runtime runtime_;
+  BatchLimits batch_limits_;
+  ModelRunner target_;
+  Sampler sampler_;
+  std::unique_ptr<Drafter> drafter_;
+  WorkerLimits limits_;
+  std::unordered_map<SequenceId, Sequence> sequences_;
+
+  // Kept between steps for their memory.
+  std::vector<Scheduled> scheduled_;
+  std::vector<LogitAdjustment> adjustments_;
+  std::vector<DraftRequest> draft_requests_;
+  StepResult result_;
+};
+
+}  // namespace talus

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "runtime/batch_builder.h"
+#include "runtime/runtime.h"
+#include "worker/worker.h"
+
+namespace talus {
+
+// The batch limits before memory is known: the sequence length is an upper bound.
+BatchLimits plan_batches(const ModelConfig& model, const WorkerConfig& config);
+
+// Refuses, before any is read, weights that cannot fit.
+void check_weights_fit(const Checkpoint& checkpoint, const Device& device, const WorkerConfig& config);
+
+struct CachePlan {
+  int blocks = 0;
+  int max_model_len = 0;
+};
+
+// Gives the cache what the weights and the workspace leave, and logs the plan. What cannot fit is an Error with the
+// numbers and the flag to change.
+CachePlan plan_cache(Runtime& runtime, const WorkerConfig& config, int longest_sequence);
+
+}  // namespace talus
