@@ -29,7 +29,8 @@ LAUNCH_SCRIPT = """
 
 
 def talus(*arguments, stdin=b""):
-    done = subprocess.run([TALUS, *map(str, arguments)], input=stdin, capture_output=True, timeout=PATIENCE)
+    command = [TALUS, *map(str, arguments)]
+    done = subprocess.run(command, check=False, input=stdin, capture_output=True, timeout=PATIENCE)
     return done.returncode, done.stdout.decode(), done.stderr.decode()
 
 
