@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "engine/validation.h"
 #include "server/chat_prompt.h"
 #include "server/limits.h"
 
@@ -38,13 +39,12 @@ void refuse_unsupported(const Fields& fields, int choices) {
   }
 }
 
-std::vector<std::string> read_stop_strings(const Service& service, const Fields& fields) {
+std::vector<std::string> read_stop_strings(const Fields& fields) {
   std::vector<std::string> stop = fields.strings("stop", kMaxStopStrings);
   const auto add_size = [](size_t sum, const std::string& text) { return sum + text.size(); };
   if (std::accumulate(stop.begin(), stop.end(), size_t{0}, add_size) > kMaxStopBytes) {
     reject("stop", "The 'stop' strings are longer than {} bytes in all.", kMaxStopBytes);
   }
-  if (!stop.empty()) service.require_tokenizer("stop");
   return stop;
 }
 
@@ -73,8 +73,8 @@ Request read_sampling(const Service& service, const Fields& fields) {
   refuse_structured_output(fields);
   refuse_unsupported(fields, request.choices);
   request.seed = fields.bits("seed");
-  request.stop = read_stop_strings(service, fields);
-  request.stop_tokens = fields.tokens("stop_token_ids", kMaxListedTokens);
+  request.stop = read_stop_strings(fields);
+  request.stop_tokens = fields.tokens("stop_token_ids", kMaxStopTokens);
   request.ignore_eos = fields.boolean("ignore_eos").value_or(false);
   request.include_stop_in_output = fields.boolean("include_stop_str_in_output").value_or(false);
   request.skip_special_tokens = fields.boolean("skip_special_tokens").value_or(true);
@@ -90,7 +90,7 @@ Request read_sampling(const Service& service, const Fields& fields) {
   sampling.frequency_penalty = fields.number("frequency_penalty").value_or(0);
   sampling.presence_penalty = fields.number("presence_penalty").value_or(0);
   sampling.min_tokens = fields.integer("min_tokens").value_or(0);
-  sampling.logit_bias = fields.token_numbers("logit_bias", kMaxListedTokens);
+  sampling.logit_bias = fields.token_numbers("logit_bias", kMaxLogitBiases);
   for (auto& [token, bias] : sampling.logit_bias) bias = std::clamp(bias, -100.0f, 100.0f);
   return request;
 }

@@ -12,10 +12,8 @@ constexpr size_t kMinUploadBytesPerSecond = 16 << 10;
 
 constexpr size_t kMaxPrompts = 2048;
 constexpr size_t kMaxChoicesInReply = 4096;  // prompts times n
-constexpr size_t kMaxStopStrings = 256;
-constexpr size_t kMaxStopBytes = 16 << 10;  // of all stop strings together
-constexpr size_t kMaxListedTokens = 4096;   // in logit_bias, and in stop_token_ids
-constexpr size_t kMaxToolBytes = 2 << 20;   // of all tools' JSON together
+constexpr size_t kMaxStopBytes = 16 << 10;   // of all stop strings together
+constexpr size_t kMaxToolBytes = 2 << 20;    // of all tools' JSON together
 constexpr size_t kMaxTemplateVariables = 256;
 constexpr size_t kMaxRequestIdBytes = 256;
 constexpr size_t kMaxLogprobBytes = 512 << 20;  // held for one reply
