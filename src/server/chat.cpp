@@ -130,7 +130,7 @@ ParserRequest read_parsing(const Service& service, const Fields& fields, std::st
   ParserRequest parsing{.formats = service.formats, .tools = read_tools(fields), .prompt = prompt};
   if (parsing.tools == nullptr || fields.string("tool_choice") == "none") {
     parsing.formats.tools = ToolFormat::none;
-  } else if (parsing.formats.tools == ToolFormat::none) {
+  } else if (parsing.formats.tools == ToolFormat::none && service.config.tool_parser.empty()) {
     reject("tools",
            "This model's format of tool calls is not known. Start talus with --tool-call-parser to use 'tools'.");
   }

@@ -73,9 +73,6 @@ std::string render_chat(const Service& service, const Fields& fields) {
   if (messages == nullptr || messages->empty()) reject("messages", "'messages' must be a non-empty list.");
   const bool continues = fields.boolean("continue_final_message").value_or(false);
   const bool prompts = fields.boolean("add_generation_prompt").value_or(!continues);
-  if (continues && prompts) {
-    reject("continue_final_message", "'continue_final_message' and 'add_generation_prompt' cannot both be true.");
-  }
   const Json variables = template_variables(service, fields);
   return service.model.chat_template->render({.messages = *messages,
                                               .tools = read_tools(fields),
