@@ -141,6 +141,7 @@ struct SampleOp {
   Matrix logits;
   const SampleRequest* requests;
   const LogitAdjustment* adjustments;
+  const uint32_t* masks;  // rows of mask_words(logits.cols)
   SampleResult* results;
 };
 

@@ -8,6 +8,9 @@ namespace talus {
 
 constexpr int kTopTokenCapacity = 20;
 
+// Token t is bit t % 32 of a mask's word t / 32.
+constexpr int mask_words(int vocab_size) { return (vocab_size + 31) / 32; }
+
 // Turns the token's logit x into penalise(x + bias) - subtracted, where penalise divides a positive value by
 // `repetition` and multiplies a negative one.
 struct LogitAdjustment {
@@ -17,8 +20,8 @@ struct LogitAdjustment {
   float subtracted = 0;
 };
 
-// What to do with one row of logits. Adjustments come first, then temperature, min-p, top-k and top-p; ties at a
-// cut-off all stay. The draw walks what is left in token order.
+// What to do with one row of logits. Adjustments and the mask come first, then temperature, min-p, top-k and top-p;
+// ties at a cut-off all stay. The draw walks what is left in token order.
 struct SampleRequest {
   double uniform = 0;     // in [0, 1)
   float temperature = 0;  // 0: the first of the largest
@@ -27,6 +30,7 @@ struct SampleRequest {
   int32_t top_k = 0;
   int32_t first_adjustment = 0;  // each token at most once
   int32_t adjustments = 0;
+  int32_t mask = -1;        // if not negative, the row of masks that says which tokens may be drawn
   int32_t top_tokens = -1;  // how many alternatives to report; negative: no logprobs at all
   Token given_token = -1;   // if not negative, scored in place of a draw
 };

@@ -16,7 +16,8 @@ class Sampler final : PassInputs {
 
   void begin(bool decode);
   // The default request is greedy.
-  void add(int state_row, SampleRequest request = {}, std::span<const LogitAdjustment> adjustments = {});
+  void add(int state_row, SampleRequest request = {}, std::span<const LogitAdjustment> adjustments = {},
+           std::span<const uint32_t> mask = {});
   // One for each add() since begin().
   std::span<const SampleResult> finish();
 
@@ -39,10 +40,12 @@ class Sampler final : PassInputs {
   int vocab_size_;
   int adjustment_capacity_;
   Buffer inputs_;
+  Buffer masks_;
   Buffer outputs_;
   Tile& tile_;
   LogitAdjustment* adjustments_;
   int adjustment_count_ = 0;
+  int mask_count_ = 0;
   bool decode_ = false;
   std::vector<SampleResult> results_;
   Pass& pass_;

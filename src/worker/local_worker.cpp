@@ -116,10 +116,12 @@ std::span<const SampleResult> LocalWorker::sample(bool decode) {
       sampler_.add(part.first_state_row + i, {.top_tokens = *sampling.settings().prompt_logprobs,
                                               .given_token = part.sequence->tokens[part.step->cached + i + 1]});
     }
+    const size_t words = part.step->masks.size() / (1 + part.step->drafts.size());
     for (int i = 0; part.samples && i <= std::ssize(part.step->drafts); ++i) {
       const std::span earlier_drafts = std::span(part.step->drafts).first(i);
       sampling.adjustments(earlier_drafts, adjustments_);
-      sampler_.add(part.last_known_state_row + i, sampling.request(earlier_drafts), adjustments_);
+      sampler_.add(part.last_known_state_row + i, sampling.request(earlier_drafts), adjustments_,
+                   std::span(part.step->masks).subspan(i * words, words));
     }
   }
   return sampler_.finish();

@@ -29,6 +29,8 @@ struct SequenceStep {
   // Appended to the block table, which must then cover positions below
   // min(cached + count + drafts + StepPlan::draft_length, max_model_len).
   std::vector<BlockId> new_blocks;
+  // For constrained output, one mask of allowed tokens (device/sampling.h) for each of the 1 + drafts samples.
+  std::vector<uint32_t> masks;
 };
 
 // Applied in the order of its fields. `steps` may be empty.

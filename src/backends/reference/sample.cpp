@@ -58,6 +58,10 @@ void sample_row(const SampleOp& op, int row) {
     const LogitAdjustment& adjustment = op.adjustments[request.first_adjustment + i];
     adjusted[adjustment.token] = adjusted_logit(logits[adjustment.token], adjustment);
   }
+  for (Token token = 0; request.mask >= 0 && token < op.logits.cols; ++token) {
+    const uint32_t word = op.masks[request.mask * mask_words(op.logits.cols) + token / 32];
+    if ((word >> (token % 32)) % 2 == 0) adjusted[token] = -INFINITY;
+  }
   result.token = request.given_token >= 0 ? request.given_token : draw(adjusted, request);
   if (request.top_tokens < 0) return;
 

@@ -13,6 +13,7 @@ namespace talus::cpu {
 namespace {
 
 constexpr int kSummaryBlock = 256;
+constexpr float kImpossible = -std::numeric_limits<float>::infinity();
 
 class RowSampler {
  public:
@@ -28,12 +29,14 @@ class RowSampler {
         sums_(maxima_.data() + maxima_.size(), maxima_.size()),
         candidates_(sums_.data() + sums_.size()) {}
 
-  Token choose(const float* logits, const SampleRequest& request, const LogitAdjustment* adjustments) {
-    if (request.adjustments > 0) {
+  Token choose(const float* logits, const SampleRequest& request, const SampleOp& op) {
+    if (request.adjustments > 0 || request.mask >= 0) {
       std::copy_n(logits, vocab_, weights_);
-      for (const LogitAdjustment& adjustment : std::span(adjustments + request.first_adjustment, request.adjustments)) {
+      for (const LogitAdjustment& adjustment :
+           std::span(op.adjustments + request.first_adjustment, request.adjustments)) {
         weights_[adjustment.token] = adjusted_logit(logits[adjustment.token], adjustment);
       }
+      if (request.mask >= 0) apply_mask(op.masks + request.mask * mask_words(vocab_));
       logits = weights_;
     }
     const float largest = summarise(logits);
@@ -55,7 +58,7 @@ class RowSampler {
     if (top_tokens == 0) return;
 
     std::fill_n(result.top_tokens, top_tokens, 0);
-    std::fill_n(result.top_logprobs, top_tokens, -std::numeric_limits<float>::infinity());
+    std::fill_n(result.top_logprobs, top_tokens, kImpossible);
     for_each_in_blocks_reaching(bound_on_kth(top_tokens), [&](Token token) {
       int place = top_tokens;
       for (; place > 0 && logits[token] > result.top_logprobs[place - 1]; --place) {
@@ -73,6 +76,17 @@ class RowSampler {
  private:
   int block_size(size_t block) const {
     return std::min(kSummaryBlock, vocab_ - static_cast<int>(block) * kSummaryBlock);
+  }
+
+  void apply_mask(const uint32_t* mask) {
+    for (Token first = 0; first < vocab_; first += 32) {
+      const uint32_t word = mask[first / 32];
+      const int count = std::min(32, vocab_ - first);
+      if (word == 0) std::fill_n(weights_ + first, count, kImpossible);
+      for (int bit = 0; word != 0 && word != UINT32_MAX && bit < count; ++bit) {
+        if ((word >> bit) % 2 == 0) weights_[first + bit] = kImpossible;
+      }
+    }
   }
 
   // Finds each block's largest value, and returns the largest of all.
@@ -103,7 +117,7 @@ class RowSampler {
 
   // At least k values reach the k-th largest of the blocks' maxima.
   float bound_on_kth(int k) {
-    if (k > std::ssize(maxima_)) return -std::numeric_limits<float>::infinity();
+    if (k > std::ssize(maxima_)) return kImpossible;
     std::ranges::copy(maxima_, candidates_);
     return kth_largest({candidates_, maxima_.size()}, k);
   }
@@ -167,15 +181,14 @@ class RowSampler {
 
 void lower(const SampleOp& op, Lowering& to) {
   const auto scratch = to.per_member<float>(RowSampler::scratch_floats(op.logits.cols));
-  to.for_rows(op.logits.rows, {reads(op.logits), any_row(writes(scratch))},
-              [=, &kernels = to.kernels](int row, int member) {
-                const SampleRequest& request = op.requests[row];
-                SampleResult& result = op.results[row];
-                RowSampler sampler(kernels, op.logits.cols, scratch.row(member));
-                result.token = request.given_token >= 0 ? request.given_token
-                                                        : sampler.choose(op.logits.row(row), request, op.adjustments);
-                if (request.top_tokens >= 0) sampler.report(op.logits.row(row), request.top_tokens, result);
-              });
+  to.for_rows(
+      op.logits.rows, {reads(op.logits), any_row(writes(scratch))}, [=, &kernels = to.kernels](int row, int member) {
+        const SampleRequest& request = op.requests[row];
+        SampleResult& result = op.results[row];
+        RowSampler sampler(kernels, op.logits.cols, scratch.row(member));
+        result.token = request.given_token >= 0 ? request.given_token : sampler.choose(op.logits.row(row), request, op);
+        if (request.top_tokens >= 0) sampler.report(op.logits.row(row), request.top_tokens, result);
+      });
 }
 
 }  // namespace talus::cpu
