@@ -1,0 +1,1 @@
+talus_test(ops talus_backends talus_runtime)

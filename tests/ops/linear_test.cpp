@@ -1,0 +1,189 @@
+#include <fmt/core.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "ops/rig.h"
+
+namespace talus::test {
+namespace {
+
+struct LinearCase {
+  int tokens;
+  WeightShape shape;
+  bool bias = false;
+  bool accumulate = false;
+};
+
+const LinearCase kLinearCases[] = {
+    {1, {1, 1}},
+    {1, {64, 128}},
+    {2, {17, 33}, true},
+    {3, {48, 95}, false, true},
+    {4, {.rows = 21, .cols = 70, .gated = true}, true},
+    {5, {33, 160}, true, true},
+    {8, {.rows = 20, .cols = 24, .count = 3}},
+    {13, {.rows = 32, .cols = 64, .gated = true}},
+};
+
+struct StoredFormat {
+  Encoding encoding;
+  int block_rows = 1;
+  int block_cols = 32;
+};
+
+const StoredFormat kStoredFormats[] = {
+    {Encoding::f32},           {Encoding::bf16},        {Encoding::f16},         {Encoding::fp8, 16, 64},
+    {Encoding::int8, 1, 4096}, {Encoding::int4, 1, 32}, {Encoding::int4, 1, 64}, {Encoding::int4, 1, 10},
+};
+
+Values run_linear(OpRig& rig, const LinearCase& test, const StoredFormat& format) {
+  const WeightShape& shape = test.shape;
+  const Weight& weight = rig.random_weight(shape, format.encoding, format.block_rows, format.block_cols);
+  const Rows rows = rig.rows(test.tokens);
+  const Matrix in = rig.random_matrix(rows, shape.count == 1 ? shape.cols : shape.count * (shape.cols + 5));
+  const Matrix out = rig.random_matrix(rows, shape.rows * shape.count);
+  rig.run(
+      LinearOp{in, out, &weight, test.bias ? rig.copy_in(rig.normal(shape.stored_rows())) : nullptr, test.accumulate});
+  return rig.read(out);
+}
+
+Values run_linear_cases(OpRig& rig, const StoredFormat& format) {
+  Values all;
+  for (const LinearCase& test : kLinearCases) {
+    const Values out = run_linear(rig, test, format);
+    all.insert(all.end(), out.begin(), out.end());
+  }
+  return all;
+}
+
+Values read_weight(OpRig& rig, const Weight& weight) {
+  std::vector<int32_t> tokens(weight.shape().rows);
+  std::iota(tokens.begin(), tokens.end(), 0);
+  const Rows rows = rig.rows(weight.shape().rows);
+  const Matrix out = rig.view<float>(rows, weight.shape().cols);
+  rig.run(EmbedOp{&weight, rig.view(rows, 1, tokens), out});
+  return rig.read(out);
+}
+
+StoredMatrix as_stored(const Values& values, int cols) {
+  return {.rows = static_cast<int>(values.size()) / cols,
+          .cols = cols,
+          .data = reinterpret_cast<const std::byte*>(values.data()),
+          .row_bytes = cols * sizeof(float)};
+}
+
+TEST_P(OpTest, LinearInEveryStoredFormat) {
+  for (const StoredFormat& format : kStoredFormats) {
+    SCOPED_TRACE(fmt::format("encoding {}, groups of {}", static_cast<int>(format.encoding), format.block_cols));
+    const auto scenario = [&](OpRig& rig) { return run_linear_cases(rig, format); };
+    expect_matches_reference(options(Precision::float32), 2e-5, scenario);
+    expect_matches_reference(options(Precision::fast), 0.1, scenario);
+  }
+}
+
+TEST_P(OpTest, LinearOverSeveralBandsOfTokens) {
+  expect_matches_reference(options(Precision::float32), 2e-5, [](OpRig& rig) {
+    return run_linear(rig, {201, {20, 700}}, {Encoding::bf16});
+  });
+}
+
+TEST_P(OpTest, EmbeddingReturnsStoredValuesExactly) {
+  for (const StoredFormat& format : kStoredFormats) {
+    expect_matches_reference(options(Precision::fast), 0, [&](OpRig& rig) {
+      const Weight& table = rig.random_weight({37, 75}, format.encoding, format.block_rows, format.block_cols);
+      const Rows rows = rig.rows(5);
+      const Matrix out = rig.view<float>(rows, 75);
+      rig.run(EmbedOp{&table, rig.view<int32_t>(rows, 1, {36, 0, -1, 17, 32}), out});
+      return rig.read(out);
+    });
+  }
+}
+
+// Against rounding to the nearest of 2^bits levels that end at each block's extreme weight.
+TEST_P(OpTest, QuantisationErrorIsSmall) {
+  for (const auto& [quantization, levels, allowed] :
+       {std::tuple{Quantization::int8, 127.0f, 1.45}, std::tuple{Quantization::int4, 8.0f, 0.97}}) {
+    OpRig rig(options(Precision::fast, quantization));
+    const Values weights = rig.normal(size_t{48} * 128);
+    const Values kept = read_weight(
+        rig, rig.device().load_weight({48, 128}, [&](int) { return std::vector{as_stored(weights, 128)}; }));
+    double error = 0;
+    double plain_error = 0;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      const auto block = weights.begin() + static_cast<int>(i / 32 * 32);
+      const float step =
+          *std::max_element(block, block + 32, [](float a, float b) { return std::abs(a) < std::abs(b); }) / -levels;
+      error += std::pow(kept[i] - weights[i], 2);
+      plain_error += std::pow(std::min(std::round(weights[i] / step), levels - 1) * step - weights[i], 2);
+    }
+    EXPECT_LT(std::sqrt(error / plain_error), allowed);
+  }
+}
+
+// Inputs parallel to the weights give the largest sums that the integer kernels can meet.
+TEST_P(OpTest, QuantisedProductsDoNotOverflow) {
+  constexpr int kCols = 64;
+  Values patterns;
+  for (const int period : {1, 2, 3, 4, 5, 8, 16, 32}) {
+    for (const float other : {0.0f, 1.0f, -1.0f, 0.5f}) {
+      for (int col = 0; col < 2 * kCols; ++col)
+        patterns.push_back((col % period == 0 ? 1 : other) * (col < kCols ? 1.0f : -1.0f));
+    }
+  }
+  const int count = static_cast<int>(patterns.size()) / kCols;
+  for (const Quantization quantization : {Quantization::int8, Quantization::int4}) {
+    OpRig rig(options(Precision::fast, quantization));
+    const Weight& weight =
+        rig.device().load_weight({count, kCols}, [&](int) { return std::vector{as_stored(patterns, kCols)}; });
+    const Values kept = read_weight(rig, weight);
+    const Rows rows = rig.rows(count);
+    const Matrix out = rig.view<float>(rows, count);
+    rig.run(LinearOp{rig.view(rows, kCols, patterns), out, &weight, nullptr, false});
+    const Values actual = rig.read(out);
+    for (int i = 0; i < count * count; ++i) {
+      const float* const input = &patterns[i / count * kCols];
+      ASSERT_NEAR(actual[i], std::inner_product(input, input + kCols, &kept[i % count * kCols], 0.0), 0.02 * kCols)
+          << i;
+    }
+  }
+}
+
+TEST_P(OpTest, LinearRowsDoNotDependOnTheBatch) {
+  for (const Quantization quantization : {Quantization::none, Quantization::int8, Quantization::int4}) {
+    OpRig rig(options(Precision::fast, quantization));
+    const Weight& weight = rig.random_weight({.rows = 40, .cols = 100, .gated = true}, Encoding::bf16);
+    const Matrix in = rig.random_matrix(rig.rows(129), 100);
+    const auto first_rows = [&](int tokens) {
+      const Matrix out = rig.view<float>(rig.rows(tokens), 40);
+      rig.run(LinearOp{in.with_rows(out.rows), out, &weight, nullptr, false});
+      return rig.read(out);
+    };
+    const Values whole = first_rows(129);
+    for (const int tokens : {1, 2, 3, 4, 5, 6, 7, 8, 9, 31, 32, 127, 128}) {
+      EXPECT_EQ(first_rows(tokens), Values(whole.begin(), whole.begin() + tokens * 40)) << tokens;
+    }
+  }
+}
+
+TEST_P(OpTest, Experts) {
+  for (const int tokens : {1, 23}) {
+    const auto scenario = [&](OpRig& rig) {
+      const Weight& gate_up = rig.random_weight({.rows = 21, .cols = 72, .count = 7, .gated = true}, Encoding::bf16);
+      const Weight& down = rig.random_weight({.rows = 72, .cols = 21, .count = 7}, Encoding::bf16);
+      const Rows rows = rig.rows(tokens);
+      std::vector<int32_t> chosen;
+      for (int token = 0; token < tokens; ++token)
+        chosen.insert(chosen.end(), {rig.uniform(4, 6), 0, rig.uniform(2, 3)});
+      const Matrix in = rig.random_matrix(rows, 72);
+      const Matrix out = rig.random_matrix(rows, 72);
+      rig.run(ExpertsOp{in, out, rig.view(rows, 3, chosen), rig.random_matrix(rows, 3), &gate_up, &down});
+      return rig.read(out);
+    };
+    expect_matches_reference(options(Precision::float32), 2e-5, scenario);
+    expect_matches_reference(options(Precision::fast, Quantization::int8), 0.15, scenario);
+  }
+}
+
+}  // namespace
+}  // namespace talus::test

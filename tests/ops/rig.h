@@ -1,0 +1,109 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <random>
+#include <vector>
+
+#include "backends/factory.h"
+#include "layers/cache_registry.h"
+#include "runtime/batch_builder.h"
+
+namespace talus::test {
+
+using Values = std::vector<float>;
+
+// A device with seeded random data, so that two rigs given the same calls hold the same inputs.
+class OpRig {
+ public:
+  static constexpr float kUntouched = -12345;
+
+  explicit OpRig(const DeviceOptions& options);
+
+  Device& device() { return *device_; }
+  int uniform(int low, int high) { return std::uniform_int_distribution(low, high)(random_); }
+  Values normal(size_t count, float deviation = 1);
+
+  // Has room for padding rows after the live ones.
+  Rows rows(int live);
+  // `values` fills the first rows. The rest, and a gap after each row, hold kUntouched.
+  template <class T>
+  View<T> view(Rows rows, int cols, const std::vector<T>& values = {}) {
+    std::vector<T> padded(static_cast<size_t>(rows.capacity) * (cols + kGap), static_cast<T>(kUntouched));
+    for (size_t i = 0; i < values.size(); ++i) padded[i / cols * (cols + kGap) + i % cols] = values[i];
+    return {copy_in(padded), rows, cols, cols + kGap};
+  }
+  Matrix random_matrix(Rows rows, int cols) { return view(rows, cols, normal(static_cast<size_t>(live(rows)) * cols)); }
+
+  template <class T>
+  T* copy_in(const std::vector<T>& values) {
+    const Buffer& buffer = buffers_.emplace_back(device_->allocate_mirrored(values.size() * sizeof(T) + 1));
+    std::copy(values.begin(), values.end(), reinterpret_cast<T*>(buffer.host));
+    device_->upload(buffer, buffer.bytes);
+    return reinterpret_cast<T*>(buffer.device);
+  }
+
+  template <class T>
+  const T* copy_out(const T* address) {
+    return reinterpret_cast<const T*>(download(reinterpret_cast<const std::byte*>(address)));
+  }
+
+  // The live rows. Fails the test if anything else of the view was written.
+  template <class T>
+  Values read(const View<T>& view) {
+    const T* const data = copy_out(view.data);
+    const int live_rows = live(view.rows);
+    Values values;
+    int overwritten = 0;
+    for (int i = 0; i < view.rows.capacity * view.stride; ++i) {
+      if (i / view.stride < live_rows && i % view.stride < view.cols) {
+        values.push_back(static_cast<float>(data[i]));
+      } else if (data[i] != static_cast<T>(kUntouched)) {
+        ++overwritten;
+      }
+    }
+    EXPECT_EQ(overwritten, 0) << "values outside the live rows";
+    return values;
+  }
+
+  // With a deviation near 1 / sqrt(cols).
+  StoredMatrix random_stored(Encoding encoding, int rows, int cols, int block_rows = 1, int block_cols = 32);
+  const Weight& random_weight(const WeightShape& shape, Encoding encoding, int block_rows = 1, int block_cols = 32);
+
+  // Unwritten slots hold NaNs.
+  template <class Cache>
+  Cache paged(Cache cache, int slots) {
+    cache.tile_stride = device_->tile_bytes(cache);
+    cache.data = copy_in(std::vector(ceil_div(slots, kTileSlots) * cache.tile_stride, std::byte{0xff}));
+    return cache;
+  }
+
+  void run(const Op& op);
+
+ private:
+  static constexpr int kGap = 3;
+
+  int live(Rows rows);
+  const std::byte* download(const std::byte* address);
+
+  std::unique_ptr<Device> device_;
+  std::vector<Buffer> buffers_;
+  std::mt19937 random_{7};
+};
+
+// Every back end and instruction set that this host runs, the reference aside.
+std::vector<DeviceOptions> tested_devices();
+
+// Runs a scenario on the device under test and on the reference.
+class OpTest : public testing::TestWithParam<DeviceOptions> {
+ protected:
+  using Scenario = std::function<Values(OpRig&)>;
+
+  static DeviceOptions options(Precision precision, Quantization quantization = Quantization::none);
+  static Values result_of(const DeviceOptions& options, const Scenario& scenario);
+  // No value may be off by more than `tolerance` times the root mean square of the reference's.
+  static void expect_matches_reference(const DeviceOptions& options, double tolerance, const Scenario& scenario);
+};
+
+}  // namespace talus::test

@@ -1,0 +1,128 @@
+#include "ops/rig.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "base/error.h"
+#include "support/files.h"
+
+namespace talus {
+
+void PrintTo(const DeviceOptions& options, std::ostream* out) { *out << options.name << " " << options.isa; }
+
+namespace test {
+
+OpRig::OpRig(const DeviceOptions& options) : device_(make_device(options)) {}
+
+Values OpRig::normal(size_t count, float deviation) {
+  Values values(count);
+  // The sum of four uniform bytes is close enough, and quick in a debug build.
+  for (float& value : values) {
+    const uint32_t bits = random_();
+    const auto sum = static_cast<float>((bits & 255) + ((bits >> 8) & 255) + ((bits >> 16) & 255) + (bits >> 24));
+    value = (sum - 510 + static_cast<float>(bits) * 0x1p-32f) * deviation / 148;
+  }
+  return values;
+}
+
+Rows OpRig::rows(int live) { return {live + 2, copy_in(std::vector<int32_t>{live})}; }
+
+int OpRig::live(Rows rows) { return *copy_out(rows.live); }
+
+const std::byte* OpRig::download(const std::byte* address) {
+  for (const Buffer& buffer : buffers_) {
+    if (address < buffer.device || address >= buffer.device + buffer.bytes) continue;
+    device_->download(buffer, buffer.bytes);
+    return buffer.host + (address - buffer.device);
+  }
+  fail("the address is not in any of the rig's buffers");
+}
+
+StoredMatrix OpRig::random_stored(Encoding encoding, int rows, int cols, int block_rows, int block_cols) {
+  struct Storage {
+    std::vector<uint8_t> bytes;
+    Values scales;
+  };
+  const auto storage = std::make_shared<Storage>();
+  const float deviation = 1 / std::sqrt(static_cast<float>(cols));
+  StoredMatrix stored{.encoding = encoding, .rows = rows, .cols = cols, .owner = storage};
+  if (encoding == Encoding::f32 || encoding == Encoding::bf16 || encoding == Encoding::f16) {
+    const size_t size = encoding == Encoding::f32 ? 4 : 2;
+    stored.row_bytes = size * cols;
+    storage->bytes.resize(stored.row_bytes * rows);
+    uint8_t* next = storage->bytes.data();
+    for (const float value : normal(static_cast<size_t>(rows) * cols, deviation)) {
+      const uint16_t half = encoding == Encoding::bf16 ? float_to_bf16(value) : float_to_f16(value);
+      std::memcpy(next, size == 4 ? static_cast<const void*>(&value) : &half, size);
+      next += size;
+    }
+  } else {
+    stored.row_bytes = encoding == Encoding::int4 ? ceil_div(cols, 2) : cols;
+    storage->bytes.resize(stored.row_bytes * rows);
+    for (uint8_t& byte : storage->bytes) byte = static_cast<uint8_t>(random_());
+    storage->scales = normal(static_cast<size_t>(ceil_div(rows, block_rows)) * ceil_div(cols, block_cols), 0.2f);
+    for (float& scale : storage->scales) scale = (1 + scale) * deviation / (encoding == Encoding::int4 ? 5 : 90);
+    stored.scales = storage->scales.data();
+    stored.block_rows = block_rows;
+    stored.block_cols = block_cols;
+  }
+  stored.data = reinterpret_cast<const std::byte*>(storage->bytes.data());
+  return stored;
+}
+
+const Weight& OpRig::random_weight(const WeightShape& shape, Encoding encoding, int block_rows, int block_cols) {
+  return device_->load_weight(shape, [&](int /*index*/) {
+    // In two parts, cut at a row that is no multiple of anything.
+    const int cut = shape.stored_rows() / 3;
+    std::vector<StoredMatrix> parts;
+    for (const int rows : {cut, shape.stored_rows() - cut}) {
+      if (rows > 0) parts.push_back(random_stored(encoding, rows, shape.cols, block_rows, block_cols));
+    }
+    return parts;
+  });
+}
+
+void OpRig::run(const Op& op) {
+  // Scratch starts as NaNs, since in use it holds whatever came before.
+  device_->launch({"op", op, copy_in(std::vector(device_->scratch_bytes(op), std::byte{0xff}))});
+}
+
+std::vector<DeviceOptions> tested_devices() {
+  std::vector<DeviceOptions> devices;
+  for (const std::string& isa : supported_cpu_isas()) devices.push_back({.name = "cpu", .isa = isa, .threads = 2});
+  return devices;
+}
+
+DeviceOptions OpTest::options(Precision precision, Quantization quantization) {
+  DeviceOptions options = GetParam();
+  options.precision = precision;
+  options.quantization = quantization;
+  return options;
+}
+
+Values OpTest::result_of(const DeviceOptions& options, const Scenario& scenario) {
+  OpRig rig(options);
+  return scenario(rig);
+}
+
+void OpTest::expect_matches_reference(const DeviceOptions& options, double tolerance, const Scenario& scenario) {
+  const Values expected = result_of({.name = "reference"}, scenario);
+  const Values actual = result_of(options, scenario);
+  ASSERT_EQ(actual.size(), expected.size());
+  ASSERT_FALSE(expected.empty());
+  double squares = 0;
+  for (const double value : expected) squares += value * value;
+  const double bound = tolerance * std::sqrt(squares / static_cast<double>(expected.size()));
+  for (size_t i = 0; i < expected.size(); ++i) ASSERT_NEAR(actual[i], expected[i], bound) << "at " << i;
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, OpTest, testing::ValuesIn(tested_devices()),
+                         [](const auto& tested) { return tested.param.name + "_" + tested.param.isa; });
+
+TEST(Factory, UnknownNamesListTheValidOnes) {
+  EXPECT_NE(error_of([] { make_device({.name = "npu"}); }).find("cpu"), std::string::npos);
+  EXPECT_NE(error_of([] { make_device({.isa = "mmx"}); }).find("generic"), std::string::npos);
+}
+
+}  // namespace test
+}  // namespace talus

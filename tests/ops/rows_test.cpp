@@ -1,0 +1,76 @@
+#include <cmath>
+
+#include "ops/rig.h"
+
+namespace talus::test {
+namespace {
+
+TEST_P(OpTest, Norms) {
+  for (const int width : {3, 24, 64, 150}) {
+    for (const bool centered : {false, true}) {
+      expect_matches_reference(options(Precision::float32), 2e-5, [&](OpRig& rig) {
+        const Matrix values = rig.random_matrix(rig.rows(3), 2 * width);
+        rig.run(NormOp{values, values, rig.copy_in(rig.normal(width)),
+                       centered ? rig.copy_in(rig.normal(width)) : nullptr, width, 1e-3f});
+        return rig.read(values);
+      });
+    }
+  }
+}
+
+TEST_P(OpTest, RopeInBothLayouts) {
+  for (const int pairs : {1, 6, 20}) {
+    for (const bool interleaved : {false, true}) {
+      expect_matches_reference(options(Precision::float32), 1e-5, [&](OpRig& rig) {
+        const Rows rows = rig.rows(3);
+        const Matrix angles = rig.view<float>(rows, 2 * pairs);
+        rig.run(RopeAnglesOp{rig.view<int32_t>(rows, 1, {0, 7, 40000}), angles, rig.copy_in(rig.normal(pairs)), 1.25f});
+        const Matrix heads = rig.random_matrix(rows, 3 * (2 * pairs + 5));
+        rig.run(RopeOp{heads, angles, 2 * pairs + 5, 3, interleaved});
+        return rig.read(heads);
+      });
+    }
+  }
+}
+
+TEST_P(OpTest, Gather) {
+  OpRig rig(options(Precision::fast));
+  const Rows rows = rig.rows(3);
+  const Indices picks = rig.view<int32_t>(rows, 1, {1, 1, 0});
+  const Matrix floats = rig.view<float>(rows, 2);
+  const Indices integers = rig.view<int32_t>(rows, 1);
+  rig.run(GatherOp<float>{rig.view<float>(rig.rows(2), 2, {1, 2, 3, 4}), picks, floats});
+  rig.run(GatherOp<int32_t>{rig.view<int32_t>(rig.rows(2), 1, {5, 6}), picks, integers});
+  EXPECT_EQ(rig.read(floats), (Values{3, 4, 3, 4, 1, 2}));
+  EXPECT_EQ(rig.read(integers), (Values{6, 6, 5}));
+}
+
+// Expert 0 is the best, but its group's best two add up to less than the other's. The bias lifts expert 5 over 4.
+TEST_P(OpTest, RouterHonoursGroupsAndBias) {
+  OpRig rig(options(Precision::fast));
+  const Rows rows = rig.rows(1);
+  Values logits;
+  for (const float score : {0.9f, 0.1f, 0.1f, 0.7f, 0.6f, 0.5f}) logits.push_back(std::log(score / (1 - score)));
+  const Indices experts = rig.view<int32_t>(rows, 2);
+  const Matrix weights = rig.view<float>(rows, 2);
+  rig.run(RouteOp{rig.view(rows, 6, logits), experts, weights, rig.copy_in(Values{0, 0, 0, 0, 0, 0.15f}), true, 2, 1,
+                  true, 2.4f});
+  EXPECT_EQ(rig.read(experts), (Values{3, 5}));
+  EXPECT_NEAR(rig.read(weights)[0], 1.4, 1e-5);
+  EXPECT_NEAR(rig.read(weights)[1], 1.0, 1e-5);
+}
+
+TEST_P(OpTest, RouterBreaksTiesByIdAndSurvivesNans) {
+  OpRig rig(options(Precision::fast));
+  const Rows rows = rig.rows(2);
+  const Indices experts = rig.view<int32_t>(rows, 2);
+  const Matrix weights = rig.view<float>(rows, 2);
+  const Matrix logits =
+      rig.view<float>(rows, 4, {0, std::log(3.0f), std::log(3.0f), std::log(3.0f), NAN, NAN, NAN, NAN});
+  rig.run(RouteOp{logits, experts, weights, nullptr, false, 1, 1, false, 1});
+  EXPECT_EQ(rig.read(experts), (Values{1, 2, 0, 1}));
+  EXPECT_NEAR(rig.read(weights)[0], 0.3, 1e-6);
+}
+
+}  // namespace
+}  // namespace talus::test
