@@ -17,10 +17,10 @@ void fetch_tokenizer_files(ModelFolder& folder) {
 }
 
 // Returns the only weight file, or the index.
-std::filesystem::path fetch_weight_files(ModelFolder& folder, Quantization::Method method) {
+std::filesystem::path fetch_weight_files(ModelFolder& folder, PublishedQuantization::Method method) {
   // ModelSlim sometimes leaves a copy of the original model's index beside its own files.
   std::vector<std::string> stems = {"model"};
-  if (method == Quantization::Method::modelslim) {
+  if (method == PublishedQuantization::Method::modelslim) {
     stems = {"quant_model_weights", "quant_model_weight_w8a8", "quant_model_weight_w8a8_dynamic", "quant_model_weight",
              "model"};
   }
@@ -56,7 +56,7 @@ Checkpoint open_checkpoint(const CheckpointOptions& options) {
   folder.fetch_if_present("generation_config.json");
   checkpoint.generation = read_generation_config(folder.path(), keys, checkpoint.config.vocab_size);
   folder.fetch_if_present(std::string(kModelSlimDescription));
-  Quantization quantization = read_quantization(folder.path(), keys, options.quantization);
+  PublishedQuantization quantization = read_quantization(folder.path(), keys, options.quantization);
   fetch_tokenizer_files(folder);
 
   if (options.dummy_weights) {

@@ -77,9 +77,9 @@ std::shared_ptr<DummyStorage> fill_with_windows(StoredMatrix& matrix, Draw draw)
 
 class DummyTensors final : public TensorSource {
  public:
-  DummyTensors(const ModelConfig& config, const Quantization& quantization)
+  DummyTensors(const ModelConfig& config, const PublishedQuantization& quantization)
       : encoding_(config.stored_encoding), tied_(config.tied_embeddings) {
-    if (quantization.method == Quantization::Method::fp8 && !quantization.blocks.empty()) {
+    if (quantization.method == PublishedQuantization::Method::fp8 && !quantization.blocks.empty()) {
       fp8_block_ = quantization.blocks.front();
     }
   }
@@ -136,12 +136,12 @@ class DummyTensors final : public TensorSource {
 
   Encoding encoding_;
   bool tied_;
-  std::optional<Quantization::Block> fp8_block_;
+  std::optional<PublishedQuantization::Block> fp8_block_;
 };
 
 }  // namespace
 
-std::unique_ptr<TensorSource> make_dummy_tensors(const ModelConfig& config, const Quantization& quantization) {
+std::unique_ptr<TensorSource> make_dummy_tensors(const ModelConfig& config, const PublishedQuantization& quantization) {
   return std::make_unique<DummyTensors>(config, quantization);
 }
 

@@ -29,7 +29,7 @@ bool same_float_values(const FileTensor& a, const FileTensor& b) {
 
 class FileTensors final : public TensorSource {
  public:
-  FileTensors(const std::filesystem::path& entry, const ModelConfig& config, Quantization quantization)
+  FileTensors(const std::filesystem::path& entry, const ModelConfig& config, PublishedQuantization quantization)
       : files_(entry),
         quantization_(std::move(quantization)),
         tied_(config.tied_embeddings),
@@ -87,7 +87,7 @@ class FileTensors final : public TensorSource {
   }
 
   WeightFiles files_;
-  Quantization quantization_;
+  PublishedQuantization quantization_;
   bool tied_;
   Progress progress_;
   std::optional<bool> head_is_embedding_;
@@ -96,7 +96,7 @@ class FileTensors final : public TensorSource {
 }  // namespace
 
 std::unique_ptr<TensorSource> open_file_tensors(const std::filesystem::path& entry, const ModelConfig& config,
-                                                Quantization quantization) {
+                                                PublishedQuantization quantization) {
   return std::make_unique<FileTensors>(entry, config, std::move(quantization));
 }
 

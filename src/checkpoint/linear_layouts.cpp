@@ -38,7 +38,7 @@ bool all_zero(const std::vector<float>& values) {
 
 class LinearReader {
  public:
-  LinearReader(const WeightFiles& files, const Quantization& quantization, const std::string& module)
+  LinearReader(const WeightFiles& files, const PublishedQuantization& quantization, const std::string& module)
       : files_(files), quantization_(quantization), module_(module), weight_(weight_of(files, module)) {}
 
   StoredLinear read(int rows, int cols, bool bias) && {
@@ -53,7 +53,8 @@ class LinearReader {
     matrix.owner = lease;
 
     if (is_quantized(matrix.encoding)) {
-      lease->scales = quantization_.method == Quantization::Method::modelslim ? modelslim_scales(bias) : grid_scales();
+      lease->scales =
+          quantization_.method == PublishedQuantization::Method::modelslim ? modelslim_scales(bias) : grid_scales();
       matrix.scales = lease->scales.data();
     }
     if (bias && linear_.bias.empty()) {
@@ -77,8 +78,8 @@ class LinearReader {
   bool has_part(std::string_view suffix) const { return files_.find(fmt::format("{}.{}", module_, suffix)) != nullptr; }
 
   Encoding encoding() const {
-    using enum Quantization::Method;
-    const Quantization::Method method = quantization_.method;
+    using enum PublishedQuantization::Method;
+    const PublishedQuantization::Method method = quantization_.method;
     const std::string& dtype = weight_.dtype;
     if (weight_.name.ends_with("_packed")) {
       if (dtype == "I32" && method == compressed_tensors) return Encoding::int4;
@@ -109,12 +110,12 @@ class LinearReader {
   std::vector<float> grid_scales() {
     StoredMatrix& matrix = linear_.weight;
     const bool inverse = has_part("weight_scale_inv") ||
-                         (quantization_.method == Quantization::Method::fp8 && !quantization_.blocks.empty());
+                         (quantization_.method == PublishedQuantization::Method::fp8 && !quantization_.blocks.empty());
     const FileTensor& scales = part(inverse ? "weight_scale_inv" : "weight_scale");
-    const auto grid = [&matrix](Quantization::Block block) {
+    const auto grid = [&matrix](PublishedQuantization::Block block) {
       return std::vector<int64_t>{ceil_div(matrix.rows, block.rows), ceil_div(matrix.cols, block.cols)};
     };
-    for (const Quantization::Block& block : quantization_.blocks) {
+    for (const PublishedQuantization::Block& block : quantization_.blocks) {
       if (scales.shape != grid(block)) continue;
       matrix.block_rows = block.rows;
       matrix.block_cols = block.cols;
@@ -131,7 +132,7 @@ class LinearReader {
     if (has_part("weight_offset") && !all_zero(part("weight_offset").floats())) {
       part("weight_offset").refuse("is not zero; talus supports only symmetric weights");
     }
-    if (quantization_.modelslim_weights.at(weight_.name) == Quantization::Activations::per_token) {
+    if (quantization_.modelslim_weights.at(weight_.name) == PublishedQuantization::Activations::per_token) {
       return per_row(part("weight_scale"));
     }
     // The publisher computes (W·(x / input_scale + input_offset) + quant_bias) · deq_scale.
@@ -182,7 +183,7 @@ class LinearReader {
   }
 
   const WeightFiles& files_;
-  const Quantization& quantization_;
+  const PublishedQuantization& quantization_;
   const std::string& module_;
   const FileTensor& weight_;
   StoredLinear linear_;
@@ -195,13 +196,13 @@ const FileTensor* find_weight(const WeightFiles& files, const std::string& modul
   return packed != nullptr ? packed : files.find(module + ".weight");
 }
 
-StoredLinear read_linear(const WeightFiles& files, const Quantization& quantization, const std::string& module,
+StoredLinear read_linear(const WeightFiles& files, const PublishedQuantization& quantization, const std::string& module,
                          int rows, int cols, bool bias) {
   return LinearReader(files, quantization, module).read(rows, cols, bias);
 }
 
-void refuse_unread_tensors(const WeightFiles& files, const Quantization& quantization) {
-  if (quantization.method != Quantization::Method::modelslim) return;
+void refuse_unread_tensors(const WeightFiles& files, const PublishedQuantization& quantization) {
+  if (quantization.method != PublishedQuantization::Method::modelslim) return;
   for (const auto& [name, tensor] : files.all()) {
     // ModelSlim's outlier suppression can give RMS norms a bias. The indexer's key norm always has one.
     if (name.ends_with("norm.bias") && !name.ends_with("indexer.k_norm.bias") && !all_zero(tensor.floats())) {

@@ -12,10 +12,10 @@ namespace talus {
 const FileTensor* find_weight(const WeightFiles& files, const std::string& module);
 
 // Maps a module in any publisher's layout onto a StoredMatrix. The codes stay in the file; only scales are copied.
-StoredLinear read_linear(const WeightFiles& files, const Quantization& quantization, const std::string& module,
+StoredLinear read_linear(const WeightFiles& files, const PublishedQuantization& quantization, const std::string& module,
                          int rows, int cols, bool bias);
 
 // Refuses tensors that would change the model's output and that no layer reads.
-void refuse_unread_tensors(const WeightFiles& files, const Quantization& quantization);
+void refuse_unread_tensors(const WeightFiles& files, const PublishedQuantization& quantization);
 
 }  // namespace talus

@@ -5,22 +5,23 @@
 namespace talus {
 namespace {
 
-// As --quantization spells them, in the order of Quantization::Method.
+// As --quantization spells them, in the order of PublishedQuantization::Method.
 constexpr std::array<std::string_view, 4> kMethodNames = {"not quantised", "fp8", "compressed-tensors", "ascend"};
 
-Quantization::Block parse_block(const JsonField& size) {
+PublishedQuantization::Block parse_block(const JsonField& size) {
   const std::vector<JsonField> extents = size.items();
   if (extents.size() != 2) size.refuse("expected rows and columns");
   return {extents[0].integer(1, kMaxDimension), extents[1].integer(1, kMaxDimension)};
 }
 
-void parse_fp8(const JsonField& config, Quantization& quantization) {
-  quantization.method = Quantization::Method::fp8;
+void parse_fp8(const JsonField& config, PublishedQuantization& quantization) {
+  quantization.method = PublishedQuantization::Method::fp8;
   config["fmt"].allow_only({"e4m3", "float8_e4m3fn"});
   if (config["weight_block_size"].has_value()) quantization.blocks.push_back(parse_block(config["weight_block_size"]));
 }
 
-void parse_compressed_group(const JsonField& group, const JsonField& default_format, Quantization& quantization) {
+void parse_compressed_group(const JsonField& group, const JsonField& default_format,
+                            PublishedQuantization& quantization) {
   const JsonField weights = group["weights"];
   if (!weights.has_value()) return;
   const JsonField format = group["format"].or_else(default_format);
@@ -37,8 +38,8 @@ void parse_compressed_group(const JsonField& group, const JsonField& default_for
   if (group_size > 0) quantization.blocks.push_back({1, group_size});
 }
 
-void parse_compressed_tensors(const JsonField& config, Quantization& quantization) {
-  quantization.method = Quantization::Method::compressed_tensors;
+void parse_compressed_tensors(const JsonField& config, PublishedQuantization& quantization) {
+  quantization.method = PublishedQuantization::Method::compressed_tensors;
   config["sparsity_config"]["format"].allow_only({"dense"});
   if (!config["transform_config"].empty()) config["transform_config"].refuse("talus applies no transforms");
   for (const auto& [name, group] : config["config_groups"].members()) {
@@ -46,23 +47,23 @@ void parse_compressed_tensors(const JsonField& config, Quantization& quantizatio
   }
 }
 
-void parse_modelslim(const JsonField& description, Quantization& quantization) {
-  quantization.method = Quantization::Method::modelslim;
+void parse_modelslim(const JsonField& description, PublishedQuantization& quantization) {
+  quantization.method = PublishedQuantization::Method::modelslim;
   description["is_rot_used"].allow_only({"false"});
   for (const auto& [name, scheme] : description.members()) {
     if (!name.ends_with(".weight")) continue;
     scheme.allow_only({"FLOAT", "W8A8", "W8A8_DYNAMIC"});
     if (scheme.string() == "FLOAT") continue;
-    quantization.modelslim_weights[name] =
-        scheme.string() == "W8A8" ? Quantization::Activations::fixed_scale : Quantization::Activations::per_token;
+    quantization.modelslim_weights[name] = scheme.string() == "W8A8" ? PublishedQuantization::Activations::fixed_scale
+                                                                     : PublishedQuantization::Activations::per_token;
   }
 }
 
 }  // namespace
 
-Quantization read_quantization(const std::filesystem::path& folder, const ConfigKeys& keys,
-                               const std::string& expected) {
-  Quantization quantization;
+PublishedQuantization read_quantization(const std::filesystem::path& folder, const ConfigKeys& keys,
+                                        const std::string& expected) {
+  PublishedQuantization quantization;
   const JsonField config = keys["quantization_config"].or_else(keys["compression_config"]);
   const JsonField method = config["quant_method"];
   const std::filesystem::path description = folder / kModelSlimDescription;

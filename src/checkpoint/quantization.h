@@ -13,7 +13,7 @@ namespace talus {
 inline constexpr std::string_view kModelSlimDescription = "quant_model_description.json";
 
 // How a publisher quantised the checkpoint. Which modules it left alone shows in their tensors' types.
-struct Quantization {
+struct PublishedQuantization {
   enum class Method { none, fp8, compressed_tensors, modelslim };
   enum class Activations { fixed_scale, per_token };
 
@@ -29,7 +29,7 @@ struct Quantization {
 };
 
 // Refuses every scheme that talus cannot honour. `expected` is the user's --quantization, or empty.
-Quantization read_quantization(const std::filesystem::path& folder, const ConfigKeys& keys,
-                               const std::string& expected);
+PublishedQuantization read_quantization(const std::filesystem::path& folder, const ConfigKeys& keys,
+                                        const std::string& expected);
 
 }  // namespace talus

@@ -65,12 +65,12 @@ TEST(CompressedTensors, RefusesWhatWouldChangeTheWeightsMeaning) {
   for (const auto& each : cases) expect_refusal([&] { config_of("Llama", each.first); }, {"config.json", each.second});
 }
 
-TEST(Quantization, CodesWithoutASchemeAreRefused) {
+TEST(PublishedQuantization, CodesWithoutASchemeAreRefused) {
   expect_refusal([] { CheckpointFolder().open_with({kInt8Weight}).tensors->linear("m", 2, 2, false); },
                  {"m.weight", "I8", "quantization_config"});
 }
 
-TEST(Quantization, TheFlagMustAgreeWithTheCheckpoint) {
+TEST(PublishedQuantization, TheFlagMustAgreeWithTheCheckpoint) {
   const auto open = [](const char* name, const char* flag) {
     open_checkpoint({.model = checkpoint_path(name), .quantization = flag});
   };
