@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "server/limits.h"
 
 namespace talus {
 namespace {
@@ -21,9 +22,26 @@ bool fits_float(const Json& value) {
   return value.is_number() && std::abs(value.get<double>()) <= std::numeric_limits<float>::max();
 }
 
+// At least the number of values nested in the text. A tree can take 30 times the text's memory, so this comes first.
+size_t count_values(std::string_view json) {
+  size_t count = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < json.size(); ++i) {
+    if (json[i] == '\\') {
+      ++i;
+    } else if (json[i] == '"') {
+      in_string = !in_string;
+    } else if (!in_string && (json[i] == ',' || json[i] == '[' || json[i] == '{')) {
+      ++count;
+    }
+  }
+  return count;
+}
+
 }  // namespace
 
 Fields::Fields(std::string_view body) {
+  if (count_values(body) > kMaxBodyValues) reject("", "The request body has more than {} JSON values.", kMaxBodyValues);
   try {
     object_ = std::make_shared<const Json>(parse_json(body));
   } catch (const Error& error) {

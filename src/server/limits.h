@@ -7,6 +7,7 @@ namespace talus {
 
 constexpr size_t kMaxHeaderBytes = 32 << 10;
 constexpr size_t kMaxBodyBytes = 32 << 20;
+constexpr size_t kMaxBodyValues = 1 << 21;
 constexpr size_t kMaxOpenBodyBytes = 512 << 20;  // of all unanswered requests together
 constexpr size_t kMinUploadBytesPerSecond = 16 << 10;
 

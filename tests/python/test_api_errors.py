@@ -122,6 +122,7 @@ def test_a_bad_field_is_named(llama, path, good, bad):
         (b'{"prompt": "a", "temperature": NaN}', "not valid JSON"),
         (b"[1]", "object"),
         (b"[" * 100_000, "nested"),
+        (b'{"prompt": "\\"", "x": [' + b"0," * 2**21 + b"0]}", "JSON values"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -129,6 +130,10 @@ def test_an_unreadable_body(llama, body, cause):
     response = llama.request("POST", "/v1/completions", body)
     assert response.status == 400
     assert cause in response.json()["error"]["message"]
+
+
+def test_commas_in_text_are_not_values(llama):
+    assert llama.complete(prompt=[1], user='"' + "," * 2**22)["usage"]["prompt_tokens"] == 1
 
 
 def test_a_body_saved_by_an_editor(llama):
