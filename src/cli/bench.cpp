@@ -62,16 +62,16 @@ class BenchRunner {
     std::vector<Request> requests = make_requests(test);
     std::optional<BenchClock::time_point> first_output;
     int open = test.requests;
-    auto finished = std::make_shared<std::promise<void>>();  // shared, since set_value may outlast the wait
+    auto finished = std::make_shared<std::promise<BenchClock::time_point>>();  // shared: set_value may outlast the wait
     const EngineStats before = engine_.stats();
     const auto start = BenchClock::now();
     for (Request& request : requests) {
       engine_.submit(std::move(request), [&, finished](ChoiceOutput&& output) {
         if (!first_output) first_output = BenchClock::now();
-        if (output.finished && --open == 0) finished->set_value();
+        if (output.finished && --open == 0) finished->set_value(BenchClock::now());
       });
     }
-    finished->get_future().wait();
+    const auto last_output = finished->get_future().get();
     const auto measured_from = test.kind == BenchKind::decode ? *first_output : start;
     result.rates.push_back(test.counted_tokens() / seconds_since(measured_from));
     if (const auto fault = engine_.fault(std::numeric_limits<double>::infinity())) throw Error(*fault);
@@ -83,9 +83,10 @@ class BenchRunner {
       result.outside_kernels.push_back(1 - (after.decode_kernel_seconds - before.decode_kernel_seconds) / seconds);
     }
     if (!per_op_) return;
-    const int64_t from_ns = std::chrono::nanoseconds(measured_from.time_since_epoch()).count();
+    // The idle step that follows the last output may or may not have run yet.
     for (const OpTiming& op : engine_.take_profile()) {
-      if (op.start_ns >= from_ns) result.ops.push_back(op);
+      const BenchClock::time_point op_start{std::chrono::nanoseconds(op.start_ns)};
+      if (op_start >= measured_from && op_start < last_output) result.ops.push_back(op);
     }
   }
 
