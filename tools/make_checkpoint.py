@@ -21,7 +21,7 @@ LEAST_GREEDY_LEAD = 0.02
 PROMPT_ATTEMPTS = 200
 
 
-class SelectionGaps(torch.overrides.TorchFunctionMode):
+class SelectionGaps(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Watches every top-k, the routers' and the indexers', for the gap between the last chosen and the next."""
 
     least = math.inf
@@ -97,6 +97,7 @@ def write_checkpoint(preset: Preset, folder: Path) -> None:
 
 
 def case_without_near_ties(model: Any, preset: Preset, length: int) -> dict[str, Any]:
+    case: dict[str, Any]
     for _ in range(PROMPT_ATTEMPTS):
         prompt = torch.randint(model.config.vocab_size, (length,)).tolist()
         with SelectionGaps() as gaps:

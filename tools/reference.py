@@ -79,7 +79,7 @@ def load_model(folder: Path) -> Any:
     return model.eval()
 
 
-@torch.inference_mode()
+@torch.inference_mode()  # type: ignore[untyped-decorator]
 def run_prompt(model: Any, prompt: list[int], new_tokens: int) -> tuple[dict[str, Any], float]:
     """One case of expected.json, and the least lead of a greedy token over the runner-up."""
     cache = transformers.DynamicCache(config=model.config)
@@ -105,7 +105,7 @@ def largest_difference(stored: dict[str, Any], computed: dict[str, Any]) -> floa
     if stored["greedy"] != computed["greedy"]:
         return float("inf")
     a, b = (torch.tensor(case["prompt_logprobs"][1:] + case["greedy_logprobs"]) for case in (stored, computed))
-    return (a - b).abs().max().item()
+    return float((a - b).abs().max())
 
 
 def write_expected(folder: Path, cases: list[dict[str, Any]]) -> None:

@@ -93,7 +93,7 @@ def assert_agrees(folder, count):
     assert_same_ids(folder, reference, texts)
 
     sequences = [reference.encode(text).ids for text in texts[:500]]
-    # Arbitrary ids, some past the end. Fallback bytes are left out: one bad byte makes tokenizers replace its neighbours.
+    # Arbitrary ids, some past the end. No fallback bytes: one bad byte makes tokenizers replace its neighbours.
     ids = [i for i in range(reference.get_vocab_size() + 5) if not (reference.id_to_token(i) or "").startswith("<0x")]
     rng = random.Random(2)
     assert_same_text(folder, reference, sequences + [rng.choices(ids, k=rng.randint(0, 8)) for _ in range(300)])
