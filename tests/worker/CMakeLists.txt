@@ -1,0 +1,1 @@
+talus_test(worker talus_engine talus_worker)

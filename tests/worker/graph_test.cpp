@@ -1,0 +1,128 @@
+#include <atomic>
+#include <cstdlib>
+#include <numeric>
+
+#include "worker/serving.h"
+
+namespace {
+
+std::atomic<size_t> allocation_count;
+
+}  // namespace
+
+void* operator new(size_t bytes) {
+  ++allocation_count;
+  return std::malloc(bytes);
+}
+
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept { return operator new(bytes); }
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
+
+namespace talus::test {
+namespace {
+
+WorkerConfig graph_config(GraphMode mode, std::optional<DraftMethod> method = {}) {
+  WorkerConfig config = small_config(Precision::fast);
+  config.device.threads = 2;
+  config.graphs.mode = mode;
+  config.max_model_len = 64;
+  config.num_blocks = 4;
+  if (method) config.speculation = {.method = *method, .draft_length = 3, .draft_model = {checkpoint_path("qwen3")}};
+  return config;
+}
+
+StepPlan first_step(int prompt_length, int draft_length = 0) {
+  std::vector<Token> prompt(prompt_length);
+  std::iota(prompt.begin(), prompt.end(), 1);
+  return {.started = {{1, prompt, prompt_length, {.top_k = 20, .top_p = 0.9f}}},
+          .steps = {{.id = 1, .count = prompt_length, .new_blocks = {2, 0, 3, 1}}},
+          .draft_length = draft_length};
+}
+
+TEST(Graphs, DummyRunsLeaveAFullCacheAsItWas) {
+  for (const GraphMode mode : kGraphModes) {
+    for (const auto& [model, method] :
+         {std::pair{"deepseek_v32_mtp", DraftMethod::mtp}, std::pair{"glm4_moe", DraftMethod::mtp},
+          std::pair{"llama", DraftMethod::draft_model}}) {
+      const auto worker = load_worker(model, graph_config(mode, method));
+      const Buffer& cache = worker->runtime().cache_storage();
+      const auto snapshot = [&] { return std::vector(cache.device, cache.device + cache.bytes); };
+      const auto empty = snapshot();
+      worker->submit(first_step(64));
+      const auto full = snapshot();
+      ASSERT_TRUE(full != empty);
+      for (const DummyRun kind : {DummyRun::measure, DummyRun::warm_up, DummyRun::capture, DummyRun::idle}) {
+        worker->runtime().dummy_run(kind);
+        EXPECT_TRUE(snapshot() == full) << model << ", mode " << static_cast<int>(mode) << ", kind "
+                                        << static_cast<int>(kind);
+      }
+      worker->submit({});
+      EXPECT_EQ(worker->collect().graphs.dummy_runs, 1);
+      EXPECT_TRUE(snapshot() == full);
+    }
+  }
+}
+
+TEST(Graphs, AReplayAllocatesNothing) {
+  for (const char* model : {"qwen3", "deepseek_v32"}) {
+    const auto allocations_in = [&](GraphMode mode) {
+      const auto worker = load_worker(model, graph_config(mode));
+      worker->submit(first_step(30));
+      StepPlan plan{.steps = {{.id = 1, .cached = 30, .count = 1}}};
+      worker->submit(plan);  // the sequence's list of tokens doubles here, which lasts for the rest
+      const size_t before = allocation_count;
+      while (++plan.steps[0].cached < 50) worker->submit(plan);
+      return allocation_count - before;
+    };
+    EXPECT_EQ(allocations_in(GraphMode::full), 0);
+    EXPECT_GT(allocations_in(GraphMode::none), 0);
+  }
+}
+
+// A prompt of 1 + K tokens has the shape of a verification, but not its phase.
+TEST(Graphs, TheModeAndThePhaseChooseBetweenReplayAndEager) {
+  const auto replays = [](GraphMode mode, const std::vector<int>& sizes = {}) {
+    WorkerConfig config = graph_config(mode, DraftMethod::ngram);
+    config.graphs.capture_sizes = sizes;
+    const auto worker = load_worker("qwen3", config);
+    std::vector<uint64_t> counts;
+    for (const StepPlan& plan : {first_step(4), StepPlan{.steps = {{1, 4, 1, {7, 8, 9}}}}}) {
+      worker->submit(plan);
+      const GraphCounters& graphs = worker->collect().graphs;
+      counts.push_back(graphs.replays);
+      EXPECT_EQ(graphs.replays + graphs.eager_steps, counts.size());
+    }
+    return counts;
+  };
+  using Counts = std::vector<uint64_t>;
+  EXPECT_EQ(replays(GraphMode::none), (Counts{0, 0}));
+  EXPECT_EQ(replays(GraphMode::full_decode_only), (Counts{0, 1}));
+  EXPECT_EQ(replays(GraphMode::full_decode_only, {5}), (Counts{0, 1}));
+  EXPECT_EQ(replays(GraphMode::full, {1, 3}), (Counts{0, 0}));
+  for (const GraphMode mode : {GraphMode::piecewise, GraphMode::full, GraphMode::full_and_piecewise}) {
+    EXPECT_EQ(replays(mode), (Counts{1, 2}));
+  }
+}
+
+TEST(Graphs, DefaultSizesCoverTheWidestSpeculativeBatch) {
+  WorkerConfig config = small_config();
+  config.graphs.mode = GraphMode::full_decode_only;
+  config.max_num_seqs = 32;
+  config.max_num_batched_tokens = 1024;
+  config.speculation = {.draft_length = 16};
+  const auto worker = load_worker("llama", config);
+  StepPlan prefill;
+  StepPlan verify;
+  for (int id = 0; id < 32; ++id) {
+    prefill.started.push_back({id, {5}, 1});
+    prefill.steps.push_back({id, 0, 1, {}, {2 * id, 2 * id + 1}});
+    verify.steps.push_back({id, 1, 1, std::vector<Token>(16, 3)});
+  }
+  worker->submit(prefill);
+  worker->submit(verify);
+  EXPECT_EQ(worker->collect().graphs.replays, 1);
+}
+
+}  // namespace
+}  // namespace talus::test

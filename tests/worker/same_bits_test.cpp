@@ -1,0 +1,110 @@
+#include <random>
+
+#include "worker/serving.h"
+
+namespace talus::test {
+namespace {
+
+struct Numerics {
+  const char* name;
+  Precision precision;
+  Quantization quantization = Quantization::none;
+  bool int8_cache = false;
+};
+
+constexpr Numerics kNumerics[] = {
+    {"float32", Precision::float32},
+    {"default", Precision::fast},
+    {"int8", Precision::fast, Quantization::int8},
+    {"int4", Precision::fast, Quantization::int4},
+    {"int8 cache", Precision::fast, Quantization::int8, true},
+};
+
+class SameBitsTest : public testing::TestWithParam<const char*> {
+ protected:
+  template <class T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
+
+  // They share prefixes, repeat themselves so that n-grams match, and one crosses a segment of attention.
+  std::vector<Request> random_requests() {
+    std::vector<Token> text(300);
+    for (size_t i = 0; i < text.size(); ++i)
+      text[i] = i >= 9 && i % 13 != 0 ? text[i - 9] : static_cast<Token>(random_() % 200);
+    std::vector<Request> requests;
+    for (const int length : {250, 1, 4, 31, 32, 33, 70}) {
+      Request request{.prompt = {text.begin(), text.begin() + length}, .seed = random_(), .max_tokens = pick({14, 30})};
+      request.sampling = {.temperature = pick({0.0f, 0.0f, 0.8f}),
+                          .top_k = pick({0, 5}),
+                          .top_p = pick({1.0f, 0.9f}),
+                          .repetition_penalty = pick({1.0f, 1.2f}),
+                          .frequency_penalty = pick({0.0f, -0.3f}),
+                          .logit_bias = {{text[0], pick({0.0f, 8.0f})}, {text[1], 6.0f}},
+                          .logprobs = 2};
+      if (random_() % 4 == 0) request.sampling.prompt_logprobs = 1;
+      requests.push_back(request);
+    }
+    return requests;
+  }
+
+  WorkerConfig random_load(WorkerConfig config, int trial, bool has_mtp) {
+    config.device.threads = pick({1, 2, 3});
+    config.graphs = {kGraphModes[trial % std::size(kGraphModes)], pick<std::vector<int>>({{}, {}, {2, 8}})};
+    config.max_num_batched_tokens = pick({7, 19, 64, 384});
+    config.block_size = pick({4, 16, 16, 48});
+    config.max_model_len = 288;
+    config.num_blocks = trial % 2 == 0 ? 288 / config.block_size : 512;
+    const DraftMethod method =
+        pick({DraftMethod::ngram, DraftMethod::draft_model, has_mtp ? DraftMethod::mtp : DraftMethod::ngram});
+    if (trial % 3 != 0) {
+      config.speculation = {.method = method,
+                            .draft_length = pick({1, 3, 4}),
+                            .lookup_min = 1,
+                            .draft_model = {checkpoint_path(GetParam())}};
+    }
+    return config;
+  }
+
+ private:
+  std::mt19937 random_{11};
+};
+
+TEST_P(SameBitsTest, ARequestAloneAndEagerEqualsItselfUnderAnyLoad) {
+  const ModelConfig model = open_checkpoint({.model = checkpoint_path(GetParam())}).config;
+  EngineStats seen;
+  int trial = 0;
+  for (const Numerics& numerics : kNumerics) {
+    if (numerics.int8_cache && model.latent) continue;
+    WorkerConfig alone = small_config(numerics.precision);
+    alone.device.quantization = numerics.quantization;
+    alone.device.int8_cache = numerics.int8_cache;
+    alone.graphs.mode = GraphMode::none;
+    const std::vector<Request> requests = random_requests();
+    std::vector<Reply> expected;
+    Engine baseline(load_worker(GetParam(), alone), nullptr, {.prefix_caching = false});
+    for (const Request& request : requests) expected.push_back(serve(baseline, {request})[0]);
+
+    for (size_t i = 0; i < std::size(kGraphModes); ++i, ++trial) {
+      Engine engine(load_worker(GetParam(), random_load(alone, trial, model.mtp_layers > 0)), nullptr, {});
+      ASSERT_EQ(serve(engine, requests), expected) << numerics.name << ", trial " << trial;
+      const EngineStats stats = engine.stats();
+      seen.preemptions += stats.preemptions;
+      seen.prefix_cache_hits += stats.prefix_cache_hits;
+      seen.draft_tokens += stats.draft_tokens;
+      seen.accepted_tokens += stats.accepted_tokens;
+    }
+  }
+  EXPECT_GT(seen.preemptions, 0);
+  EXPECT_GT(seen.prefix_cache_hits, 0);
+  EXPECT_GT(seen.accepted_tokens, 0);
+  EXPECT_GT(seen.draft_tokens, seen.accepted_tokens);
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, SameBitsTest,
+                         testing::Values("llama", "qwen2", "qwen3", "qwen3_moe", "glm4_moe", "minimax_m2",
+                                         "deepseek_v3", "deepseek_v32_mtp", "deepseek_v32_fp8", "glm_moe_dsa"),
+                         [](const auto& name) { return name.param; });
+
+}  // namespace
+}  // namespace talus::test
