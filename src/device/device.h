@@ -44,6 +44,9 @@ class Device {
   virtual size_t tile_bytes(const LatentCache& cache) const = 0;
   virtual size_t tile_bytes(const IndexKeyCache& cache) const = 0;
 
+  // All ranks of a group of two or more call this together, before any op names the group.
+  virtual void join(RankGroup& /*group*/) {}
+
   // Follows from shapes and capacities alone, and does not shrink as a capacity grows.
   virtual size_t scratch_bytes(const Op& op) const = 0;
   virtual void launch(const Call& call) = 0;

@@ -4,6 +4,7 @@
 
 #include "device/attention_metadata.h"
 #include "device/cache.h"
+#include "device/collective_ops.h"
 #include "device/sampling.h"
 #include "device/tensor.h"
 #include "device/weight.h"
@@ -137,6 +138,22 @@ struct ExpertsOp {
   const Weight* down;
 };
 
+// The same over one rank's experts. A negative id is another rank's expert, and adds nothing.
+struct ExpertShardOp : ExpertsOp {};
+
+// Renumbers ids for a rank that holds [first, first + count): those become 0 to count - 1, and all others -1.
+struct LocalIdsOp {
+  Indices in;
+  Indices out;
+  int first;
+  int count;
+};
+
+// Writes zeros.
+struct ClearOp {
+  Matrix out;
+};
+
 struct SampleOp {
   Matrix logits;
   const SampleRequest* requests;
@@ -147,7 +164,8 @@ struct SampleOp {
 
 using Op = std::variant<EmbedOp, GatherOp<float>, GatherOp<int32_t>, NormOp, LinearOp, RopeAnglesOp, RopeOp, StoreKvOp,
                         StoreLatentOp, StoreIndexKeysOp, AttentionOp, SelectOp, LatentAttentionOp, RouteOp, ExpertsOp,
-                        SampleOp>;
+                        SampleOp, ExpertShardOp, LocalIdsOp, ClearOp, AllReduceOp, AllGatherColumnsOp, AllGatherRowsOp,
+                        ReduceScatterRowsOp, SendOp, ReceiveOp>;
 
 // The ops whose work follows the context's length. Piecewise graphs leave them out.
 inline bool reads_cache(const Op& op) {

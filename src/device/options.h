@@ -19,6 +19,9 @@ struct DeviceOptions {
   Precision precision = Precision::fast;
   Quantization quantization = Quantization::none;  // applied while loading, to weights not already quantised
   bool int8_cache = false;
+  // Among the ranks on this host, which take one GPU each or share the host's memory.
+  int local_rank = 0;
+  int local_ranks = 1;
 };
 
 // One op as it ran.

@@ -31,7 +31,7 @@ std::string describe_product(const PanelFormat& format) {
 class CpuDevice final : public HostDevice {
  public:
   explicit CpuDevice(const DeviceOptions& options)
-      : options_(options), kernels_(select_kernels(options.isa)), team_(team_size(options)) {}
+      : HostDevice(options), options_(options), kernels_(select_kernels(options.isa)), team_(team_size(options)) {}
 
   std::string description() const override {
     std::set<std::string> products;

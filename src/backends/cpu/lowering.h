@@ -52,6 +52,16 @@ void lower(const RouteOp& op, Lowering& to);
 void lower(const StoreKvOp& op, Lowering& to);
 void lower(const StoreLatentOp& op, Lowering& to);
 void lower(const StoreIndexKeysOp& op, Lowering& to);
+// collectives.cpp
+void lower(const AllReduceOp& op, Lowering& to);
+void lower(const AllGatherColumnsOp& op, Lowering& to);
+void lower(const AllGatherRowsOp& op, Lowering& to);
+void lower(const ReduceScatterRowsOp& op, Lowering& to);
+void lower(const SendOp& op, Lowering& to);
+void lower(const ReceiveOp& op, Lowering& to);
+void lower(const ClearOp& op, Lowering& to);
+void lower(const LocalIdsOp& op, Lowering& to);
+void lower(const ExpertShardOp& op, Lowering& to);
 // Each in the file of its name.
 void lower(const LinearOp& op, Lowering& to);
 void lower(const ExpertsOp& op, Lowering& to);

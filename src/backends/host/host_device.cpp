@@ -29,7 +29,7 @@ Buffer reserve_pages(size_t bytes) {
   return {data, data, bytes, std::shared_ptr<void>(start, [mapped](void* pages) { munmap(pages, mapped); })};
 }
 
-HostDevice::HostDevice() : total_memory_(available_memory()) {}
+HostDevice::HostDevice(const DeviceOptions& options) : total_memory_(available_memory() / options.local_ranks) {}
 
 const float* HostDevice::load_vector(std::span<const float> values) {
   auto* const copy = reinterpret_cast<float*>(allocate_constant(values.size_bytes()));

@@ -10,7 +10,7 @@ Buffer reserve_pages(size_t bytes);
 // The memory half of a device that computes in the host's address space.
 class HostDevice : public Device {
  public:
-  HostDevice();
+  explicit HostDevice(const DeviceOptions& options);
 
   size_t total_memory() const override { return total_memory_; }
   Buffer allocate(size_t bytes) override { return reserve_pages(bytes); }

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <vector>
 
+#include "backends/host/collectives.h"
 #include "backends/host/scalar_rows.h"
 
 namespace talus::reference {
@@ -181,11 +182,16 @@ void run_row(const ExpertsOp& op, int row) {
   std::map<int, float> chosen;
   for (int i = 0; i < op.experts.cols; ++i) chosen[op.experts.row(row)[i]] = op.weights.row(row)[i];
   for (const auto& [expert, weight] : chosen) {
+    if (expert < 0) continue;
     const std::vector<float> inner = multiply(*op.gate_up, expert, op.in.row(row), nullptr);
     const std::vector<float> out = multiply(*op.down, expert, inner.data(), nullptr);
     for (int i = 0; i < op.out.cols; ++i) op.out.row(row)[i] += weight * out[i];
   }
 }
+
+void run_row(const LocalIdsOp& op, int row) { local_ids_row(op, row); }
+
+void run_row(const ClearOp& op, int row) { clear_row(op, row); }
 
 void run_row(const SampleOp& op, int row) { sample_row(op, row); }
 
@@ -206,8 +212,12 @@ int live_rows(const AnyOp& op) {
 
 void run(const Op& op) {
   std::visit(
-      [](const auto& typed) {
-        for (int row = 0; row < live_rows(typed); ++row) run_row(typed, row);
+      []<class AnyOp>(const AnyOp& typed) {
+        if constexpr (Collective<AnyOp>) {
+          run_collective(typed, std::vector<float>(collective_scratch_floats(typed)).data());
+        } else {
+          for (int row = 0; row < live_rows(typed); ++row) run_row(typed, row);
+        }
       },
       op);
 }

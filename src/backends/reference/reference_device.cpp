@@ -26,6 +26,8 @@ class CallList final : public Graph {
 
 class ReferenceDevice final : public HostDevice {
  public:
+  using HostDevice::HostDevice;
+
   std::string description() const override { return "reference loops, float32 inputs and cache"; }
 
   const Weight& load_weight(const WeightShape& shape, const WeightParts& parts) override {
@@ -77,7 +79,7 @@ std::unique_ptr<Device> make_reference_device(const DeviceOptions& options) {
   if (options.quantization != Quantization::none || options.int8_cache) {
     fail("--device reference computes in float32; drop --quantization and --kv-cache-dtype");
   }
-  return std::make_unique<ReferenceDevice>();
+  return std::make_unique<ReferenceDevice>(options);
 }
 
 }  // namespace talus
