@@ -6,18 +6,23 @@ namespace {
 
 constexpr int kPairOutputs = 2 * kPanelRows;
 
-// Walks two streams of weights ahead of their use, at the pace of the arithmetic.
+// Up to this many tokens, memory sets the pace, and weights are fetched just ahead of their use.
+constexpr int kStreamingRows = kPairRows < 2 ? kPairRows : 2;
+constexpr size_t kLeadBytes = 1024;
+
+// With more tokens, this fetches the next pair of panels at the pace of the arithmetic on the current one.
 struct Prefetcher {
   const std::byte* streams[2];
   size_t offset;
+  size_t goal;
   size_t step;  // bytes of each stream for each block of a tile
 
-  TALUS_INLINE void advance() {
-    for (size_t line = 0; line < step; line += kLineBytes) {
-      __builtin_prefetch(streams[0] + offset + line, 0, 2);
-      __builtin_prefetch(streams[1] + offset + line, 0, 2);
+  // Goes on by one of `parts` equal parts of a block.
+  TALUS_INLINE void advance(size_t parts) {
+    for (goal += step / parts; offset < goal; offset += kLineBytes) {
+      __builtin_prefetch(streams[0] + offset, 0, 2);
+      __builtin_prefetch(streams[1] + offset, 0, 2);
     }
-    offset += step;
   }
 };
 
@@ -29,6 +34,55 @@ struct Tile {
   Prefetcher& prefetcher;
   float* sums;  // [token][kPairOutputs]
 };
+
+// A tile's addresses as local values, which a kernel's stores and compiler barriers cannot force it to reload.
+template <int kVectors, int kRows>
+struct Operands {
+  TALUS_INLINE explicit Operands(const Tile& tile) : format(tile.format), prefetcher(tile.prefetcher) {
+    TALUS_UNROLL
+    for (int panel = 0; panel < kVectors / kPanelVectors; ++panel) panels[panel] = tile.panels[panel];
+    TALUS_UNROLL
+    for (int t = 0; t < kRows; ++t) inputs[t] = tile.inputs[t];
+  }
+
+  // The place reached in the panel that holds vector `v`.
+  TALUS_INLINE const std::byte* weights(int v) const { return panels[v / kPanelVectors]; }
+
+  // A kernel calls the first for each line, and the second for each of a block's `parts` equal parts.
+  TALUS_INLINE void stream_ahead(size_t offset) const {
+    if constexpr (kRows > kStreamingRows) return;
+    TALUS_UNROLL
+    for (const std::byte* panel : panels) __builtin_prefetch(panel + offset + kLeadBytes);
+  }
+
+  TALUS_INLINE void fetch_upcoming(size_t parts) {
+    if constexpr (kRows > kStreamingRows) prefetcher.advance(parts);
+  }
+
+  TALUS_INLINE void skip(size_t bytes) {
+    TALUS_UNROLL
+    for (const std::byte*& panel : panels) panel += bytes;
+  }
+
+  TALUS_INLINE void take_scales(Floats (&scales)[kVectors]) {
+    TALUS_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      const int part = v % kPanelVectors;
+      scales[v] = format.wide_scales ? load(weights(v) + part * sizeof(Floats))
+                                     : from_bf16(load<Halves>(weights(v) + part * sizeof(Halves)));
+    }
+    stream_ahead(0);
+    skip(kPanelRows * (format.wide_scales ? sizeof(float) : sizeof(uint16_t)));
+  }
+
+  const PanelFormat format;
+  Prefetcher prefetcher;
+  const std::byte* panels[kVectors / kPanelVectors];
+  const std::byte* inputs[kRows];
+};
+
+// Keeps the loads of later columns from being hoisted into the accumulators' registers.
+TALUS_INLINE void hold_back_loads() { asm volatile("" ::: "memory"); }
 
 // Codecs turn column `col` of a line into vector `v` of its rows.
 struct F32Codec {
@@ -75,50 +129,40 @@ struct IntegerCodec {
   }
 };
 
-// Reads the scales at `offset` and moves past them.
-template <int kVectors>
-TALUS_INLINE void load_scales(const Tile& tile, size_t& offset, Floats (&scales)[kVectors]) {
-  const bool wide = tile.format.wide_scales;
-  TALUS_UNROLL
-  for (int v = 0; v < kVectors; ++v) {
-    const std::byte* const group = tile.panels[v / kPanelVectors] + offset;
-    const int part = v % kPanelVectors;
-    scales[v] = wide ? load(group + part * sizeof(Floats)) : from_bf16(load<Halves>(group + part * sizeof(Halves)));
-  }
-  offset += kPanelRows * (wide ? 4 : 2);
-}
-
 template <class Codec>
 struct FloatKernel {
   template <int kVectors, int kRows>
   static __attribute__((noinline)) void run(const Tile& tile) {
+    constexpr int kStepCols = 8;
+    Operands<kVectors, kRows> operands(tile);
     Floats sums[kRows][kVectors] = {};
     Floats scales[kVectors] = {};
-    Prefetcher prefetcher = tile.prefetcher;
-    size_t offset = 0;
-    for (size_t block = 0, next_group = 0; block < tile.format.blocks; ++block) {
+    for (size_t block = 0, next_group = 0, first = 0; block < operands.format.blocks; ++block) {
       if (Codec::kScaled && block == next_group) {
-        load_scales(tile, offset, scales);
-        next_group += tile.format.blocks_per_group;
+        operands.take_scales(scales);
+        next_group += operands.format.blocks_per_group;
       }
-      prefetcher.advance();
-      for (size_t first = block * kBlockCols; first < (block + 1) * kBlockCols; first += Codec::kLineCols) {
+#pragma GCC unroll 1
+      for (; first < (block + 1) * kBlockCols; first += kStepCols) {
+        if (Codec::kScaled || first % 16 == 0) operands.fetch_upcoming(Codec::kScaled ? 4 : 2);
         TALUS_UNROLL
-        for (int col = 0; col < Codec::kLineCols; ++col) {
+        for (int col = 0; col < kStepCols; ++col) {
+          if (col % Codec::kLineCols == 0) operands.stream_ahead(col / Codec::kLineCols * kLineBytes);
           Floats weights[kVectors];
           TALUS_UNROLL
           for (int v = 0; v < kVectors; ++v) {
-            weights[v] = Codec::decode(tile.panels[v / kPanelVectors] + offset, col, v % kPanelVectors);
+            const std::byte* const line = operands.weights(v) + col / Codec::kLineCols * kLineBytes;
+            weights[v] = Codec::decode(line, col % Codec::kLineCols, v % kPanelVectors);
             if constexpr (Codec::kScaled) weights[v] *= scales[v];
           }
-          add_outer_product(sums, weights, [&](int t) { return load<float>(tile.inputs[t] + (first + col) * 4); });
-          asm volatile("" ::: "memory");  // keeps the next column's loads from taking the accumulators' registers
+          add_outer_product(sums, weights, [&](int t) { return load<float>(operands.inputs[t] + (first + col) * 4); });
+          hold_back_loads();
         }
-        offset += kLineBytes;
+        operands.skip(kStepCols / Codec::kLineCols * kLineBytes);
       }
     }
     store_sums(sums, [&](int t) { return tile.sums + t * kPairOutputs; });
-    tile.prefetcher = prefetcher;
+    tile.prefetcher = operands.prefetcher;
   }
 };
 
@@ -127,18 +171,20 @@ struct Bf16Kernel {
   template <int kVectors, int kRows>
   static __attribute__((noinline)) void run(const Tile& tile) {
     constexpr size_t kBlockLines = kBlockCols / 2;
+    Operands<kVectors, kRows> operands(tile);
     Floats sums[kRows][kVectors] = {};
-    for (size_t line = 0; line < tile.format.blocks * kBlockLines; ++line) {
-      if (line % kBlockLines == 0) tile.prefetcher.advance();
+    for (size_t line = 0; line < operands.format.blocks * kBlockLines; ++line, operands.skip(kLineBytes)) {
+      operands.stream_ahead(0);
+      if (line % kBlockLines == 0) operands.fetch_upcoming(1);
       TALUS_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        const auto weights = load<Words>(tile.panels[v] + line * kLineBytes);
+        const auto weights = load<Words>(operands.weights(v));
         TALUS_UNROLL
-        for (int t = 0; t < kRows; ++t)
-          sums[t][v] = dot_bf16(sums[t][v], weights, splat_word(tile.inputs[t] + line * 4));
+        for (int t = 0; t < kRows; ++t) sums[t][v] = dot_bf16(sums[t][v], weights, splat_word(operands.inputs[t] + line * 4));
       }
     }
     store_sums(sums, [&](int t) { return tile.sums + t * kPairOutputs; });
+    tile.prefetcher = operands.prefetcher;
   }
 };
 #endif
@@ -155,48 +201,41 @@ struct IntegerKernel {
 
   template <int kVectors, int kRows>
   static __attribute__((noinline)) void run(const Tile& tile) {
+    Operands<kVectors, kRows> operands(tile);
     const Floats zeros[kRows][kVectors] = {};
     float* const totals = tile.sums;
     store_sums(zeros, [&](int t) { return totals + t * kPairOutputs; });
     Floats scales[kVectors] = {};
-    Prefetcher prefetcher = tile.prefetcher;
-    const std::byte* const panels[2] = {tile.panels[0], tile.panels[kVectors / kPanelVectors - 1]};
-    const std::byte* inputs[kRows];
-    TALUS_UNROLL
-    for (int t = 0; t < kRows; ++t) inputs[t] = tile.inputs[t];
-
-    size_t offset = 0;
-    const size_t end = tile.format.blocks * sizeof(InputBlock);
+    const size_t end = operands.format.blocks * sizeof(InputBlock);
     for (size_t block = 0, next_group = 0; block < end; block += sizeof(InputBlock)) {
+      const auto input_word = [&](int t, size_t offset) { return splat_word(operands.inputs[t] + block + offset); };
       if (block == next_group) {
-        load_scales(tile, offset, scales);
-        next_group += tile.format.blocks_per_group * sizeof(InputBlock);
+        operands.take_scales(scales);
+        next_group += operands.format.blocks_per_group * sizeof(InputBlock);
       }
-      prefetcher.advance();
+      operands.fetch_upcoming(1);
       Ints sums[kRows][kVectors];
       TALUS_UNROLL
-      for (int t = 0; t < kRows; ++t) {
-        TALUS_UNROLL
-        for (Ints& sum : sums[t]) sum = (Ints)splat_word(inputs[t] + block + offsetof(InputBlock, initial_sum));
-      }
-      TALUS_UNROLL
       for (int quad = 0; quad < kBlockCols / 4; ++quad) {
+        if (quad * kBits % 8 == 0) operands.stream_ahead(quad * kBits / 8 * kLineBytes);
         Words weights[kVectors];
         TALUS_UNROLL
-        for (int v = 0; v < kVectors; ++v)
-          weights[v] = codes(panels[v / kPanelVectors] + offset, quad, v % kPanelVectors);
+        for (int v = 0; v < kVectors; ++v) weights[v] = codes(operands.weights(v), quad, v % kPanelVectors);
         TALUS_UNROLL
         for (int t = 0; t < kRows; ++t) {
-          const Words x = splat_word(inputs[t] + block + quad * 4);
+          const Words x = input_word(t, quad * 4);
           TALUS_UNROLL
-          for (int v = 0; v < kVectors; ++v) sums[t][v] = dot<kNarrow>(sums[t][v], weights[v], x);
+          for (int v = 0; v < kVectors; ++v) {
+            const Ints before = quad == 0 ? (Ints)input_word(t, offsetof(InputBlock, initial_sum)) : sums[t][v];
+            sums[t][v] = dot<kNarrow>(before, weights[v], x);
+          }
         }
-        asm volatile("" ::: "memory");
+        hold_back_loads();
       }
-      offset += kBits * kLineBytes;
+      operands.skip(kBits * kLineBytes);
       TALUS_UNROLL
       for (int t = 0; t < kRows; ++t) {
-        const Floats input_scale = splat(load<float>(inputs[t] + block + offsetof(InputBlock, scale)));
+        const auto input_scale = (Floats)input_word(t, offsetof(InputBlock, scale));
         TALUS_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           float* const total = totals + t * kPairOutputs + v * kLanes;
@@ -205,60 +244,74 @@ struct IntegerKernel {
         }
       }
     }
-    tile.prefetcher = prefetcher;
+    tile.prefetcher = operands.prefetcher;
   }
 };
 
 TALUS_INLINE Floats silu(Floats x) { return x / (1 + exp(-x)); }
 
+TALUS_INLINE float* output_of(const PanelProduct& product, int row, int panel) {
+  return product.out[panel] + (product.out_rows != nullptr ? product.out_rows[row] : row) * product.out_stride;
+}
+
+// kPlain: both panels are whole, and there is no bias.
+template <Epilogue kEpilogue, bool kPlain>
 void write_outputs(const PanelProduct& product, int first, int rows, const float* sums) {
   for (int row = first; row < first + rows; ++row, sums += kPairOutputs) {
-    const size_t out_offset = (product.out_rows != nullptr ? product.out_rows[row] : row) * product.out_stride;
-    const auto biased = [&](int panel, int col) {
-      const Floats sum = load(sums + panel * kPanelRows + col);
-      const float* const bias = product.bias[panel];
-      return bias != nullptr ? sum + load_first(bias + col, product.widths[panel] - col) : sum;
-    };
-    for (int panel = 0; panel < (product.epilogue == Epilogue::gate ? 1 : 2); ++panel) {
-      for (int col = 0; col < product.widths[panel]; col += kLanes) {
-        float* const out = product.out[panel] + out_offset + col;
-        const int count = product.widths[panel] - col;
-        Floats value = biased(panel, col);
-        if (product.epilogue == Epilogue::gate) value = silu(value) * biased(1, col);
-        if (product.row_scales != nullptr) value *= product.row_scales[row];
-        if (product.epilogue == Epilogue::add) value += load_first(out, count);
-        store_first(out, count, value);
+    TALUS_UNROLL
+    for (int v = 0; v < (kEpilogue == Epilogue::gate ? 1 : 2) * kPanelVectors; ++v) {
+      const int panel = v / kPanelVectors;
+      const int col = v % kPanelVectors * kLanes;
+      const int count = kPlain ? kLanes : product.widths[panel] - col;
+      if (count <= 0) continue;
+      const auto biased = [&](int half) {
+        const Floats sum = load(sums + half * kPanelRows + col);
+        return kPlain || product.bias[half] == nullptr ? sum : sum + load_first(product.bias[half] + col, count);
+      };
+      float* const out = output_of(product, row, panel) + col;
+      Floats value = biased(panel);
+      if constexpr (kEpilogue == Epilogue::gate) value = silu(value) * biased(1);
+      if constexpr (kEpilogue == Epilogue::add) {
+        value = load_first(out, count) + (product.row_scales != nullptr ? value * product.row_scales[row] : value);
       }
+      store_first(out, count, value);
     }
   }
 }
 
-// With one pass over the weights, they are fetched just ahead of it. With more, the next pair is fetched meanwhile.
+template <bool kPlain>
+auto choose_writer(Epilogue epilogue) {
+  if (epilogue == Epilogue::store) return write_outputs<Epilogue::store, kPlain>;
+  return epilogue == Epilogue::add ? write_outputs<Epilogue::add, kPlain> : write_outputs<Epilogue::gate, kPlain>;
+}
+
 Prefetcher plan_prefetches(const PanelProduct& product) {
-  constexpr size_t kLeadBytes = 1024;
+  if (product.upcoming[0] == nullptr || product.rows <= kStreamingRows) return {};
   const size_t block_bytes = product.format->bytes / product.format->blocks;
-  if (product.rows <= kPairRows) return {{product.panels[0], product.panels[1]}, kLeadBytes, block_bytes};
-  if (product.upcoming[0] == nullptr) return {};
   const size_t passes = (product.rows + kTileRows - 1) / kTileRows * (kPairRows < kTileRows ? 2 : 1);
-  return {{product.upcoming[0], product.upcoming[1]}, 0, (block_bytes + passes - 1) / passes};
+  return {{product.upcoming[0], product.upcoming[1]}, 0, 0, (block_bytes + passes - 1) / passes};
 }
 
 template <class Kernel>
 void multiply_with(const PanelProduct& product) {
   Prefetcher prefetcher = plan_prefetches(product);
+  const bool plain = product.widths[1] == kPanelRows && product.bias[0] == nullptr;
+  const auto write = plain ? choose_writer<true>(product.epilogue) : choose_writer<false>(product.epilogue);
   alignas(kLineBytes) float sums[kTileRows * kPairOutputs];
   for_each_tile(product.rows, [&]<int kRows>(int first, std::integral_constant<int, kRows>) {
     const std::byte* inputs[kRows];
     for (int t = 0; t < kRows; ++t) {
       const int row = product.input_rows != nullptr ? product.input_rows[first + t] : first + t;
       inputs[t] = product.inputs + row * product.input_stride;
+      __builtin_prefetch(output_of(product, first + t, 0), 1);
+      if (product.epilogue != Epilogue::gate) __builtin_prefetch(output_of(product, first + t, 1), 1);
     }
     constexpr int kPanels = kRows <= kPairRows ? 2 : 1;
     for (int panel = 0; panel < 2; panel += kPanels) {
       Kernel::template run<kPanels * kPanelVectors, kRows>(
           {*product.format, product.panels + panel, inputs, prefetcher, sums + panel * kPanelRows});
     }
-    write_outputs(product, first, kRows, sums);
+    write(product, first, kRows, sums);
   });
 }
 

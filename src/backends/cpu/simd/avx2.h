@@ -11,7 +11,12 @@ constexpr int kPairRows = 2;  // tokens that can meet two panels at once
 constexpr bool kNarrowSums = true;
 constexpr bool kSignedProducts = false;
 
-TALUS_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+// In assembly, because the compiler otherwise picks forms that overwrite a factor, and then spills accumulators.
+TALUS_INLINE Floats fma(Floats a, Floats b, Floats c) {
+  asm("vfmadd231ps %2, %1, %0" : "+x"(c) : "x"(a), "x"(b));
+  return c;
+}
+
 TALUS_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 TALUS_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 TALUS_INLINE Floats sqrt(Floats values) { return _mm256_sqrt_ps(values); }
