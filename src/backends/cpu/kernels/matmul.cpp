@@ -20,8 +20,8 @@ struct Prefetcher {
   // Goes on by one of `parts` equal parts of a block.
   TALUS_INLINE void advance(size_t parts) {
     for (goal += step / parts; offset < goal; offset += kLineBytes) {
-      __builtin_prefetch(streams[0] + offset, 0, 2);
-      __builtin_prefetch(streams[1] + offset, 0, 2);
+      __builtin_prefetch(streams[0] + offset, 0, 3);
+      __builtin_prefetch(streams[1] + offset, 0, 3);
     }
   }
 };
@@ -48,15 +48,22 @@ struct Operands {
   // The place reached in the panel that holds vector `v`.
   TALUS_INLINE const std::byte* weights(int v) const { return panels[v / kPanelVectors]; }
 
-  // A kernel calls the first for each line, and the second for each of a block's `parts` equal parts.
-  TALUS_INLINE void stream_ahead(size_t offset) const {
-    if constexpr (kRows > kStreamingRows) return;
-    TALUS_UNROLL
-    for (const std::byte* panel : panels) __builtin_prefetch(panel + offset + kLeadBytes);
+  // Called before reading line `line` of the kLines at the place reached, which are 1 / kParts of a block.
+  // A burst of prefetches stalls the arithmetic behind it, so the nearer a tile is to memory's pace, the finer they
+  // are.
+  template <int kLines, int kParts>
+  TALUS_INLINE void prefetch(int line) {
+    constexpr int kSpacing = kRows <= 4 && kLines >= 2 ? 2 : kLines;
+    if constexpr (kRows <= kStreamingRows) {
+      stream_ahead(line);
+    } else if (line % kSpacing == 0) {
+      prefetcher.advance(kParts * kLines / kSpacing);
+    }
   }
 
-  TALUS_INLINE void fetch_upcoming(size_t parts) {
-    if constexpr (kRows > kStreamingRows) prefetcher.advance(parts);
+  TALUS_INLINE void stream_ahead(int line) const {
+    TALUS_UNROLL
+    for (const std::byte* panel : panels) __builtin_prefetch(panel + line * kLineBytes + kLeadBytes);
   }
 
   TALUS_INLINE void skip(size_t bytes) {
@@ -71,7 +78,7 @@ struct Operands {
       scales[v] = format.wide_scales ? load(weights(v) + part * sizeof(Floats))
                                      : from_bf16(load<Halves>(weights(v) + part * sizeof(Halves)));
     }
-    stream_ahead(0);
+    if constexpr (kRows <= kStreamingRows) stream_ahead(0);
     skip(kPanelRows * (format.wide_scales ? sizeof(float) : sizeof(uint16_t)));
   }
 
@@ -134,6 +141,7 @@ struct FloatKernel {
   template <int kVectors, int kRows>
   static __attribute__((noinline)) void run(const Tile& tile) {
     constexpr int kStepCols = 8;
+    constexpr int kStepLines = kStepCols / Codec::kLineCols;
     Operands<kVectors, kRows> operands(tile);
     Floats sums[kRows][kVectors] = {};
     Floats scales[kVectors] = {};
@@ -144,10 +152,10 @@ struct FloatKernel {
       }
 #pragma GCC unroll 1
       for (; first < (block + 1) * kBlockCols; first += kStepCols) {
-        if (Codec::kScaled || first % 16 == 0) operands.fetch_upcoming(Codec::kScaled ? 4 : 2);
         TALUS_UNROLL
         for (int col = 0; col < kStepCols; ++col) {
-          if (col % Codec::kLineCols == 0) operands.stream_ahead(col / Codec::kLineCols * kLineBytes);
+          if (col % Codec::kLineCols == 0)
+            operands.template prefetch<kStepLines, kBlockCols / kStepCols>(col / Codec::kLineCols);
           Floats weights[kVectors];
           TALUS_UNROLL
           for (int v = 0; v < kVectors; ++v) {
@@ -158,7 +166,7 @@ struct FloatKernel {
           add_outer_product(sums, weights, [&](int t) { return load<float>(operands.inputs[t] + (first + col) * 4); });
           hold_back_loads();
         }
-        operands.skip(kStepCols / Codec::kLineCols * kLineBytes);
+        operands.skip(kStepLines * kLineBytes);
       }
     }
     store_sums(sums, [&](int t) { return tile.sums + t * kPairOutputs; });
@@ -174,13 +182,13 @@ struct Bf16Kernel {
     Operands<kVectors, kRows> operands(tile);
     Floats sums[kRows][kVectors] = {};
     for (size_t line = 0; line < operands.format.blocks * kBlockLines; ++line, operands.skip(kLineBytes)) {
-      operands.stream_ahead(0);
-      if (line % kBlockLines == 0) operands.fetch_upcoming(1);
+      operands.template prefetch<1, kBlockLines>(0);
       TALUS_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         const auto weights = load<Words>(operands.weights(v));
         TALUS_UNROLL
-        for (int t = 0; t < kRows; ++t) sums[t][v] = dot_bf16(sums[t][v], weights, splat_word(operands.inputs[t] + line * 4));
+        for (int t = 0; t < kRows; ++t)
+          sums[t][v] = dot_bf16(sums[t][v], weights, splat_word(operands.inputs[t] + line * 4));
       }
     }
     store_sums(sums, [&](int t) { return tile.sums + t * kPairOutputs; });
@@ -213,11 +221,10 @@ struct IntegerKernel {
         operands.take_scales(scales);
         next_group += operands.format.blocks_per_group * sizeof(InputBlock);
       }
-      operands.fetch_upcoming(1);
       Ints sums[kRows][kVectors];
       TALUS_UNROLL
       for (int quad = 0; quad < kBlockCols / 4; ++quad) {
-        if (quad * kBits % 8 == 0) operands.stream_ahead(quad * kBits / 8 * kLineBytes);
+        if (quad * kBits % 8 == 0) operands.template prefetch<kBits, 1>(quad * kBits / 8);
         Words weights[kVectors];
         TALUS_UNROLL
         for (int v = 0; v < kVectors; ++v) weights[v] = codes(operands.weights(v), quad, v % kPanelVectors);
