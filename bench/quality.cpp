@@ -1,0 +1,107 @@
+// Perplexity of each precision on a text, and its KL divergence from float32. As llama-perplexity does, it cuts the
+// text into chunks of 512 tokens and scores the last 255 of each, so that the two tools' figures compare.
+//
+//   quality model=MODEL TEXT_FILE CHUNKS
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <numeric>
+
+#include "arguments.h"
+#include "backends/factory.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "runtime/model_runner.h"
+
+namespace talus::bench {
+namespace {
+
+constexpr int kChunkTokens = 512;
+constexpr int kScoredTokens = kChunkTokens / 2 - 1;
+
+class Scorer {
+ public:
+  Scorer(const char* name, Checkpoint& checkpoint, const DeviceOptions& options)
+      : name_(name),
+        runtime_(make_device(options), options.precision, {}),
+        runner_(runtime_, checkpoint, {1, kChunkTokens, kChunkTokens, kChunkTokens}, 1),
+        logits_(runtime_.lasting_rows<float>(kChunkTokens, checkpoint.config.vocab_size)),
+        head_(runtime_.add_pass(runner_.batch(), {kChunkTokens, 1}, [this](Stream& stream, int capacity) {
+          const Rows rows = runner_.batch().metadata().output_rows(capacity);
+          runner_.model().head().write_to(stream, runner_.states().with_rows(rows), logits_.with_rows(rows));
+        })) {
+    runtime_.measure_working_memory();
+    runtime_.start(kChunkTokens);
+  }
+
+  // `base` has scored the same chunk, or is this scorer.
+  void score(std::span<const Token> chunk, const Scorer& base) {
+    constexpr int32_t kBlocks[] = {0};
+    runner_.batch().clear();
+    runner_.batch().add({.tokens = chunk.first(kChunkTokens - 1), .blocks = kBlocks, .outputs = kScoredTokens});
+    runner_.run(false);
+    head_.run({kScoredTokens, false});
+    for (int row = 0; row < kScoredTokens; ++row, ++tokens_) {
+      const std::span own(logits_.row(row), logits_.cols);
+      const std::span reference(base.logits_.row(row), logits_.cols);
+      to_logprobs(own);
+      loss_ -= own[chunk.last(kScoredTokens)[row]];
+      for (size_t i = 0; i < own.size(); ++i) divergence_ += std::exp(reference[i]) * (reference[i] - own[i]);
+    }
+  }
+
+  void print(const Scorer& base) const {
+    fmt::print("{:<24} {:>7} {:11.4f} {:+9.3f}% {:14.6f}\n", name_, tokens_, std::exp(loss_ / tokens_),
+               100 * std::expm1((loss_ - base.loss_) / tokens_), divergence_ / tokens_);
+  }
+
+ private:
+  static void to_logprobs(std::span<float> logits) {
+    const float largest = std::ranges::max(logits);
+    double total = 0;
+    for (const float logit : logits) total += std::exp(logit - largest);
+    for (const double shift = largest + std::log(total); float& logit : logits)
+      logit = static_cast<float>(logit - shift);
+  }
+
+  const char* name_;
+  Runtime runtime_;
+  ModelRunner runner_;
+  Matrix logits_;
+  Pass& head_;
+  int tokens_ = 0;
+  double loss_ = 0;
+  double divergence_ = 0;
+};
+
+void measure_quality(const EngineConfig& config, const std::vector<std::string>& words) {
+  if (words.size() != 2 || config.worker.device.name != "cpu") fail("give TEXT_FILE and CHUNKS, for the CPU");
+  Checkpoint checkpoint = open_checkpoint(config.checkpoint);
+  const std::vector<Token> tokens = Tokenizer(checkpoint.folder).encode(read_file(words[0]), false);
+  const size_t chunks = std::stoul(words[1]);
+  if (tokens.size() < chunks * kChunkTokens) fail("{} has only {} chunks", words[0], tokens.size() / kChunkTokens);
+
+  std::deque<Scorer> scorers;
+  const auto add = [&](const char* name, Precision precision, Quantization quantization, bool int8_cache) {
+    const DeviceOptions& given = config.worker.device;
+    scorers.emplace_back(name, checkpoint,
+                         DeviceOptions{given.name, given.isa, given.threads, precision, quantization, int8_cache});
+  };
+  add("float32", Precision::float32, Quantization::none, false);
+  add("default", Precision::fast, Quantization::none, false);
+  add("int8", Precision::fast, Quantization::int8, false);
+  add("int8 with an int8 cache", Precision::fast, Quantization::int8, true);
+  add("int4", Precision::fast, Quantization::int4, false);
+  for (size_t chunk = 0; chunk < chunks; ++chunk) {
+    for (Scorer& scorer : scorers)
+      scorer.score(std::span(tokens).subspan(chunk * kChunkTokens, kChunkTokens), scorers[0]);
+  }
+  fmt::print("{:<24} {:>7} {:>11} {:>10} {:>14}\n", "precision", "tokens", "perplexity", "change", "KL divergence");
+  for (const Scorer& scorer : scorers) scorer.print(scorers[0]);
+}
+
+}  // namespace
+}  // namespace talus::bench
+
+int main(int argc, char** argv) { return talus::bench::run_tool(argc, argv, talus::bench::measure_quality); }

@@ -1,0 +1,86 @@
+// Times one request's decode step at several context lengths and draft lengths, in turns, so that their ratios hold on
+// a noisy machine. The cache is filled with random numbers in place of a prefill.
+//
+//   step_cost model=FOLDER [FLAG=VALUE ...] CONTEXT[+DRAFTS] ...
+
+#include <algorithm>
+#include <numeric>
+
+#include "arguments.h"
+#include "base/error.h"
+#include "worker/local_worker.h"
+
+namespace talus::bench {
+namespace {
+
+constexpr int kRounds = 41;
+
+struct StepCase {
+  int context;
+  int drafts;
+  std::vector<double> target_ms;
+  std::vector<double> draft_ms;
+};
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+// As float16, between 0.5 and 1 in magnitude.
+void fill_cache(const Buffer& cache) {
+  auto* const words = reinterpret_cast<uint64_t*>(cache.device);
+  for (size_t i = 0; i < cache.bytes / 8; ++i) words[i] = (mix_bits(i) & 0x83ff83ff83ff83ff) | 0x3800380038003800;
+}
+
+StepPlan plan_for(const StepCase& test, const WorkerLimits& limits, int round) {
+  std::vector<Token> tokens(test.context + test.drafts);
+  for (size_t i = 0; i < tokens.size(); ++i)
+    tokens[i] = static_cast<Token>(mix_bits(i * kRounds + round) % limits.vocab_size);
+  const auto drafts = tokens.begin() + test.context;
+  std::vector<BlockId> blocks(limits.num_blocks);
+  std::iota(blocks.begin(), blocks.end(), 0);
+  return {.released = {0},
+          .started = {{0, {tokens.begin(), drafts}, test.context - 1, {.temperature = 0}}},
+          .steps = {{0, test.context - 1, 1, {drafts, tokens.end()}, blocks}},
+          .draft_length = std::min(test.drafts, limits.max_draft_length)};
+}
+
+void time_steps(EngineConfig config, const std::vector<std::string>& words) {
+  std::vector<StepCase> cases;
+  int longest = 0;
+  for (const std::string& word : words) {
+    const size_t plus = word.find('+');
+    cases.push_back({std::stoi(word), plus == std::string::npos ? 0 : std::stoi(word.substr(plus + 1))});
+    longest = std::max(longest, cases.back().context + 2 * cases.back().drafts + 2);
+  }
+  if (cases.empty() || config.worker.device.name != "cpu") fail("give at least one CONTEXT[+DRAFTS], for the CPU");
+  config.worker.max_model_len = longest;
+  config.worker.num_blocks = ceil_div(longest, config.worker.block_size);
+  Checkpoint checkpoint = open_checkpoint(config.checkpoint);
+  LocalWorker worker(checkpoint, config.worker);
+  fill_cache(worker.runtime().cache_storage());
+
+  for (int round = 0; round < kRounds; ++round) {
+    for (StepCase& test : cases) {
+      const StepPlan plan = plan_for(test, worker.limits(), round);
+      worker.submit(plan);
+      const StepResult& result = worker.collect();
+      test.target_ms.push_back(1e3 * result.target_seconds);
+      test.draft_ms.push_back(1e3 * result.draft_seconds);
+    }
+  }
+  fmt::print("{:>8} {:>7} {:>10} {:>11} {:>22}\n", "context", "drafts", "target ms", "drafter ms",
+             "both / first's target");
+  for (const StepCase& test : cases) {
+    std::vector<double> ratios(kRounds);
+    for (int i = 0; i < kRounds; ++i) ratios[i] = (test.target_ms[i] + test.draft_ms[i]) / cases[0].target_ms[i];
+    fmt::print("{:8} {:7} {:10.2f} {:11.2f} {:22.3f}\n", test.context, test.drafts, median(test.target_ms),
+               median(test.draft_ms), median(ratios));
+  }
+}
+
+}  // namespace
+}  // namespace talus::bench
+
+int main(int argc, char** argv) { return talus::bench::run_tool(argc, argv, talus::bench::time_steps); }
