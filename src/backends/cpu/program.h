@@ -24,8 +24,6 @@ class Program final : public Graph {
 
   void replay() override;
 
-  int barriers() const { return static_cast<int>(stages_.size()) - 1; }
-
  private:
   // One phase, or several row phases fused.
   using Loop = std::vector<const Phase*>;

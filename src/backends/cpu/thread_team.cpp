@@ -2,6 +2,8 @@
 
 #include <chrono>
 
+#include "base/host.h"
+
 namespace talus::cpu {
 namespace {
 
@@ -12,8 +14,8 @@ constexpr int kSpinsBeforeYield = 1000;
 
 }  // namespace
 
-void relax(int spins) {
-  if (spins >= kSpinsBeforeYield) return std::this_thread::yield();
+void ThreadTeam::relax(int spins) const {
+  if (spins >= spins_before_yield_) return std::this_thread::yield();
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -21,7 +23,10 @@ void relax(int spins) {
 #endif
 }
 
-ThreadTeam::ThreadTeam(int size) : size_(size), claims_(2 * static_cast<size_t>(size)) {
+ThreadTeam::ThreadTeam(int size)
+    : size_(size),
+      spins_before_yield_(size > usable_cores() ? 0 : kSpinsBeforeYield),
+      claims_(2 * static_cast<size_t>(size)) {
   for (int member = 1; member < size; ++member) threads_.emplace_back([this, member] { serve(member); });
 }
 
@@ -48,7 +53,7 @@ void ThreadTeam::serve(int member) {
   for (uint32_t seen = 0;; ++seen) {
     const auto deadline = std::chrono::steady_clock::now() + kSpinBeforeSleep;
     for (int spins = 0; runs_.load(std::memory_order_acquire) == seen; ++spins) {
-      if (spins >= kSpinsBeforeYield && std::chrono::steady_clock::now() > deadline) runs_.wait(seen);
+      if (spins >= spins_before_yield_ && std::chrono::steady_clock::now() > deadline) runs_.wait(seen);
       relax(spins);
     }
     if (entry_ == nullptr) return;

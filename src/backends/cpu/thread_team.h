@@ -7,9 +7,6 @@
 
 namespace talus::cpu {
 
-// Tells the core that this thread is waiting; after a while, lets another thread have it.
-void relax(int spins);
-
 // Persistent compute threads. The caller of run() is member 0; the others spin briefly between runs, then sleep.
 class ThreadTeam {
  public:
@@ -73,11 +70,14 @@ class ThreadTeam {
     std::atomic<int> loops[kLoopsPerStage];
   };
 
+  // Tells the core that this thread is waiting; after a while, lets another thread have it.
+  void relax(int spins) const;
   void run(Entry entry, const void* context);
   void take_part(int member);
   void serve(int member);
 
   int size_;
+  int spins_before_yield_;
   std::vector<Claims> claims_;
   Entry entry_ = nullptr;  // null tells the members to leave
   const void* context_ = nullptr;
