@@ -74,7 +74,8 @@ def test_keep_alive_and_pipelining(llama):
         connection.sendall(wire(SHORT | {"stream": True}) + health * 3000 + wire(SHORT, "Connection: close\r\n"))
         replies = read_to_end(connection).split(b"HTTP/1.1 200 OK\r\n")[1:]
     assert len(replies) == 3002
-    assert replies[0].endswith(b"data: [DONE]\n\n\r\n0\r\n\r\n")
+    last_chunk = b"\r\n0\r\n\r\n" if b"chunked" in replies[0] else b""  # a stream that is ready at once is sent whole
+    assert replies[0].endswith(b"data: [DONE]\n\n" + last_chunk)
     assert b'"completion_tokens":4' in replies[-1]
 
 
