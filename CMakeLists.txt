@@ -3,10 +3,16 @@ project(talus VERSION 0.1.0 LANGUAGES CXX)
 
 option(TALUS_TESTS "Build the tests" ON)
 option(TALUS_WERROR "Treat compiler warnings as errors" OFF)
+option(TALUS_AVX512 "On x86-64, build the AVX-512 kernels" ON)
 set(TALUS_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
 
 include(cmake/toolchain.cmake)
 include(cmake/modules.cmake)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
 # Bottom first: a folder includes only folders before it.
 set(TALUS_MODULES base device backends checkpoint text layers models runtime sampling speculation worker engine server cli)

@@ -1,6 +1,7 @@
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 ARGS ?=
 CMAKE_FLAGS ?=
+FUZZ_SECONDS ?= 300
 JOBS ?= $(shell nproc)
 # Debian's own, which python3-venv belongs to.
 PYTHON ?= /usr/bin/python3
@@ -16,6 +17,7 @@ CTEST := ctest -j$(JOBS) --output-on-failure --no-tests=error
 VENV := .venv/bin
 
 .PHONY: run build test test-slow build-tests build-packages test-packages lint lint-quick lint-symbols lint-tidy clean
+.PHONY: sanitize sanitize-address sanitize-thread test-arm fuzz
 .NOTPARALLEL:
 
 build: build-packages
@@ -55,7 +57,7 @@ test-packages:
 
 # Linters
 
-lint: lint-quick lint-symbols
+lint: lint-quick lint-symbols lint-tidy
 
 lint-quick: .venv/python-test.txt
 	git ls-files -z '*.h' '*.cpp' '*.cuh' '*.cu' | xargs -0 clang-format --dry-run --Werror
@@ -66,3 +68,51 @@ lint-quick: .venv/python-test.txt
 
 lint-symbols: build-tests
 	tools/check_kernel_symbols.sh build
+
+# One translation unit for each target, and one set of kernels.
+lint-tidy: test-packages
+	$(CONFIGURE) -B build-tidy -DCMAKE_UNITY_BUILD=ON -DTALUS_AVX512=OFF -DTALUS_WERROR=OFF
+	run-clang-tidy -quiet -j$(JOBS) -p build-tidy '^(?!.*(talus_kernels_generic|/_deps/)).*\.(cpp|cxx)$$'
+
+# Sanitizers
+
+HOST_AVX512 = $(shell grep -qw avx512_vnni /proc/cpuinfo && echo ON || echo OFF)
+CONFIGURE_SANITIZED = $(CONFIGURE) -DCMAKE_BUILD_TYPE=None -DCMAKE_UNITY_BUILD=ON -DTALUS_AVX512=$(HOST_AVX512)
+# GCC 12's sanitizers cannot place their shadow memory among the random addresses of newer kernels.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+SERVER_TESTS := $(wildcard tests/python/test_api_*.py) tests/python/test_operations.py tests/python/test_cli.py
+THREADED_SUITES := $(notdir $(wildcard tests/ops tests/engine tests/worker))
+
+sanitize: sanitize-address sanitize-thread
+
+sanitize-address: .venv/python-test.txt
+	$(CONFIGURE_SANITIZED) -B build-address -DTALUS_SANITIZE=address,undefined
+	$(NINJA) -C build-address talus test_programs
+	$(FIXED_ADDRESSES) $(CTEST) --test-dir build-address
+	TALUS_BUILD=build-address $(FIXED_ADDRESSES) $(VENV)/pytest $(SERVER_TESTS) -k 'not real_model'
+
+sanitize-thread: test-packages
+	$(CONFIGURE_SANITIZED) -B build-thread -DTALUS_SANITIZE=thread
+	$(NINJA) -C build-thread $(THREADED_SUITES:=_test)
+	$(FIXED_ADDRESSES) $(CTEST) --test-dir build-thread -R "^($$(echo $(THREADED_SUITES) | tr ' ' '|'))$$"
+
+# Outside CI
+
+test-arm: test-packages
+	@$(INSTALL) g++-aarch64-linux-gnu qemu-user
+	$(CONFIGURE) -S cmake/arm -B build-arm --toolchain $(CURDIR)/cmake/arm/toolchain.cmake
+	$(NINJA) -C build-arm ops_test
+	$(CTEST) --test-dir build-arm --verbose
+
+FUZZERS ?= $(basename $(notdir $(wildcard tests/fuzz/*_fuzz.cpp)))
+
+fuzz: .venv/python-test.txt
+	@$(INSTALL) clang libclang-rt-dev
+	$(CONFIGURE) -B build-fuzz -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 \
+	  -DCMAKE_UNITY_BUILD=ON -DTALUS_SANITIZE=address,undefined,fuzzer-no-link
+	$(NINJA) -C build-fuzz $(FUZZERS)
+	PYTHONPATH=tests/python $(VENV)/python tests/fuzz/seed.py build-fuzz/corpus
+	for name in $(FUZZERS); do \
+	  $(FIXED_ADDRESSES) build-fuzz/$$name -max_total_time=$(FUZZ_SECONDS) -timeout=60 -verbosity=0 -print_final_stats=1 \
+	    -artifact_prefix=build-fuzz/$$name- build-fuzz/corpus/$$name || exit; \
+	done

@@ -25,10 +25,12 @@ std::vector<const Kernels*> runnable_kernels() {
 #if defined(__x86_64__)
   // Every CPU with AVX2 and FMA also has F16C.
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#ifndef TALUS_WITHOUT_AVX512
   const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vnni");
   if (has_avx512 && __builtin_cpu_supports("avx512bf16")) tables.push_back(&avx512bf16::kKernels);
   if (has_avx512) tables.push_back(&avx512::kKernels);
+#endif
   if (has_avx2) tables.push_back(&avx2::kKernels);
 #elif defined(__aarch64__)
   if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) tables.push_back(&neon::kKernels);

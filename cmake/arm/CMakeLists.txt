@@ -1,0 +1,38 @@
+# tests/ops alone, for cross-compiling. It needs no library of the target's: fmt and spdlog are used as headers, and
+# GoogleTest is built from Debian's copy of its source.
+cmake_minimum_required(VERSION 3.25)
+project(talus_ops LANGUAGES CXX)
+get_filename_component(PROJECT_SOURCE_DIR ../.. ABSOLUTE)
+set(src "${PROJECT_SOURCE_DIR}/src")
+set(tests "${PROJECT_SOURCE_DIR}/tests")
+
+set(CMAKE_UNITY_BUILD ON)
+include(../toolchain.cmake)
+include(../modules.cmake)
+add_compile_options(-Wno-psabi)
+enable_testing()
+
+add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL SYSTEM)
+
+file(GLOB base_sources CONFIGURE_DEPENDS "${src}/base/*.cpp")
+add_library(talus_base STATIC ${base_sources})
+target_include_directories(talus_base PUBLIC "${src}")
+target_compile_definitions(talus_base PUBLIC FMT_HEADER_ONLY PRIVATE SPDLOG_FMT_EXTERNAL TALUS_VERSION="")
+add_subdirectory("${src}/device" device)
+add_subdirectory("${src}/backends" backends)
+
+# The whole module would bring in libcurl and OpenSSL.
+add_library(talus_runtime STATIC "${src}/layers/cache_registry.cpp" "${src}/runtime/batch_builder.cpp")
+target_link_libraries(talus_runtime PUBLIC talus_device)
+
+add_library(talus_test_support STATIC "${tests}/support/files.cpp")
+target_include_directories(talus_test_support PUBLIC "${tests}")
+target_compile_definitions(talus_test_support PRIVATE TALUS_TEST_DATA="${tests}/data")
+target_link_libraries(talus_test_support PUBLIC talus_base)
+
+add_custom_target(test_programs)
+add_subdirectory("${tests}/ops" ops)
+
+foreach(target gtest gmock gtest_main talus_base)
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()
