@@ -87,7 +87,8 @@ TEST_P(ReferenceTest, Float32OnTheOtherKernels) {
   expect_match(config);
 }
 
-// The bounds are for a float16 cache alone, for bfloat16 inputs, and for int8 inputs, whose steps are four times coarser.
+// The bounds are for a float16 cache alone, for bfloat16 inputs, and for int8 inputs, whose steps are four times
+// coarser.
 TEST_P(ReferenceTest, DefaultPrecisionStaysClose) {
   auto worker = load_worker(GetParam(), small_config(Precision::fast));
   const std::string device = worker->runtime().device().description();
