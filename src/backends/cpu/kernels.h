@@ -27,7 +27,7 @@ constexpr int kBlockCols = 32;
 enum class InputKind : uint8_t {
   f32,
   bf16,
-  // InputBlocks. The suffix names the weights that they will meet.
+  // InputBlocks, then the row's scale as a float. The suffix names the weights that they will meet.
   for_int8,
   for_bounded_int8,
   for_int4,
@@ -36,7 +36,9 @@ enum class InputKind : uint8_t {
 struct InputBlock {
   int8_t codes[kBlockCols];
   int32_t initial_sum;  // cancels the weights' +128 or +8, in the form of the instruction set's accumulator
-  float scale;
+  // Times the row's scale. With narrow sums it is a 16-bit integer, twice, which the instruction that widens them
+  // applies at no cost; otherwise a float.
+  uint32_t scale;
 };
 
 struct PanelFormat {
@@ -72,6 +74,8 @@ struct PanelProduct {
   const int32_t* out_rows;  // null: 0, 1, 2 ...
   const float* bias[2];     // or null
   const float* row_scales;  // multiply what is added; or null
+
+  std::byte* unpacked;  // scratch for int4 weights as int8, four times the format's bytes; or null
 };
 
 // ---- Attention ----

@@ -227,7 +227,7 @@ int PackedWeight::width(int half, int index) const {
 }
 
 size_t PackedWeight::input_bytes() const {
-  if (integer_inputs()) return format_.blocks * sizeof(InputBlock);
+  if (integer_inputs()) return format_.blocks * sizeof(InputBlock) + sizeof(float);
   return static_cast<size_t>(format_.blocks) * kBlockCols * (format_.inputs == InputKind::f32 ? 4 : 2);
 }
 

@@ -207,6 +207,15 @@ struct IntegerKernel {
     return (quad % 2 == 0 ? packed : packed >> 4) & 0x0f0f0f0f;
   }
 
+  template <class Sums>
+  static TALUS_INLINE Floats scaled(Sums sums, Words input_scale) {
+    if constexpr (kNarrow) {
+      return to_floats(join_sums(sums, input_scale));
+    } else {
+      return to_floats(sums) * (Floats)input_scale;
+    }
+  }
+
   template <int kVectors, int kRows>
   static __attribute__((noinline)) void run(const Tile& tile) {
     Operands<kVectors, kRows> operands(tile);
@@ -242,14 +251,19 @@ struct IntegerKernel {
       operands.skip(kBits * kLineBytes);
       TALUS_UNROLL
       for (int t = 0; t < kRows; ++t) {
-        const auto input_scale = (Floats)input_word(t, offsetof(InputBlock, scale));
+        const auto input_scale = input_word(t, offsetof(InputBlock, scale));
         TALUS_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           float* const total = totals + t * kPairOutputs + v * kLanes;
-          const Floats sum = to_floats(kNarrow ? join_sums(sums[t][v]) : sums[t][v]);
-          store(total, fma(sum * scales[v], input_scale, load(total)));
+          store(total, fma(scaled(sums[t][v], input_scale), scales[v], load(total)));
         }
       }
+    }
+    for (int t = 0; kNarrow && t < kRows; ++t) {
+      float* const row = totals + t * kPairOutputs;
+      TALUS_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        store(row + v * kLanes, load(row + v * kLanes) * load<float>(tile.inputs[t] + end));
     }
     tile.prefetcher = operands.prefetcher;
   }
@@ -322,6 +336,34 @@ void multiply_with(const PanelProduct& product) {
   });
 }
 
+// Narrow sums are cheap enough for unpacking to show, so many tokens share one unpacking. The sums are the same.
+void multiply_int4(const PanelProduct& product) {
+  constexpr int kRowsWorthUnpacking = 48;
+  using Kernel = IntegerKernel<4, kNarrowSums>;
+  if (!kNarrowSums || product.unpacked == nullptr || product.rows < kRowsWorthUnpacking)
+    return multiply_with<Kernel>(product);
+
+  const PanelFormat& format = *product.format;  // its size goes on describing the upcoming panels
+  const size_t scale_bytes = kPanelRows * (format.wide_scales ? sizeof(float) : sizeof(uint16_t));
+  PanelProduct unpacked = product;
+  std::byte* out = product.unpacked;
+  for (const std::byte*& panel : unpacked.panels) {
+    const std::byte* in = panel;
+    panel = out;
+    for (int block = 0, next_group = 0; block < format.blocks; ++block, in += 4 * kLineBytes) {
+      if (block == next_group) {
+        for (size_t i = 0; i < scale_bytes; i += sizeof(Halves), in += sizeof(Halves), out += sizeof(Halves))
+          store(out, load<Halves>(in));
+        next_group += format.blocks_per_group;
+      }
+      TALUS_UNROLL
+      for (int i = 0; i < 8 * kPanelVectors; ++i, out += sizeof(Words))
+        store(out, Kernel::codes(in, i / kPanelVectors, i % kPanelVectors));
+    }
+  }
+  multiply_with<IntegerKernel<8, kNarrowSums>>(unpacked);
+}
+
 void multiply_floats(const PanelProduct& product) {
   switch (product.format->encoding) {
     case Encoding::f32:
@@ -356,7 +398,7 @@ void multiply(const PanelProduct& product) {
     case InputKind::for_bounded_int8:
       return multiply_with<IntegerKernel<8, kNarrowSums>>(product);
     case InputKind::for_int4:
-      return multiply_with<IntegerKernel<4, kNarrowSums>>(product);
+      return multiply_int4(product);
   }
 }
 

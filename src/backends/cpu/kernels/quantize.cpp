@@ -23,61 +23,88 @@ TALUS_INLINE Vector add_narrow_lanes(Vector values) {
   return reduce<4>(values + exchange<1>(values), kAdd);
 }
 
+using BlockValues = Floats[kBlockVectors];
+
+// Calls body(block, values), with the last block padded with zeros.
+template <class Body>
+TALUS_INLINE void for_each_block(const float* in, int cols, Body body) {
+  for (int first = 0; first < cols; first += kBlockCols) {
+    const float* source = in + first;
+    float padded[kBlockCols];
+    if (first + kBlockCols > cols) {
+      for (int i = 0; i < kBlockCols; ++i) padded[i] = first + i < cols ? source[i] : 0;
+      source = padded;
+    }
+    BlockValues values;
+    TALUS_UNROLL
+    for (int v = 0; v < kBlockVectors; ++v) values[v] = load(source + v * kLanes);
+    body(first / kBlockCols, values);
+  }
+}
+
+// In every lane.
 template <InputKind kKind>
-TALUS_INLINE void quantize_inputs(const Floats (&values)[kBlockVectors], InputBlock& out) {
+TALUS_INLINE Floats least_input_scale(const BlockValues& values) {
   Floats peak{};
   Floats squares{};
   TALUS_UNROLL
   for (const Floats x : values) {
     peak = max(peak, abs(x));
     if constexpr (kNarrowSums && kKind != InputKind::for_int4) peak = max(peak, abs(x + exchange<1>(x)));
-    squares = fma(x, x, squares);
+    if constexpr (kKind == InputKind::for_bounded_int8) squares = fma(x, x, squares);
   }
   Floats scale = peak * (1.0f / 127);
   if constexpr (kNarrowSums && kKind == InputKind::for_bounded_int8) {
     scale = max(scale, sqrt(add_narrow_lanes(squares)) * (1 / kInputNorm));
   }
-  scale = reduce(scale, kMax);
-  out.scale = scale[0];
-
-  const Floats inverse = reciprocal_or_zero(scale);
-  Words sums{};
-  TALUS_UNROLL
-  for (int v = 0; v < kBlockVectors; ++v) {
-    const Ints codes = nearest(values[v] * inverse);
-    store(out.codes + v * kLanes, narrow(codes));
-    sums += (Words)codes;
-  }
-  constexpr uint32_t kWeightOffset = kKind == InputKind::for_int4 ? 8 : kSignedProducts ? 0 : 128;
-  sums = add_narrow_lanes(sums) * -kWeightOffset;
-  constexpr bool kNarrow = kNarrowSums && kKind != InputKind::for_int8;
-  out.initial_sum = static_cast<int32_t>(kNarrow ? (sums[0] & 0xffff) | (sums[2] << 16) : sums[0] + sums[2]);
+  return reduce(scale, kMax);
 }
 
 template <InputKind kKind>
-void prepare(const float* in, int cols, std::byte* out) {
-  for (int block = 0, first = 0; first < cols; ++block, first += kBlockCols) {
-    Floats values[kBlockVectors];
-    if (first + kBlockCols <= cols) {
-      TALUS_UNROLL
-      for (int v = 0; v < kBlockVectors; ++v) values[v] = load(in + first + v * kLanes);
-    } else {
-      float padded[kBlockCols] = {};
-      __builtin_memcpy(padded, in + first, (cols - first) * sizeof(float));
-      TALUS_UNROLL
-      for (int v = 0; v < kBlockVectors; ++v) values[v] = load(padded + v * kLanes);
+void quantize_inputs(const float* in, int cols, std::byte* out) {
+  constexpr bool kNarrow = kNarrowSums && kKind != InputKind::for_int8;
+  constexpr uint32_t kWeightOffset = kKind == InputKind::for_int4 ? 8 : kSignedProducts ? 0 : 128;
+  auto* const blocks = reinterpret_cast<InputBlock*>(out);
+  Floats largest{};
+  for_each_block(in, cols, [&](int block, const BlockValues& values) {
+    const Floats scale = least_input_scale<kKind>(values);
+    store(&blocks[block].scale, scale[0]);
+    largest = max(largest, scale);
+  });
+  const Floats row_scale = kNarrow ? largest * (1.0f / 32000) : splat(1);
+  const Floats row_inverse = reciprocal_or_zero(row_scale);
+  store(blocks + (cols + kBlockCols - 1) / kBlockCols, row_scale[0]);
+
+  for_each_block(in, cols, [&](int index, const BlockValues& values) {
+    InputBlock& block = blocks[index];
+    auto scale = (Floats)splat_word(&block.scale);
+    if constexpr (kNarrow) {
+      const Ints steps = nearest(scale * row_inverse + 0.51f);  // upwards, which keeps the bounds
+      block.scale = static_cast<uint32_t>(steps[0]) * 0x10001;
+      scale = to_floats(steps) * row_scale;
     }
-    if constexpr (kKind == InputKind::f32) {
-      TALUS_UNROLL
-      for (int v = 0; v < kBlockVectors; ++v) store(out + (first + v * kLanes) * 4, values[v]);
-    } else if constexpr (kKind == InputKind::bf16) {
-      TALUS_UNROLL
-      for (int v = 0; v < kBlockVectors; ++v)
-        store(out + (first + v * kLanes) * 2, high_halves(round_to_bf16(values[v])));
-    } else {
-      quantize_inputs<kKind>(values, reinterpret_cast<InputBlock*>(out)[block]);
+    const Floats inverse = reciprocal_or_zero(scale);
+    Words sums{};
+    TALUS_UNROLL
+    for (int v = 0; v < kBlockVectors; ++v) {
+      const Ints codes = nearest(values[v] * inverse);
+      store(block.codes + v * kLanes, narrow(codes));
+      sums += (Words)codes;
     }
-  }
+    sums = add_narrow_lanes(sums) * -kWeightOffset;
+    block.initial_sum = static_cast<int32_t>(kNarrow ? (sums[0] & 0xffff) | (sums[2] << 16) : sums[0] + sums[2]);
+  });
+}
+
+template <class Encode>
+void convert_inputs(const float* in, int cols, std::byte* out, Encode encode) {
+  for_each_block(in, cols, [&](int block, const BlockValues& values) {
+    TALUS_UNROLL
+    for (int v = 0; v < kBlockVectors; ++v) {
+      const auto encoded = encode(values[v]);
+      store(out + (block * kBlockVectors + v) * sizeof encoded, encoded);
+    }
+  });
 }
 
 // One vector of rows, for each column of a block.
@@ -142,15 +169,15 @@ void write_codes(const WeightColumns& weights, Floats scale, std::byte* lines) {
 void prepare_inputs(InputKind kind, const float* in, int cols, std::byte* out) {
   switch (kind) {
     case InputKind::f32:
-      return prepare<InputKind::f32>(in, cols, out);
+      return convert_inputs(in, cols, out, [](Floats values) { return values; });
     case InputKind::bf16:
-      return prepare<InputKind::bf16>(in, cols, out);
+      return convert_inputs(in, cols, out, [](Floats values) { return high_halves(round_to_bf16(values)); });
     case InputKind::for_int8:
-      return prepare<InputKind::for_int8>(in, cols, out);
+      return quantize_inputs<InputKind::for_int8>(in, cols, out);
     case InputKind::for_bounded_int8:
-      return prepare<InputKind::for_bounded_int8>(in, cols, out);
+      return quantize_inputs<InputKind::for_bounded_int8>(in, cols, out);
     case InputKind::for_int4:
-      return prepare<InputKind::for_int4>(in, cols, out);
+      return quantize_inputs<InputKind::for_int4>(in, cols, out);
   }
 }
 

@@ -18,6 +18,9 @@ void lower(const LinearOp& op, Lowering& to) {
   const int band_rows = std::max(kFewestBandRows, static_cast<int>(kBandBytes / weight.input_bytes()));
   const int band_items = matrices * weight.pairs();
 
+  const auto unpacked =
+      to.per_member<std::byte>(weight.format().inputs == InputKind::for_int4 ? 4 * weight.format().bytes : 1);
+
   const auto count = [=, live = op.in.rows.live] { return ceil_div(*live, band_rows) * band_items; };
   const auto run = [=, &weight, &kernels = to.kernels](const Item& item) {
     const int rows = *op.in.rows.live;
@@ -34,12 +37,14 @@ void lower(const LinearOp& op, Lowering& to) {
     product.rows = rows * (band + 1) / bands - first;
     product.inputs = inputs.row(first) + matrix * weight.input_bytes();
     product.input_stride = inputs.stride;
+    product.unpacked = unpacked.row(item.member);
     if (op.accumulate) product.epilogue = Epilogue::add;
     for (int half = 0; half < 2 && op.bias != nullptr; ++half)
       product.bias[half] = op.bias + weight.first_row(half, pair);
     kernels.multiply(product);
   };
-  to.for_items(count, {reads(inputs), writes(op.out)}, run).streamed = matrices == 1 ? &weight : nullptr;
+  to.for_items(count, {reads(inputs), writes(op.out), writes(unpacked)}, run).streamed =
+      matrices == 1 ? &weight : nullptr;
   to.op.cost = [=, &weight, live = op.in.rows.live] {
     return product_cost(weight, *live * matrices, *live > 0 ? matrices : 0);
   };

@@ -34,15 +34,17 @@ TALUS_INLINE Bytes narrow(Ints values) {
   return (Bytes) static_cast<int64_t>(_mm_cvtsi128_si64(_mm_packs_epi16(halves, halves)));
 }
 
-// Adds the two 16-bit sums of each lane.
-TALUS_INLINE Ints join_sums(Ints sums) { return (Ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1)); }
+// Adds the two 16-bit sums of each lane, each times its 16-bit factor.
+TALUS_INLINE Ints join_sums(Ints sums, Words factors) {
+  return (Ints)_mm256_madd_epi16((__m256i)sums, (__m256i)factors);
+}
 
 // Adds each lane's four products of unsigned weights and signed inputs. Narrow sums are two wrapping 16-bit sums a
 // lane, which takes half the multiplies.
 template <bool kNarrow>
 TALUS_INLINE Ints dot(Ints sums, Words weights, Words inputs) {
   const __m256i pairs = _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs);
-  sums = kNarrow ? (Ints)_mm256_add_epi16((__m256i)sums, pairs) : sums + join_sums((Ints)pairs);
+  sums = kNarrow ? (Ints)_mm256_add_epi16((__m256i)sums, pairs) : sums + join_sums((Ints)pairs, Words{} + 0x10001);
   asm("" : "+x"(sums));  // or the compiler reassociates the sums and runs out of registers
   return sums;
 }

@@ -27,7 +27,6 @@ TALUS_INLINE Words widen(Halves values) { return (Words)_mm512_maskz_cvtepu16_ep
 TALUS_INLINE Ints widen(Bytes values) { return (Ints)_mm512_maskz_cvtepi8_epi32(kAll, (__m128i)values); }
 TALUS_INLINE Halves widen_to_halves(Bytes values) { return (Halves)_mm256_cvtepi8_epi16((__m128i)values); }
 TALUS_INLINE Bytes narrow(Ints values) { return (Bytes)_mm512_maskz_cvtepi32_epi8(kAll, (__m512i)values); }
-TALUS_INLINE Ints join_sums(Ints sums) { return sums; }
 
 template <bool kNarrow>
 TALUS_INLINE Ints dot(Ints sums, Words weights, Words inputs) {

@@ -18,7 +18,6 @@ TALUS_INLINE Words widen(Halves values) { return __builtin_convertvector(values,
 TALUS_INLINE Ints widen(Bytes values) { return __builtin_convertvector(values, Ints); }
 TALUS_INLINE Halves widen_to_halves(Bytes values) { return __builtin_convertvector(values, Halves); }
 TALUS_INLINE Bytes narrow(Ints values) { return __builtin_convertvector(values, Bytes); }
-TALUS_INLINE Ints join_sums(Ints sums) { return sums; }
 
 TALUS_INLINE Floats sqrt(Floats values) {
   for (int lane = 0; lane < kLanes; ++lane) values[lane] = __builtin_sqrtf(values[lane]);

@@ -26,7 +26,6 @@ TALUS_INLINE Halves widen_to_halves(Bytes values) {
 
 TALUS_INLINE Ints widen(Bytes values) { return vmovl_s16(vreinterpret_s16_u16(widen_to_halves(values))); }
 TALUS_INLINE Bytes narrow(Ints values) { return __builtin_convertvector(values, Bytes); }
-TALUS_INLINE Ints join_sums(Ints sums) { return sums; }
 
 template <bool kNarrow>
 TALUS_INLINE Ints dot(Ints sums, Words weights, Words inputs) {
