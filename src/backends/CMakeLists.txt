@@ -9,6 +9,10 @@ function(talus_kernels isa)
   target_include_directories(talus_kernels_${isa} PRIVATE "${PROJECT_SOURCE_DIR}/src")
   target_compile_definitions(talus_kernels_${isa} PRIVATE TALUS_ISA=${isa} TALUS_ISA_NAME="${isa}")
   target_compile_options(talus_kernels_${isa} PRIVATE ${ARGN})
+  if(TALUS_SANITIZE MATCHES "undefined")
+    # GCC warns, under no flag of its own, that it cannot unroll a loop whose condition UBSan checks.
+    target_compile_options(talus_kernels_${isa} PRIVATE -w)
+  endif()
   target_sources(talus_backends PRIVATE $<TARGET_OBJECTS:talus_kernels_${isa}>)
 endfunction()
 
