@@ -39,7 +39,7 @@ build-tests: test-packages
 	$(NINJA) -C build
 
 clean:
-	rm -rf build build-*/ .venv
+	rm -rf build build-*/ .deps .venv
 
 # Set-up
 

@@ -10,6 +10,7 @@
 #include "cli/foreign_flags.h"
 #include "cli/server_flags.h"
 #include "cli/spellings.h"
+#include "grammar/compiler_main.h"
 
 namespace talus {
 namespace {
@@ -37,6 +38,10 @@ std::vector<Command> commands() {
   return {
       {"serve", "Serve a model over the OpenAI API", specs_of(server_flags()),
        [](const FlagValues& values, const EngineConfig& engine) { serve(server_config(values), engine); }},
+      {"batch", "Answer a file of requests in OpenAI's batch format", batch_flag_specs(),
+       [](const FlagValues& values, const EngineConfig& engine) {
+         run_batch(batch_config(values), server_config(values), engine);
+       }},
       {"chat", "Chat with a model in the terminal", specs_of(chat_flags()),
        [](const FlagValues& values, const EngineConfig& engine) {
          run_chat(config_from(chat_flags(), values), engine);
@@ -133,7 +138,7 @@ void run_command_line(std::vector<std::string> arguments) {
     app.exit(request);
     return;
   }
-  if (chosen == nullptr) fail("the first argument must be a command: serve, chat or bench; see --help");
+  if (chosen == nullptr) fail("the first argument must be a command: serve, batch, chat or bench; see --help");
   refuse_extras(app);
   const FlagValues values = read_values(*app.get_subcommand(chosen->name), specs, dotted);
   apply_log_level(values);
@@ -145,6 +150,7 @@ void run_command_line(std::vector<std::string> arguments) {
 
 int main(int argc, char** argv) {
   try {
+    if (argc == 2 && argv[1] == talus::kGrammarCompilerArgument) return talus::grammar_compiler_main();
     talus::run_command_line({argv + 1, argv + argc});
     return 0;
   } catch (const std::exception& error) {

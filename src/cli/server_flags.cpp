@@ -40,6 +40,13 @@ void set_generation_overrides(ServerConfig& config, const FlagValue& value) {
   override_generation(config.generation_overrides, object);
 }
 
+void set_structured_outputs(ServerConfig& config, const FlagValue& value) {
+  const JsonField object = value.object();
+  warn_of_unused_keys(object, value.flag(), {"disable_any_whitespace", "reasoning_parser"});
+  config.compact_json = object["disable_any_whitespace"].boolean_or(false);
+  if (object["reasoning_parser"].has_value()) config.reasoning_parser = object["reasoning_parser"].string();
+}
+
 // vLLM writes these as a JSON list.
 std::vector<std::string> string_list(const FlagValue& value) {
   if (!value.text().starts_with('[')) value.refuse(R"(a JSON list, such as ["*"])");
@@ -48,6 +55,19 @@ std::vector<std::string> string_list(const FlagValue& value) {
     strings.push_back(item.string());
   }
   return strings;
+}
+
+std::span<const Flag<BatchConfig>> batch_flags() {
+  using C = BatchConfig&;
+  using V = const FlagValue&;
+  static const Flag<BatchConfig> flags[] = {
+      {{"input-file", FlagKind::value, "Requests in OpenAI's batch format, one a line", "-i"},
+       [](C c, V v) { c.input = v.text(); }},
+      {{"output-file", FlagKind::value, "Where the results go", "-o"}, [](C c, V v) { c.output = v.text(); }},
+      {{"resume", FlagKind::toggle, "Skip the requests that the output file already answers"},
+       [](C c, V v) { c.resume = v.enabled(); }},
+  };
+  return flags;
 }
 
 }  // namespace
@@ -74,6 +94,8 @@ std::span<const Flag<ServerConfig>> server_flags() {
 
       {{"tool-call-parser", value, "Format of tool calls, or none [chosen from the model]"},
        [](C c, V v) { c.tool_parser = v.text(); }},
+      {{"structured-outputs-config", json, "disable_any_whitespace: make structured JSON compact"},
+       set_structured_outputs},
       {{"reasoning-parser", value, "Format of reasoning, or none [chosen from the model]"},
        [](C c, V v) { c.reasoning_parser = v.text(); }},
       {{"default-chat-template-kwargs", json, "Template variables for requests that leave them out"},
@@ -104,6 +126,22 @@ ServerConfig server_config(const FlagValues& values) {
   if (const auto model = values.find("model"); model != values.end()) config.model_root = model->second.back();
   if (const char* key = std::getenv("VLLM_API_KEY"); key != nullptr && *key != '\0') config.api_keys = {key};
   apply_flags(server_flags(), values, config);
+  return config;
+}
+
+std::vector<FlagSpec> batch_flag_specs() {
+  std::vector<FlagSpec> specs = specs_of(batch_flags());
+  for (const std::string_view name : {"served-model-name", "tool-call-parser", "structured-outputs-config",
+                                      "reasoning-parser", "default-chat-template-kwargs", "generation-config",
+                                      "override-generation-config", "return-tokens-as-token-ids"}) {
+    specs.push_back(std::ranges::find(server_flags(), name, [](const auto& flag) { return flag.spec.name; })->spec);
+  }
+  return specs;
+}
+
+BatchConfig batch_config(const FlagValues& values) {
+  BatchConfig config;
+  apply_flags(batch_flags(), values, config);
   return config;
 }
 

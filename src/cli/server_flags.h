@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cli/flag.h"
+#include "server/batch.h"
 #include "server/server.h"
 
 namespace talus {
@@ -9,5 +10,9 @@ std::span<const Flag<ServerConfig>> server_flags();
 
 // Also reads VLLM_API_KEY.
 ServerConfig server_config(const FlagValues& values);
+
+// The batch command's own flags, and those of server_flags() that have nothing to do with HTTP.
+std::vector<FlagSpec> batch_flag_specs();
+BatchConfig batch_config(const FlagValues& values);
 
 }  // namespace talus

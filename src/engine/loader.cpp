@@ -39,12 +39,19 @@ void load_text(const EngineConfig& config, const std::filesystem::path& draft_fo
   if (!config.tokenizer.empty()) {
     folder = resolve_tokenizer({.model = config.tokenizer, .download_dir = config.checkpoint.download_dir});
   }
+  model.tokenizer_folder = folder;
   model.tokenizer = std::make_shared<const Tokenizer>(folder);
   model.chat_template = load_chat_template(folder, config.chat_template, model.config.architecture);
   if (!draft_folder.empty()) require_same_vocabulary(*model.tokenizer, draft_folder);
 }
 
 }  // namespace
+
+std::vector<Token> LoadedModel::eos_tokens() const {
+  std::vector<Token> tokens = generation.eos_tokens;
+  if (tokenizer && tokenizer->eos_token()) tokens.push_back(*tokenizer->eos_token());
+  return tokens;
+}
 
 LoadedModel load_model(const EngineConfig& config) {
   const auto start = std::chrono::steady_clock::now();
@@ -62,10 +69,8 @@ LoadedModel load_model(const EngineConfig& config) {
   EngineOptions options{.prefix_caching = config.prefix_caching,
                         .seed = config.seed,
                         .adaptive_drafts = worker_config.speculation && worker_config.speculation->adaptive,
-                        .eos_tokens = model.generation.eos_tokens,
+                        .eos_tokens = model.eos_tokens(),
                         .profile_file = config.profile_file};
-  if (const auto eos = model.tokenizer ? model.tokenizer->eos_token() : std::nullopt)
-    options.eos_tokens.push_back(*eos);
   model.engine = std::make_unique<Engine>(std::move(worker), model.tokenizer, std::move(options));
   log_info("loaded {} in {:.2f} s", config.checkpoint.model,
            std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());

@@ -25,11 +25,15 @@ struct EngineConfig {
 
 struct LoadedModel {
   std::filesystem::path folder;
+  std::filesystem::path tokenizer_folder;
   ModelConfig config;
   GenerationConfig generation;
   std::shared_ptr<const Tokenizer> tokenizer;         // null with skip_tokenizer
   std::shared_ptr<const ChatTemplate> chat_template;  // null if the model has none
   std::unique_ptr<Engine> engine;
+
+  // Those of the config, the generation config and the tokenizer.
+  std::vector<Token> eos_tokens() const;
 };
 
 LoadedModel load_model(const EngineConfig& config);

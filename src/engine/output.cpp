@@ -1,5 +1,7 @@
 #include "engine/output.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 namespace talus {
@@ -31,6 +33,18 @@ void end_choice(Sequence& sequence, FinishReason reason, EngineClock::time_point
                                   .decode_seconds = seconds_between(first_output, now)};
 }
 
+// Ends the choice if its grammar lets nothing follow.
+void end_if_grammar_has(Sequence& sequence, EngineClock::time_point now, ChoiceOutput& output) {
+  if (!sequence.matcher) return;
+  if (const auto& failure = sequence.matcher->failure()) {
+    end_choice(sequence, FinishReason::error, now, output);
+    const std::string& field = output.finished->error_field = sequence.owner->request.constraint.field;
+    output.finished->error = fmt::format("The grammar of '{}' cannot be followed: {}.", field, *failure);
+  } else if (sequence.matcher->finished()) {
+    end_choice(sequence, FinishReason::stop, now, output);
+  }
+}
+
 void append_token(Sequence& sequence, Token token, EngineClock::time_point now, ChoiceOutput& output) {
   const Request& request = sequence.owner->request;
   sequence.tokens.push_back(token);
@@ -49,12 +63,26 @@ void append_token(Sequence& sequence, Token token, EngineClock::time_point now, 
   if (is_ending) {
     end_choice(sequence, FinishReason::stop, now, output);
     if (std::ranges::count(request.stop_tokens, token) > 0) output.finished->stopped_by = token;
-  } else if (sequence.generated == request.max_tokens) {
+    return;
+  }
+  if (sequence.matcher) sequence.matcher->accept(token);
+  end_if_grammar_has(sequence, now, output);
+  if (!output.finished && sequence.generated == request.max_tokens) {
     end_choice(sequence, FinishReason::length, now, output);
   }
 }
 
 }  // namespace
+
+void constrain_step(Sequence& sequence, SequenceStep& step) {
+  const Request& request = sequence.owner->request;
+  step.masks.clear();
+  if (!request.constraint.grammar || step.cached + step.count < std::ssize(sequence.tokens)) return;
+  if (!sequence.matcher) {
+    sequence.matcher.emplace(request.constraint, request.sampling.ending_tokens, request.sampling.min_tokens);
+  }
+  sequence.matcher->fill_masks(step.drafts, step.masks);
+}
 
 std::optional<ChoiceOutput> apply_result(Sequence& sequence, const SequenceStep& step, const SequenceResult& result,
                                          const Tokenizer* tokenizer, EngineClock::time_point now) {
@@ -79,6 +107,7 @@ std::optional<ChoiceOutput> apply_result(Sequence& sequence, const SequenceStep&
     return output;
   }
 
+  end_if_grammar_has(sequence, now, output);  // then the step had no mask, and its token is dropped
   for (size_t i = 0; i < result.tokens.size() && !output.finished; ++i) {
     if (request.sampling.logprobs) output.logprobs.push_back(result.logprobs[i]);
     append_token(sequence, result.tokens[i], now, output);

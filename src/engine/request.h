@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/token.h"
+#include "grammar/grammar.h"
 #include "sampling/settings.h"
 
 namespace talus {
@@ -27,6 +28,7 @@ struct Request {
   bool ignore_eos = false;
   bool include_stop_in_output = false;
   bool skip_special_tokens = true;
+  Constraint constraint;
 };
 
 enum class FinishReason { stop, length, abort, error };
@@ -36,6 +38,7 @@ struct ChoiceSummary {
   FinishReason reason = FinishReason::stop;
   std::variant<std::monostate, std::string, Token> stopped_by;  // the request's stop string or token, if one did
   std::string error;
+  std::string error_field;  // of the request, if the error is its own fault
   int prompt_tokens = 0;
   int generated_tokens = 0;
   double queue_seconds = 0;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
+#include "engine/output.h"
 
 namespace talus {
 namespace {
@@ -164,6 +165,7 @@ void Scheduler::plan_step(size_t index, int count, int drafts) {
   step.cached = sequence.computed;
   step.count = count;
   step.drafts.assign(sequence.drafts.begin(), sequence.drafts.begin() + drafts);
+  constrain_step(sequence, step);
   step.new_blocks.assign(sequence.blocks.begin() + sequence.blocks_sent, sequence.blocks.end());
   sequence.blocks_sent = static_cast<int>(sequence.blocks.size());
   // Safe before they are written: this step writes them before any sequence reads them, and nothing planned is undone.

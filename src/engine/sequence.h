@@ -8,6 +8,7 @@
 #include "engine/block_pool.h"
 #include "engine/request.h"
 #include "engine/stop_strings.h"
+#include "grammar/matcher.h"
 #include "text/detokenizer.h"
 
 namespace talus {
@@ -41,6 +42,7 @@ struct Sequence {
   PrefixId prefix = kEmptyPrefix;  // of those
   int cached_prompt_tokens = 0;
 
+  std::optional<Matcher> matcher;  // from the first step that samples under a grammar
   std::optional<Detokenizer> detokenizer;
   std::optional<StopFilter> stop_filter;
   std::optional<EngineClock::time_point> first_scheduled;

@@ -126,15 +126,33 @@ LengthRules chat_lengths(const Fields& fields) {
   return {.prompt_field = "messages", .max_tokens_field = name};
 }
 
-ParserRequest read_parsing(const Service& service, const Fields& fields, std::string_view prompt) {
+// A forced call replaces `grammar`. Any other grammar rules calls out.
+ParserRequest read_parsing(const Service& service, const Fields& fields, std::string_view prompt,
+                           std::optional<GrammarRequest>& grammar) {
   ParserRequest parsing{.formats = service.formats, .tools = read_tools(fields), .prompt = prompt};
-  if (parsing.tools == nullptr || fields.string("tool_choice") == "none") {
+  if (std::optional<ForcedCall> call = read_forced_call(service, fields, parsing.tools)) {
+    parsing.formats.tools = call->name.empty() ? ToolFormat::required_array : ToolFormat::named_arguments;
+    parsing.named_tool = call->name;
+    grammar = std::move(call->grammar);
+  } else if (grammar || parsing.tools == nullptr || fields.string("tool_choice") == "none") {
     parsing.formats.tools = ToolFormat::none;
   } else if (parsing.formats.tools == ToolFormat::none && service.config.tool_parser.empty()) {
     reject("tools",
            "This model's format of tool calls is not known. Start talus with --tool-call-parser to use 'tools'.");
   }
   return parsing;
+}
+
+Reasoning opening_reasoning(ReasoningFormat format, std::string_view prompt) {
+  if (starts_in_reasoning(format, prompt)) return Reasoning::open;
+  const bool is_closed = prompt.substr(0, prompt.find_last_not_of(" \n") + 1).ends_with(kReasoningEnd);
+  return format == ReasoningFormat::none || is_closed ? Reasoning::absent : Reasoning::optional;
+}
+
+bool parser_needs_special_tokens(const Tokenizer& tokenizer, const OutputFormats& formats) {
+  const std::optional<Token> marker = tokenizer.find_token(kReasoningEnd);
+  return needs_special_tokens(formats) ||
+         (formats.reasoning != ReasoningFormat::none && marker && tokenizer.is_special(*marker));
 }
 
 }  // namespace
@@ -147,15 +165,18 @@ std::unique_ptr<Reply> create_chat_completion(Service& service, const ApiCall& c
   request.sampling.prompt_logprobs = read_prompt_logprobs(fields);
 
   const std::string prompt = render_chat(service, fields);
-  const ParserRequest parsing = read_parsing(service, fields, prompt);
-  if (needs_special_tokens(parsing.formats)) request.skip_special_tokens = false;
+  std::optional<GrammarRequest> grammar = read_output_format(service, fields);
+  const ParserRequest parsing = read_parsing(service, fields, prompt, grammar);
+  if (grammar) grammar->reasoning = opening_reasoning(parsing.formats.reasoning, prompt);
+  if (parser_needs_special_tokens(*service.model.tokenizer, parsing.formats)) request.skip_special_tokens = false;
   set_prompt(service, fields, chat_lengths(fields), {.text = prompt}, request);
   service.engine().validate(request);  // before `n` sizes anything
 
   auto writer = std::make_unique<ChatWriter>(service, fields, request, parsing);
   GenerationJob job{.options = read_stream_options(fields),
                     .id = "chatcmpl-" + read_request_id(fields, call),
-                    .repeats_prompt = writer->repeats_prompt()};
+                    .repeats_prompt = writer->repeats_prompt(),
+                    .grammar = std::move(grammar)};
   job.object = job.options.stream ? "chat.completion.chunk" : "chat.completion";
   job.requests.push_back(std::move(request));
   job.writer = std::move(writer);

@@ -54,13 +54,6 @@ const Json* read_tools(const Fields& fields) {
   return tools;
 }
 
-bool forces_tool_call(const Fields& fields) {
-  const Json* choice = fields.find("tool_choice");
-  if (choice == nullptr || *choice == "auto" || *choice == "none") return false;
-  if (*choice == "required" || choice->is_object()) return true;
-  reject("tool_choice", "'tool_choice' must be 'auto', 'none', 'required' or a named tool.");
-}
-
 std::string render_chat(const Service& service, const Fields& fields) {
   service.require_tokenizer("messages");
   if (!service.model.chat_template) {

@@ -10,9 +10,6 @@ namespace talus {
 // The request's "tools", checked. Null if there are none.
 const Json* read_tools(const Fields& fields);
 
-// Whether "tool_choice" is "required" or names a tool.
-bool forces_tool_call(const Fields& fields);
-
 // The request's messages and tools as prompt text.
 std::string render_chat(const Service& service, const Fields& fields);
 

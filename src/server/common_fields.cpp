@@ -4,24 +4,10 @@
 #include <numeric>
 
 #include "engine/validation.h"
-#include "server/chat_prompt.h"
 #include "server/limits.h"
 
 namespace talus {
 namespace {
-
-// Every way of asking for output that follows a grammar.
-void refuse_structured_output(const Fields& fields) {
-  const auto refuse = [](const char* name) {
-    reject(name, "'{}' asks for structured output, which talus does not support yet.", name);
-  };
-  const std::optional<Fields> format = fields.object("response_format");
-  if (format && format->string("type").value_or("text") != "text") refuse("response_format");
-  for (const char* name : {"structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar"}) {
-    if (fields.is_set(name)) refuse(name);
-  }
-  if (forces_tool_call(fields)) refuse("tool_choice");
-}
 
 void refuse_unsupported(const Fields& fields, int choices) {
   const auto refuse = [](const char* name) { reject(name, "talus does not support '{}'.", name); };
@@ -70,7 +56,6 @@ void truncate_prompt(const Fields& fields, size_t keep, std::vector<Token>& toke
 Request read_sampling(const Service& service, const Fields& fields) {
   Request request;
   request.choices = fields.integer("n").value_or(1);
-  refuse_structured_output(fields);
   refuse_unsupported(fields, request.choices);
   request.seed = fields.bits("seed");
   request.stop = read_stop_strings(fields);

@@ -98,7 +98,8 @@ std::unique_ptr<Reply> create_completion(Service& service, const ApiCall& call) 
   GenerationJob job{.options = read_stream_options(fields),
                     .id = "cmpl-" + read_request_id(fields, call),
                     .object = "text_completion",
-                    .repeats_prompt = writer->repeats_prompt()};
+                    .repeats_prompt = writer->repeats_prompt(),
+                    .grammar = read_output_format(service, fields)};
   const bool truncates = fields.is_set("truncate_prompt_tokens");
   for (RawPrompt& prompt : fields.prompts("prompt", kMaxPrompts)) {
     const std::optional<std::string_view> text = truncates ? std::nullopt : prompt.text;

@@ -80,8 +80,9 @@ std::optional<int> Fields::integer(std::string_view name) const {
 
 std::optional<uint64_t> Fields::bits(std::string_view name) const {
   const Json* value = find_as(
-      name, [](const Json& v) { return v.is_number_integer(); }, "a 64-bit integer");
-  return value != nullptr ? std::optional(value->get<uint64_t>()) : std::nullopt;
+      name, [](const Json& v) { return v.is_number_integer() || fits_int(v); }, "a 64-bit integer");
+  if (value == nullptr) return std::nullopt;
+  return value->is_number_float() ? value->get<int64_t>() : value->get<uint64_t>();
 }
 
 std::optional<float> Fields::number(std::string_view name) const {

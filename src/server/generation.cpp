@@ -65,6 +65,10 @@ class GenerationReply : public Reply {
     for (size_t i = 0; i < choices_.size(); ++i) {
       choices_[i].usage.prompt = std::ssize(job.requests[i / choices_per_prompt_].prompt);
     }
+    unsubmitted_ = std::move(job.requests);
+    if (!job.grammar) return;
+    constraint_ = {.reasoning = job.grammar->reasoning, .field = job.grammar->field};
+    ticket_.emplace(service.grammars, job.grammar->spec, call.wake);
   }
 
   ~GenerationReply() override {
@@ -73,26 +77,20 @@ class GenerationReply : public Reply {
     for (const RequestId id : submitted_) engine_.abort(id);
   }
 
-  void submit(Request request) {
-    OutputSink sink = [mailbox = mailbox_, prompt = static_cast<int>(submitted_.size())](ChoiceOutput&& output) {
-      mailbox->post(prompt, std::move(output));
-    };
-    submitted_.push_back(engine_.submit(std::move(request), std::move(sink)));
-  }
-
   bool is_slow() const override {
     const bool prompt_is_due = repeats_prompt_ && started_ < choices_.size();
-    return !json_.empty() || prompt_is_due || mailbox_->backlog() > kQuickBacklog;
+    return !unsubmitted_.empty() || !json_.empty() || prompt_is_due || mailbox_->backlog() > kQuickBacklog;
   }
 
-  Progress advance(ReplyPiece& piece) override {
+  ReplyProgress advance(ReplyPiece& piece) override {
+    if (!unsubmitted_.empty() && !submit()) return ReplyProgress::waiting;
     if (options_.stream) piece.content_type = "text/event-stream; charset=utf-8";
     while (true) {
       json_.read(piece.body, kPieceBytes);
-      if (ended_ && json_.empty()) return Progress::done;
-      if (piece.body.size() >= kPieceBytes) return Progress::more;
+      if (ended_ && json_.empty()) return ReplyProgress::done;
+      if (piece.body.size() >= kPieceBytes) return ReplyProgress::more;
       output_ = mailbox_->take();
-      if (!output_) return Progress::waiting;
+      if (!output_) return ReplyProgress::waiting;
       if (!options_.stream) piece.content_type = kJsonType;
       if (is_failure(*output_)) {
         write_failure(piece);
@@ -107,6 +105,24 @@ class GenerationReply : public Reply {
     Usage usage;
     bool started = false;
   };
+
+  // Returns false while the grammar is being compiled.
+  bool submit() {
+    try {
+      if (ticket_) constraint_.grammar = ticket_->get();
+    } catch (const InvalidRequest& error) {
+      reject(constraint_.field, "'{}' cannot be used: {}", constraint_.field, error.what());
+    }
+    if (ticket_ && !constraint_.grammar) return false;
+    for (Request& request : std::exchange(unsubmitted_, {})) {
+      request.constraint = constraint_;
+      OutputSink sink = [mailbox = mailbox_, prompt = static_cast<int>(submitted_.size())](ChoiceOutput&& output) {
+        mailbox->post(prompt, std::move(output));
+      };
+      submitted_.push_back(engine_.submit(std::move(request), std::move(sink)));
+    }
+    return true;
+  }
 
   void write_output() {
     const ChoiceOutput& output = *output_;
@@ -151,9 +167,11 @@ class GenerationReply : public Reply {
   void write_failure(ReplyPiece& piece) {
     ended_ = true;
     const std::string& cause = output_->finished->error;
-    const std::string error = error_json(500, cause.empty() ? "The engine ended the request early." : cause);
+    const std::string& field = output_->finished->error_field;
+    const int status = field.empty() ? 500 : 400;
+    const std::string error = error_json(status, cause.empty() ? "The engine ended the request early." : cause, field);
     if (options_.stream) return json_.add("data: {}\n\ndata: [DONE]\n\n", error);
-    piece.status = 500;
+    piece.status = status;
     json_.add("{}", error);
   }
 
@@ -178,6 +196,9 @@ class GenerationReply : public Reply {
   std::vector<Choice> choices_;
   const QueuePlaces places_;
   const std::shared_ptr<Mailbox> mailbox_;
+  Constraint constraint_;
+  std::optional<GrammarCompiler::Ticket> ticket_;
+  std::vector<Request> unsubmitted_;
   std::vector<RequestId> submitted_;
 
   std::optional<ChoiceOutput> output_;  // json_ refers to it
@@ -217,9 +238,7 @@ void check_job(const Engine& engine, const GenerationJob& job) {
 
 std::unique_ptr<Reply> start_generation(Service& service, GenerationJob job, const ApiCall& call) {
   check_job(service.engine(), job);
-  auto reply = std::make_unique<GenerationReply>(service, job, call);
-  for (Request& request : job.requests) reply->submit(std::move(request));
-  return reply;
+  return std::make_unique<GenerationReply>(service, job, call);
 }
 
 std::string_view finish_reason_json(const ChoiceOutput& output) {

@@ -10,6 +10,7 @@
 #include "server/json_text.h"
 #include "server/reply.h"
 #include "server/service.h"
+#include "server/structured_output.h"
 
 namespace talus {
 
@@ -47,10 +48,12 @@ struct GenerationJob {
   std::string id;
   std::string_view object;      // the reply's "object"
   bool repeats_prompt = false;  // so that even a short output may be slow to write
+  std::optional<GrammarRequest> grammar;
   std::unique_ptr<ChoiceWriter> writer;
 };
 
-// Queues every request of the job, or throws and leaves none running. The reply aborts them if it is dropped early.
+// Checks the job, or throws. The reply queues its requests once any grammar is compiled, and aborts them if it is
+// dropped early.
 std::unique_ptr<Reply> start_generation(Service& service, GenerationJob job, const ApiCall& call);
 
 // The JSON value of "finish_reason".

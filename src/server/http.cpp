@@ -226,7 +226,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
     parser_.reset();
     clear_deadline();
     reply_ = std::move(reply);
-    progress_ = Progress::more;
+    progress_ = ReplyProgress::more;
     pump();
   }
 
@@ -234,8 +234,8 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   void pump() {
     while (phase_ == Phase::replying && !off_loop_ && !blocked_ && flush()) {
       if (failed_) return close();
-      if (progress_ == Progress::done) return end_reply();
-      if (progress_ == Progress::waiting && !woken_) return;
+      if (progress_ == ReplyProgress::done) return end_reply();
+      if (progress_ == ReplyProgress::waiting && !woken_) return;
       woken_ = false;
       if (reply_->is_slow()) return advance_off_loop();
       advance();
@@ -245,7 +245,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   void advance() {
     try {
       progress_ = reply_->advance(piece_);
-      framer_.frame(piece_, progress_ == Progress::done, output_);
+      framer_.frame(piece_, progress_ == ReplyProgress::done, output_);
     } catch (const std::exception& error) {
       log_error("A reply failed: {}", error.what());
       failed_ = true;
@@ -324,7 +324,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   // While off_loop_ is set, these belong to the slow step's thread.
   std::unique_ptr<Reply> reply_;
   ReplyPiece piece_;
-  Progress progress_ = Progress::more;
+  ReplyProgress progress_ = ReplyProgress::more;
   ResponseFramer framer_{{}};
   std::string output_;
   bool failed_ = false;

@@ -14,9 +14,9 @@ class FixedReply : public Reply {
 
   bool is_slow() const override { return false; }
 
-  Progress advance(ReplyPiece& piece) override {
+  ReplyProgress advance(ReplyPiece& piece) override {
     piece = std::move(whole_);
-    return Progress::done;
+    return ReplyProgress::done;
   }
 
  private:
@@ -29,25 +29,26 @@ class DeferredReply : public Reply {
 
   bool is_slow() const override { return !reply_ || reply_->is_slow(); }
 
-  Progress advance(ReplyPiece& piece) override {
-    if (!reply_) reply_ = make();
+  ReplyProgress advance(ReplyPiece& piece) override {
+    if (has_begun_) return reply_->advance(piece);
+    try {
+      if (!reply_) reply_ = std::exchange(make_, nullptr)();  // frees the request's body
+      const ReplyProgress progress = reply_->advance(piece);
+      has_begun_ = !piece.content_type.empty();
+      return progress;
+    } catch (const StatusError& error) {
+      reply_ = error_reply(error.status(), error.what(), error.parameter());
+    } catch (const InvalidRequest& error) {
+      reply_ = error_reply(400, error.what(), error.parameter());
+    } catch (const std::exception& error) {
+      log_error("A request failed: {}", error.what());
+      reply_ = error_reply(500, error.what());
+    }
     return reply_->advance(piece);
   }
 
  private:
-  std::unique_ptr<Reply> make() {
-    try {
-      return std::exchange(make_, nullptr)();  // frees the request's body
-    } catch (const StatusError& error) {
-      return error_reply(error.status(), error.what(), error.parameter());
-    } catch (const InvalidRequest& error) {
-      return error_reply(400, error.what(), error.parameter());
-    } catch (const std::exception& error) {
-      log_error("A request failed: {}", error.what());
-      return error_reply(500, error.what());
-    }
-  }
-
+  bool has_begun_ = false;
   std::function<std::unique_ptr<Reply>()> make_;
   std::unique_ptr<Reply> reply_;
 };

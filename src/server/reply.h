@@ -11,7 +11,7 @@ namespace talus {
 
 constexpr std::string_view kJsonType = "application/json";
 
-enum class Progress { waiting, more, done };
+enum class ReplyProgress { waiting, more, done };
 
 struct ReplyPiece {
   // Both are final once content_type is set, which happens no later than the first byte of the body.
@@ -31,8 +31,8 @@ class Reply {
 
   // Whether the next advance() may take long enough to hold up other connections.
   virtual bool is_slow() const = 0;
-  // Appends to piece.body. After Progress::waiting, the reply calls its Wake once it has more.
-  virtual Progress advance(ReplyPiece& piece) = 0;
+  // Appends to piece.body. After ReplyProgress::waiting, the reply calls its Wake once it has more.
+  virtual ReplyProgress advance(ReplyPiece& piece) = 0;
 };
 
 // A refusal with an HTTP status other than InvalidRequest's 400.
@@ -53,7 +53,7 @@ std::string error_json(int status, std::string_view message, std::string_view pa
 // `content_type` must outlive the reply.
 std::unique_ptr<Reply> fixed_reply(std::string body, std::string_view content_type = kJsonType, int status = 200);
 std::unique_ptr<Reply> error_reply(int status, std::string_view message, std::string_view parameter = {});
-// Runs `make` as a slow first step. What it throws becomes an error reply.
+// Runs `make` as a slow first step. What it throws, or its reply throws before it has a status, becomes an error reply.
 std::unique_ptr<Reply> deferred_reply(std::function<std::unique_ptr<Reply>()> make);
 
 }  // namespace talus

@@ -29,6 +29,7 @@ struct ServerConfig {
   std::string tool_parser;           // --tool-call-parser; empty: chosen from the model
   std::string reasoning_parser;      // --reasoning-parser; empty: chosen from the model
   std::string chat_template_kwargs;  // --default-chat-template-kwargs: a JSON object's text, or empty
+  bool compact_json = false;         // --structured-outputs-config.disable_any_whitespace
 
   // Defaults for fields that a request leaves out; eos_tokens is not read.
   bool use_model_generation_config = true;  // false for --generation-config vllm or a folder

@@ -36,14 +36,15 @@ GenerationConfig request_defaults(const ServerConfig& config, const GenerationCo
 
 }  // namespace
 
-Service::Service(ServerConfig server_config, const EngineConfig& engine_config)
+Service::Service(ServerConfig server_config, const EngineConfig& engine_config, const Loader& load)
     : config(checked(std::move(server_config))),
-      model(load_model(engine_config)),
+      model(load(engine_config)),
       formats(choose_output_formats(config.tool_parser, config.reasoning_parser,
                                     model.chat_template ? model.chat_template->source() : "",
                                     model.config.architecture)),
       defaults(request_defaults(config, model.generation)),
-      metrics(std::make_shared<Metrics>(model_name(), engine().limits(), engine_config.prefix_caching)) {}
+      metrics(std::make_shared<Metrics>(model_name(), engine().limits(), engine_config.prefix_caching)),
+      grammars(model.tokenizer, engine().limits().vocab_size, model.eos_tokens()) {}
 
 const Tokenizer& Service::require_tokenizer(std::string_view parameter) const {
   if (!model.tokenizer) {

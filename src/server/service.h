@@ -1,10 +1,12 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <string>
 #include <string_view>
 
 #include "engine/loader.h"
+#include "grammar/compiler.h"
 #include "server/fields.h"
 #include "server/metrics.h"
 #include "server/server.h"
@@ -15,7 +17,9 @@ namespace talus {
 // The loaded model, and what all requests to it share. Any thread may use it.
 class Service {
  public:
-  Service(ServerConfig server_config, const EngineConfig& engine_config);
+  using Loader = std::function<LoadedModel(const EngineConfig&)>;
+
+  Service(ServerConfig server_config, const EngineConfig& engine_config, const Loader& load = load_model);
 
   Engine& engine() const { return *model.engine; }
   const std::string& model_name() const { return config.model_names.front(); }
@@ -30,6 +34,7 @@ class Service {
   const GenerationConfig defaults;
   // Shared with the engine's sinks, which may run until the engine is gone.
   const std::shared_ptr<Metrics> metrics;
+  GrammarCompiler grammars;
   std::atomic<int> open_choices = 0;
 };
 

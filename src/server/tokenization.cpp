@@ -51,7 +51,7 @@ std::unique_ptr<Reply> detokenize_ids(Service& service, const ApiCall& call) {
 std::unique_ptr<Reply> describe_tokenizer(Service& service, const ApiCall& /*call*/) {
   const Tokenizer& tokenizer = service.require_tokenizer("");
   Json info = {{"tokenizer_class", "PreTrainedTokenizerFast"}};
-  const std::filesystem::path settings_file = service.model.folder / "tokenizer_config.json";
+  const std::filesystem::path settings_file = service.model.tokenizer_folder / "tokenizer_config.json";
   if (std::filesystem::exists(settings_file)) {
     const Json settings = read_json_file(settings_file);
     for (const auto& [name, value] : settings.items()) {

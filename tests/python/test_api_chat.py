@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from conftest import CHECKPOINTS, REAL_MODEL, Server
 from safetensors.numpy import save_file
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, processors
 
 # A prompt that ends in a key is answered with that key's tokens, then the end token.
 SCRIPTS = {
@@ -180,6 +180,20 @@ def test_chat_equals_a_completion_of_its_prompt(llama):
         assert (ours["message"]["content"], ours["token_ids"]) == (theirs["text"], theirs["token_ids"])
         assert chat["prompt_token_ids"] == theirs["prompt_token_ids"]
         assert chat["prompt_logprobs"] == theirs["prompt_logprobs"]
+
+
+def test_a_chat_gets_only_its_templates_bos(tmp_path):
+    tokenizer = Tokenizer.from_file(str(CHECKPOINTS / "llama" / "tokenizer.json"))
+    bos = ("<|endoftext|>", 509)
+    tokenizer.post_processor = processors.TemplateProcessing(single="<|endoftext|> $A", special_tokens=[bos])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    template = "<|endoftext|>{{ messages[0].content }}"
+    with Server(CHECKPOINTS / "llama", "--tokenizer", tmp_path, "--chat-template", template) as server:
+        fields = {"max_tokens": 1, "return_token_ids": True}
+        expected = tokenizer.encode("Hello").ids
+        assert expected.count(509) == 1
+        assert server.chat(messages=HELLO, **fields)["prompt_token_ids"] == expected
+        assert server.complete(prompt="Hello", **fields)["choices"][0]["prompt_token_ids"] == expected
 
 
 def test_continuing_the_final_message(llama):

@@ -45,7 +45,7 @@ def test_help_and_version():
     assert all(command in output_of("--help") for command in ("serve", "chat", "bench"))
 
 
-@pytest.mark.parametrize("command", ["serve", "chat", "bench"])
+@pytest.mark.parametrize("command", ["serve", "batch", "chat", "bench"])
 def test_the_manual_has_every_flag(command):
     flags = set(re.findall(r"^  (--[a-z-]+)", output_of(command, "--help"), re.MULTILINE))
     assert "--max-model-len" in flags
@@ -55,8 +55,8 @@ def test_the_manual_has_every_flag(command):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ([], "serve, chat or bench"),
-        (["run"], "serve, chat or bench"),
+        ([], "serve, batch, chat or bench"),
+        (["run"], "serve, batch, chat or bench"),
         (["serve"], "no model"),
         (["serve", MODEL, "extra"], "extra"),
         (["serve", MODEL, "--port"], "--port"),

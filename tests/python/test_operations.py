@@ -252,6 +252,16 @@ def test_throughput_is_logged(llama):
     assert wait_for(lambda: re.search(r"Avg generation throughput: [\d.]+ tokens/s, Running: \d+ reqs", llama.log()))
 
 
+def test_probes_answer_beside_many_open_streams_and_long_prompts():
+    with Server(MODEL, "--threads", 1) as server, contextlib.ExitStack() as connections:
+        for i in range(200):
+            fields = {"prompt": [i] * 3000, "max_tokens": 1000, "ignore_eos": True, "stream": True}
+            connections.enter_context(server.connect()).sendall(wire(fields))
+        wait_for(lambda: server.metric("vllm:num_requests_waiting") > 100)
+        assert server.request("GET", "/health").status == 200
+        assert server.metric("vllm:num_requests_waiting") > 100
+
+
 def test_health_notices_a_long_step():
     with Server(MODEL, "--threads", 1, "--stuck-step-timeout", 0.001) as server:
         assert server.request("GET", "/health").status == 200

@@ -45,6 +45,7 @@ bool needs_special_tokens(const OutputFormats& formats);
 
 // Whether the model's first token after this rendered prompt is reasoning. A grammar then starts after kReasoningEnd.
 bool starts_in_reasoning(ReasoningFormat format, std::string_view prompt);
+constexpr std::string_view kReasoningStart = "<think>";
 constexpr std::string_view kReasoningEnd = "</think>";
 
 struct ToolCallDelta {

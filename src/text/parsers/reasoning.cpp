@@ -1,11 +1,6 @@
 #include "text/parsers/reasoning.h"
 
 namespace talus {
-namespace {
-
-constexpr std::string_view kReasoningStart = "<think>";
-
-}  // namespace
 
 bool starts_in_reasoning(ReasoningFormat format, std::string_view prompt) {
   if (format == ReasoningFormat::none) return false;

@@ -1,0 +1,55 @@
+# The target `xgrammar`: XGrammar's C++ core, from its source release. The wheels have no headers.
+set(xgrammar_name xgrammar-0.2.9)
+set(xgrammar_sha256 87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90)
+
+# Outside the build tree, so that all trees share one download and one entry in ccache.
+set(TALUS_DEPS_DIR "${PROJECT_SOURCE_DIR}/.deps" CACHE PATH "Where downloaded sources are kept")
+set(xgrammar_dir "${TALUS_DEPS_DIR}/${xgrammar_name}")
+set(xgrammar_archive "${xgrammar_dir}.tar.gz")
+set(xgrammar_unit "${xgrammar_dir}/all.cc")
+
+file(LOCK "${TALUS_DEPS_DIR}/lock" GUARD FILE)
+if(NOT EXISTS "${xgrammar_unit}")
+  if(NOT EXISTS "${xgrammar_archive}")
+    message(STATUS "Fetching ${xgrammar_name}")
+    find_program(TALUS_PIP_PYTHON python3 REQUIRED DOC "A Python that has pip")
+    execute_process(COMMAND "${TALUS_PIP_PYTHON}" "${CMAKE_CURRENT_LIST_DIR}/fetch_sdist.py" xgrammar
+                            "${xgrammar_name}.tar.gz" "${xgrammar_archive}.part" RESULT_VARIABLE failed)
+    if(failed)
+      message(FATAL_ERROR "pip could not fetch XGrammar's source release. Save it as ${xgrammar_archive}")
+    endif()
+    file(RENAME "${xgrammar_archive}.part" "${xgrammar_archive}")
+  endif()
+  file(SHA256 "${xgrammar_archive}" found)
+  if(NOT found STREQUAL xgrammar_sha256)
+    message(FATAL_ERROR "${xgrammar_archive} has SHA-256 ${found}, not ${xgrammar_sha256}. Delete it and try again.")
+  endif()
+  set(wanted cpp include 3rdparty/picojson 3rdparty/dlpack/include LICENSE NOTICE)
+  list(TRANSFORM wanted PREPEND "${xgrammar_name}/")
+  file(ARCHIVE_EXTRACT INPUT "${xgrammar_archive}" DESTINATION "${TALUS_DEPS_DIR}" PATTERNS ${wanted})
+
+  # As released, a string with minLength or maxLength may hold raw control characters, which JSON forbids.
+  set(converter "${xgrammar_dir}/cpp/json_schema_converter.cc")
+  file(READ "${converter}" source)
+  string(REPLACE [[AddCharacterClass({{'"', '"'}, ]] [[AddCharacterClass({{0, 0x1f}, {'"', '"'}, ]] source "${source}")
+  file(WRITE "${converter}" "${source}")
+
+  # One translation unit compiles several times faster than thirty.
+  file(GLOB_RECURSE parts RELATIVE "${xgrammar_dir}" "${xgrammar_dir}/cpp/*.cc")
+  list(FILTER parts EXCLUDE REGEX "/tvm_ffi/|/minimax_m3")
+  list(TRANSFORM parts REPLACE "(.+)" "#include \"\\1\"\n")
+  # Two files have a local constant of this name.
+  file(WRITE "${xgrammar_unit}" ${parts}
+       "#define kStringCacheKey kMiniMaxStringCacheKey\n#include \"cpp/converter_ext/minimax_m3.cc\"\n")
+endif()
+
+add_library(xgrammar STATIC "${xgrammar_unit}")
+target_include_directories(xgrammar SYSTEM PUBLIC "${xgrammar_dir}/include" "${xgrammar_dir}/3rdparty/dlpack/include"
+                                           PRIVATE "${xgrammar_dir}/3rdparty/picojson")
+# src/grammar/xgrammar_log.cpp receives its warnings and errors.
+target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_LOG_CUSTOMIZE=1)
+# These options replace the project's warnings and sanitizers. Every build type ends up with Release's command line,
+# for ccache's sake. -O1 is quicker to compile.
+set(options "$<$<NOT:$<CONFIG:Release>>:-O2;-DNDEBUG>" -O1 -w -fPIC -fno-semantic-interposition)
+set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 COMPILE_OPTIONS "${options}" POSITION_INDEPENDENT_CODE OFF
+                                          UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)

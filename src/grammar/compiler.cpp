@@ -1,0 +1,112 @@
+#include "grammar/compiler.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "grammar/channel.h"
+#include "grammar/compiler_process.h"
+
+namespace talus {
+namespace {
+
+// More than one, so that a slow grammar does not hold up the quick ones.
+constexpr size_t kMaxCompilerThreads = 4;
+
+}  // namespace
+
+struct GrammarCompiler::Job {
+  std::string key;  // the packed spec
+  std::list<std::function<void()>> waiters;
+  std::shared_ptr<const Grammar> grammar;
+  std::exception_ptr error;
+  size_t bytes = 0;
+  std::list<Job*>::iterator place;  // in cached_, once there is a grammar
+};
+
+GrammarCompiler::Ticket::Ticket(GrammarCompiler& compiler, const GrammarSpec& spec, std::function<void()> on_ready)
+    : compiler_(compiler) {
+  std::string key = pack_spec(spec);
+  const std::lock_guard lock(compiler_.mutex_);
+  job_ = compiler_.find_or_queue(std::move(key));
+  waiter_ = job_->waiters.insert(job_->waiters.end(), std::move(on_ready));
+}
+
+GrammarCompiler::Ticket::~Ticket() {
+  const std::lock_guard lock(compiler_.mutex_);
+  job_->waiters.erase(waiter_);
+  if (job_->waiters.empty() && std::erase(compiler_.queue_, job_) > 0) compiler_.jobs_.erase(job_->key);
+}
+
+std::shared_ptr<const Grammar> GrammarCompiler::Ticket::get() const {
+  const std::lock_guard lock(compiler_.mutex_);
+  if (job_->error) std::rethrow_exception(job_->error);
+  return job_->grammar;
+}
+
+GrammarCompiler::GrammarCompiler(std::shared_ptr<const Tokenizer> tokenizer, int vocab_size,
+                                 std::vector<Token> eos_tokens)
+    : tokenizer_(std::move(tokenizer)), vocab_size_(vocab_size), eos_tokens_(std::move(eos_tokens)) {}
+
+std::shared_ptr<GrammarCompiler::Job> GrammarCompiler::find_or_queue(std::string key) {
+  if (const auto found = jobs_.find(key); found != jobs_.end()) {
+    if (found->second->grammar) cached_.splice(cached_.end(), cached_, found->second->place);
+    return found->second;
+  }
+  if (threads_.size() < std::min(busy_threads_ + queue_.size() + 1, kMaxCompilerThreads)) {
+    threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+  }
+  auto job = std::make_shared<Job>();
+  job->key = std::move(key);
+  jobs_.emplace(job->key, job);
+  queue_.push_back(job);
+  job_queued_.notify_one();
+  return job;
+}
+
+void GrammarCompiler::work(const std::stop_token& stop) {
+  CompilerProcess process;
+  std::unique_lock lock(mutex_);
+  while (job_queued_.wait(lock, stop, [&] { return !queue_.empty(); })) {
+    const std::shared_ptr<Job> job = std::move(queue_.front());
+    queue_.pop_front();
+    ++busy_threads_;
+    lock.unlock();
+
+    std::shared_ptr<const Grammar> grammar;
+    std::exception_ptr error;
+    try {
+      grammar = std::make_shared<const Grammar>(process.compile(vocabulary(), job->key, stop));
+      job->bytes = job->key.size() + grammar->compiled.MemorySizeBytes();
+      log_line(LogLevel::debug, "Compiled a grammar of " + format_bytes(job->bytes));
+    } catch (const std::exception&) {
+      error = std::current_exception();
+    }
+
+    lock.lock();
+    --busy_threads_;
+    job->grammar = std::move(grammar);
+    job->error = std::move(error);
+    settle(*job);
+  }
+}
+
+const std::shared_ptr<const GrammarVocabulary>& GrammarCompiler::vocabulary() {
+  std::call_once(vocabulary_built_, [&] {
+    vocabulary_ = std::make_shared<const GrammarVocabulary>(tokenizer_, vocab_size_, eos_tokens_);
+  });
+  return vocabulary_;
+}
+
+void GrammarCompiler::settle(Job& job) {
+  for (const auto& on_ready : job.waiters) on_ready();
+  if (job.error) {
+    jobs_.erase(job.key);
+    return;
+  }
+  job.place = cached_.insert(cached_.end(), &job);
+  for (cached_bytes_ += job.bytes; cached_bytes_ > kGrammarCacheBytes; cached_.pop_front()) {
+    cached_bytes_ -= cached_.front()->bytes;
+    jobs_.erase(jobs_.find(cached_.front()->key));
+  }
+}
+
+}  // namespace talus

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <xgrammar/compiler.h>
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "grammar/grammar.h"
+#include "text/parsers/output_parser.h"
+#include "text/tokenizer.h"
+
+// Private to this folder, since it shows XGrammar's types.
+namespace talus {
+
+inline bool allows_token(std::span<const uint32_t> mask, Token token) { return (mask[token / 32] >> token % 32) & 1; }
+inline void allow_token(std::span<uint32_t> mask, Token token) { mask[token / 32] |= 1u << token % 32; }
+inline void forbid_token(std::span<uint32_t> mask, Token token) { mask[token / 32] &= ~(1u << token % 32); }
+
+// `spellings` has the bytes of each row of the model's output. No grammar allows a token whose spelling is empty.
+xgrammar::TokenizerInfo index_spellings(const std::vector<std::string>& spellings);
+
+// The tables that all grammars of one model share.
+struct GrammarVocabulary {
+  GrammarVocabulary(std::shared_ptr<const Tokenizer> text, int vocab_size, std::span<const Token> eos_tokens);
+
+  std::shared_ptr<const Tokenizer> tokenizer;
+  xgrammar::TokenizerInfo index;
+  std::optional<Token> reasoning_start;
+  // What reasoning may go on with, by how many bytes of kReasoningEnd it ends in: any token but one that would end the
+  // reply, or run past that marker into the answer.
+  std::array<std::vector<uint32_t>, kReasoningEnd.size()> reasoning_masks;
+};
+
+struct Grammar {
+  std::shared_ptr<const GrammarVocabulary> vocabulary;
+  xgrammar::CompiledGrammar compiled;
+};
+
+}  // namespace talus
