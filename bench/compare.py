@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
-"""Times talus beside builds of the llama.cpp family, in turns, and prints each one's tokens/s and talus's ratio to it.
+"""Measures the machine's ceilings, then times talus beside builds of the llama.cpp family, in turns.
 
-    compare.py CONFIG_FOLDER --peer llama.cpp=PATH/build/bin --gguf int8=Q8_0.gguf --work prefill:512 decode:64
+    compare.py CONFIG_FOLDER --peer llama.cpp=PATH/build/bin --gguf int8=Q8_0.gguf --chart speed.svg
 
-talus runs the config on random weights. Each GGUF must have the same shape, with every matrix in the named precision.
-A decode starts from an empty context. http:32 sends 32 requests at once, of 128 tokens in and 64 out.
+It prints a table of tokens/s and of talus's ratio to each peer. talus runs the config on random weights. Each GGUF must
+have the same shape, with every matrix in the named precision, and for http a vocabulary. A decode starts from an empty
+context. http:32 sends 32 requests at once, of 128 tokens in and 64 out, and counts them all.
 """
 
 import argparse
@@ -20,10 +21,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from chart import bar_chart
 from servers import request, running_server
 
 PROMPT_TOKENS = 128
 REPLY_TOKENS = 64
+# KIND:SIZE[:WEIGHTS[:ROUNDS]]. The last two take minutes a round.
+DEFAULT_WORK = ["prefill:512", "decode:32", "prefill:4096:int8:1", "http:32:int8:1"]
 
 
 def output_of(command: Sequence[object]) -> Any:
@@ -48,9 +52,22 @@ def complete(port: int, prompt: list[int]) -> int:
     return int(json.loads(request(port, "/v1/completions", body))["usage"]["completion_tokens"])
 
 
+def talus_model(args: argparse.Namespace, precision: str) -> list[object]:
+    quantization = [] if precision == "bf16" else ["--quantization", precision]
+    return [args.model, "--load-format", "dummy", "--skip-tokenizer-init", "--threads", args.threads, *quantization]
+
+
+def print_ceilings(args: argparse.Namespace) -> None:
+    tests = ["--prefill", 1, "--decode", 0, "--concurrency", 0, "--per-op", "--json"]
+    roofline = output_of([args.talus, "bench", *talus_model(args, "int8"), *tests])["roofline"]
+    print(
+        "Ceilings, in billions:",
+        ", ".join(f"{rate / 1e9:.0f} {name.replace('_', ' ')}" for name, rate in roofline.items()),
+    )
+
+
 def talus_rate(args: argparse.Namespace, precision: str, kind: str, size: int) -> float:
-    model = [args.model, "--load-format", "dummy", "--skip-tokenizer-init", "--threads", args.threads]
-    model += [] if precision == "bf16" else ["--quantization", precision]
+    model = talus_model(args, precision)
     if kind == "http":
         return http_rate([args.talus, "serve", *model], size, complete)
     tests = ["--prefill", size if kind == "prefill" else 0, "--decode", size if kind == "decode" else 0]
@@ -62,7 +79,7 @@ def peer_rate(args: argparse.Namespace, folder: Path, gguf: str, kind: str, size
     model = ["-m", gguf, "-t", args.threads, "-fa", 1]
     repacks = b"run-time-repack" in subprocess.run([folder / "llama-bench", "--help"], capture_output=True).stdout
     if kind == "http":
-        slots = ["-np", size, "-c", 256 * size, *(["-rtr"] if repacks else [])]
+        slots = ["--log-disable", "-np", size, "-c", 256 * size, *(["-rtr"] if repacks else [])]
         return http_rate([folder / "llama-server", *model, *slots], size, complete)
     tests = ["-p", size if kind == "prefill" else 0, "-n", size if kind == "decode" else 0]
     tests += ["-rtr", 1] if repacks else []
@@ -77,24 +94,33 @@ def main() -> None:
     parser.add_argument("--talus", default="build/talus")
     parser.add_argument("--peer", nargs="+", required=True, metavar="NAME=FOLDER", help="holds llama-bench")
     parser.add_argument("--gguf", nargs="+", required=True, metavar="bf16|int8|int4=FILE")
-    parser.add_argument("--work", nargs="+", default=["prefill:512", "decode:64"], metavar="prefill|decode|http:N")
+    parser.add_argument("--work", nargs="+", default=DEFAULT_WORK, metavar="prefill|decode|http:N[:WEIGHTS[:ROUNDS]]")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--chart", type=Path, help="an SVG file to write")
     args = parser.parse_args()
     peers = dict(peer.split("=", 1) for peer in args.peer)
 
-    print(f"| Work | Weights | talus | {' | '.join(f'{name} | ratio' for name in peers)} |")
+    print_ceilings(args)
+    print(f"\n| Work | Weights | talus | {' | '.join(f'{name} | ratio' for name in peers)} |")
+    print("|---" * (3 + 2 * len(peers)) + "|")
+    medians = {}
     for work in args.work:
-        kind, size = work.split(":")
+        kind, size, only, rounds, *_ = *work.split(":"), "", ""
         for precision, gguf in (entry.split("=", 1) for entry in args.gguf):
+            if only not in ("", precision):
+                continue
             engines = [partial(talus_rate, args, precision)]
             engines += [partial(peer_rate, args, Path(folder), gguf) for folder in peers.values()]
-            ours, *theirs = zip(*([rate(kind, int(size)) for rate in engines] for _ in range(args.rounds)), strict=True)
-            cells = [f"{statistics.median(ours):.1f}"]
-            for rates in theirs:
-                ratio = statistics.median(a / b for a, b in zip(ours, rates, strict=True))
-                cells += [f"{statistics.median(rates):.1f}", f"{ratio:.2f}"]
+            turns = [[rate(kind, int(size)) for rate in engines] for _ in range(int(rounds or args.rounds))]
+            rates = [statistics.median(column) for column in zip(*turns, strict=True)]
+            medians[f"{kind} {size}, {precision}"] = rates
+            cells = [f"{rates[0]:.1f}"]
+            for peer in range(1, len(engines)):
+                cells += [f"{rates[peer]:.1f}", f"{statistics.median(turn[0] / turn[peer] for turn in turns):.2f}"]
             print(f"| {kind} {size} | {precision} | {' | '.join(cells)} |", flush=True)
+    if args.chart:
+        args.chart.write_text(bar_chart(["talus", *peers], medians))
 
 
 if __name__ == "__main__":
