@@ -53,6 +53,17 @@ std::span<const ForeignFlag> foreign_flags() {
       {{"enable-log-requests", toggle, kNoRequestLog}, ignored, "false"},
       {{"disable-log-requests", toggle, kNoRequestLog}, ignored, "true"},
       {{"uvicorn-log-level", value, "use --log-level"}, ignored},
+      {{"disable-uvicorn-access-log", toggle, kNoRequestLog}, ignored, "true"},
+      {{"disable-custom-all-reduce", toggle, "talus has one all-reduce for each device"}, ignored},
+      {{"long-prefill-token-threshold", value, "a chunk's size follows --max-num-batched-tokens"}, ignored, "0"},
+      {{"chat-template-content-format", value, "the format is found by trying the template"}, ignored, "auto"},
+      {{"max-logprobs", value, "a request may ask for up to 20"}, ignored, "20"},
+      {{"scheduling-policy", value, "requests are served in order of arrival"}, refused, "fcfs"},
+      {{"cpu-offload-gb", value, "weights stay on their device"}, refused, "0"},
+      {{"logprobs-mode", value, "logprobs are those of the unadjusted logits"}, refused, "raw_logprobs"},
+      {{"runner", value, "talus only generates"}, refused, "generate"},
+      {{"kv-cache-memory-bytes", value, "use --num-gpu-blocks-override or --gpu-memory-utilization"}, refused},
+      {{"rope-scaling", json, "put rope_scaling in --hf-overrides"}, refused},
   };
   return flags;
 }

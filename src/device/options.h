@@ -17,7 +17,7 @@ struct DeviceOptions {
   std::string isa;           // the CPU's instruction set; empty picks the best that the host has
   int threads = 0;           // 0: every usable core
   Precision precision = Precision::fast;
-  Quantization quantization = Quantization::none;  // applied while loading, to weights not already quantised
+  Quantization quantization = Quantization::none;  // applied while loading, to weights stored in more bits
   bool int8_cache = false;
   // Among the ranks on this host, which take one GPU each or share the host's memory.
   int local_rank = 0;

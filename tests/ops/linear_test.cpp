@@ -82,6 +82,20 @@ TEST_P(OpTest, LinearInEveryStoredFormat) {
   }
 }
 
+TEST_P(OpTest, Int4AlsoShrinksPublished8BitWeights) {
+  if (GetParam().name != "cpu") GTEST_SKIP() << "other devices keep published formats";
+  const auto loaded_bytes = [&](Quantization quantization) {
+    OpRig rig(options(Precision::fast, quantization));
+    rig.random_weight({64, 128}, Encoding::fp8, 128, 128);
+    return rig.device().loaded_bytes();
+  };
+  EXPECT_EQ(loaded_bytes(Quantization::int8), 64 * (128 + 4));
+  EXPECT_EQ(loaded_bytes(Quantization::int4), 64 * 128 * 9 / 16);
+  expect_matches_reference(options(Precision::float32, Quantization::int4), 0.5, [](OpRig& rig) {
+    return run_linear(rig, {3, {40, 96}}, {Encoding::int8, 1, 4096});
+  });
+}
+
 TEST_P(OpTest, LinearOverSeveralBandsOfTokens) {
   expect_matches_reference(options(Precision::float32), 2e-5, [](OpRig& rig) {
     return run_linear(rig, {201, {20, 700}}, {Encoding::bf16});

@@ -43,9 +43,11 @@ enum class Conversion {
 };
 
 Conversion choose_conversion(const StoredMatrix& stored, const WeightShape& shape, Quantization quantization) {
-  if (!stored.quantized()) {
-    return quantization == Quantization::none || shape.exact ? Conversion::none : Conversion::quantize;
-  }
+  const int wanted_bits = quantization == Quantization::none || shape.exact ? 32
+                          : quantization == Quantization::int8              ? 8
+                                                                            : 4;
+  if (wanted_bits < bits_per_weight(stored.encoding)) return Conversion::quantize;
+  if (!stored.quantized()) return Conversion::none;
   return stored.block_cols % kBlockCols == 0 || stored.block_cols >= shape.cols ? Conversion::none : Conversion::to_f32;
 }
 

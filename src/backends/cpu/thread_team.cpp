@@ -1,7 +1,9 @@
 #include "backends/cpu/thread_team.h"
 
 #include <chrono>
+#include <system_error>
 
+#include "base/error.h"
 #include "base/host.h"
 
 namespace talus::cpu {
@@ -27,10 +29,17 @@ ThreadTeam::ThreadTeam(int size)
     : size_(size),
       spins_before_yield_(size > usable_cores() ? 0 : kSpinsBeforeYield),
       claims_(2 * static_cast<size_t>(size)) {
-  for (int member = 1; member < size; ++member) threads_.emplace_back([this, member] { serve(member); });
+  try {
+    for (int member = 1; member < size; ++member) threads_.emplace_back([this, member] { serve(member); });
+  } catch (const std::system_error& error) {
+    dismiss();
+    fail("cannot start {} compute threads: {}; lower --threads", size, error.what());
+  }
 }
 
-ThreadTeam::~ThreadTeam() {
+ThreadTeam::~ThreadTeam() { dismiss(); }
+
+void ThreadTeam::dismiss() {
   entry_ = nullptr;
   ++runs_;
   runs_.notify_all();

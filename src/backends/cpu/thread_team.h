@@ -73,6 +73,7 @@ class ThreadTeam {
   // Tells the core that this thread is waiting; after a while, lets another thread have it.
   void relax(int spins) const;
   void run(Entry entry, const void* context);
+  void dismiss();
   void take_part(int member);
   void serve(int member);
 

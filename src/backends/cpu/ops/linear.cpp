@@ -26,7 +26,8 @@ void lower(const LinearOp& op, Lowering& to) {
     const int rows = *op.in.rows.live;
     const int bands = ceil_div(rows, band_rows);
     const int band = item.index / band_items;
-    const int first = rows * band / bands;
+    const auto first_row = [&](int64_t index) { return static_cast<int>(rows * index / bands); };
+    const int first = first_row(band);
     const int matrix = item.index % band_items / weight.pairs();
     const int pair = item.index % weight.pairs();
     const int next = (item.index + 1) % band_items;
@@ -34,7 +35,7 @@ void lower(const LinearOp& op, Lowering& to) {
     PanelProduct product = pair_product(
         weight, matrix, pair, item.last ? item.following : weight.pair(next / weight.pairs(), next % weight.pairs()),
         op.out.row(first) + matrix * weight.shape().rows, op.out.stride);
-    product.rows = rows * (band + 1) / bands - first;
+    product.rows = first_row(band + 1) - first;
     product.inputs = inputs.row(first) + matrix * weight.input_bytes();
     product.input_stride = inputs.stride;
     product.unpacked = unpacked.row(item.member);
