@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <functional>
 
 #include "base/error.h"
 #include "grammar/vocabulary.h"
@@ -103,6 +104,7 @@ void Matcher::advance(Token token) {
     position_.reasoning = Reasoning::absent;
     if (!parser_->AcceptToken(token)) fail("it does not allow token {}", token);
     ++position_.parsed_tokens;
+    for (const char byte : vocabulary.tokenizer->token_bytes(token)) position_.last_byte = byte;
   }
 }
 
@@ -122,6 +124,8 @@ bool Matcher::append_mask(std::vector<uint32_t>& masks) {
     std::ranges::copy(vocabulary.reasoning_masks[position_.marker_bytes], mask.begin());
   } else {
     fill_from_parser(*parser_, mask);
+    const size_t lead = std::min(kNarrowLeadBytes.find(position_.last_byte), kNarrowLeadBytes.size());
+    std::ranges::transform(mask, vocabulary.utf8_masks[lead], mask.begin(), std::bit_and());
   }
   if (const int used = vocabulary.index.GetVocabSize() % 32; used > 0) mask.back() &= (1u << used) - 1;
   if (position_.reasoning == Reasoning::optional && vocabulary.reasoning_start) {

@@ -41,6 +41,7 @@ class Matcher {
   struct Position {
     Reasoning reasoning;
     size_t marker_bytes = 0;  // how much of kReasoningEnd the reasoning ends in
+    char last_byte = 0;       // of the answer
     int tokens = 0;
     int parsed_tokens = 0;  // those that the parser has taken
   };

@@ -1,6 +1,7 @@
 #include "grammar/vocabulary.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "device/sampling.h"
 
@@ -22,6 +23,22 @@ bool runs_past_reasoning(std::string_view text) {
   return marker != text.npos && text.find_first_not_of('\n', marker + kReasoningEnd.size()) != text.npos;
 }
 
+// Whether UTF-8 never has `byte` after `previous`, though their high bits look right.
+bool is_barred_from_utf8(uint8_t previous, uint8_t byte) {
+  return byte == 0xC0 || byte == 0xC1 || byte > 0xF4 || (previous == 0xE0 && byte < 0xA0) ||
+         (previous == 0xED && byte > 0x9F) || (previous == 0xF0 && byte < 0x90) || (previous == 0xF4 && byte > 0x8F);
+}
+
+std::vector<uint32_t> utf8_mask_after(char last_byte, const std::vector<std::string>& spellings) {
+  std::vector<uint32_t> mask(mask_words(static_cast<int>(spellings.size())));
+  for (Token token = 0; token < std::ssize(spellings); ++token) {
+    char previous = last_byte;
+    const auto is_barred = [&](char byte) { return is_barred_from_utf8(std::exchange(previous, byte), byte); };
+    if (std::ranges::none_of(spellings[token], is_barred)) allow_token(mask, token);
+  }
+  return mask;
+}
+
 }  // namespace
 
 xgrammar::TokenizerInfo index_spellings(const std::vector<std::string>& spellings) {
@@ -35,6 +52,9 @@ GrammarVocabulary::GrammarVocabulary(std::shared_ptr<const Tokenizer> text, int 
       index(index_spellings(spell_tokens(*tokenizer, vocab_size, eos_tokens))),
       reasoning_start(tokenizer->find_token(kReasoningStart)) {
   if (reasoning_start >= vocab_size) reasoning_start.reset();
+  for (size_t i = 0; i < utf8_masks.size(); ++i) {
+    utf8_masks[i] = utf8_mask_after(i < kNarrowLeadBytes.size() ? kNarrowLeadBytes[i] : ' ', index.GetDecodedVocab());
+  }
   reasoning_masks.fill(std::vector<uint32_t>(mask_words(vocab_size), ~0u));
   for (Token token = 0; token < vocab_size; ++token) {
     const std::string_view bytes = tokenizer->token_bytes(token);

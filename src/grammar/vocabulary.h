@@ -23,6 +23,9 @@ inline void forbid_token(std::span<uint32_t> mask, Token token) { mask[token / 3
 // `spellings` has the bytes of each row of the model's output. No grammar allows a token whose spelling is empty.
 xgrammar::TokenizerInfo index_spellings(const std::vector<std::string>& spellings);
 
+// The UTF-8 lead bytes that only some continuation bytes may follow.
+constexpr std::string_view kNarrowLeadBytes = "\xE0\xED\xF0\xF4";
+
 // The tables that all grammars of one model share.
 struct GrammarVocabulary {
   GrammarVocabulary(std::shared_ptr<const Tokenizer> text, int vocab_size, std::span<const Token> eos_tokens);
@@ -33,6 +36,9 @@ struct GrammarVocabulary {
   // What reasoning may go on with, by how many bytes of kReasoningEnd it ends in: any token but one that would end the
   // reply, or run past that marker into the answer.
   std::array<std::vector<uint32_t>, kReasoningEnd.size()> reasoning_masks;
+  // XGrammar's negated classes take overlong forms and surrogates for characters. These masks leave them out: after
+  // each of kNarrowLeadBytes, and last after any other byte.
+  std::array<std::vector<uint32_t>, kNarrowLeadBytes.size() + 1> utf8_masks;
 };
 
 struct Grammar {

@@ -17,7 +17,6 @@ from tokenizers import Tokenizer, decoders, models
 ASK = [{"role": "user", "content": "Describe a cat."}]
 COMPACT = {"structured_outputs": {"disable_any_whitespace": True}}
 EVEN = {"temperature": 10}  # so that every branch of a grammar is taken
-SLOW_REGEX = "(a|b)*a" + "(a|b)" * 12 + "".join(f"[^{i % 10}]{{1,{i % 7 + 2}}}" for i in range(30000))
 
 
 class Colour(enum.Enum):
@@ -87,6 +86,12 @@ def test_any_json_object(llama, fields):
     values = [json.loads(text) for text in texts(llama, **fields, logit_bias=closers, max_tokens=2000)]
     assert all(isinstance(value, dict) for value in values)
     assert any(values)
+
+
+@pytest.mark.parametrize("bound", [{"minLength": 6, "maxLength": 6}, {"pattern": "^.{6}$"}])
+def test_a_bounded_string_is_valid_json_of_whole_characters(llama, bound):
+    replies = texts(llama, guided_json={"type": "string"} | bound, n=128, temperature=100)
+    assert {len(json.loads(reply)) for reply in replies} == {6}
 
 
 def test_the_openai_client_parses_a_model_whole_and_streamed(llama):
@@ -330,11 +335,21 @@ def test_compiling_holds_up_no_other_request_and_its_death_harms_no_other():
 
 
 @pytest.mark.slow
-def test_a_grammar_that_compiles_for_too_long_is_refused():
+def test_a_costly_grammar_is_stopped_on_a_real_model():
+    huge = "(a|b)*a" + "(a|b)" * 12 + "".join(f"[^{i % 10}]{{1,{i % 7 + 2}}}" for i in range(30000))
+    rules = {f"r{i}": f'([^{chr(0x4E00 + i)}] [^b]?){{1,3}} "{i}"' for i in range(8000)}
+    slow = "\n".join(f"{name} ::= {body}" for name, body in ({"root": " ".join(rules)} | rules).items())
+    ambiguous = "root ::= a\na ::= a a | a a a | [^x]"
     with Server(REAL_MODEL, "--max-model-len", 512) as server:
-        response = server.request("POST", "/v1/completions", {"prompt": "a", "guided_regex": SLOW_REGEX})
-        assert (response.status, response.json()["error"]["param"]) == (400, "guided_regex")
-        assert texts(server, guided_regex="a", n=1) == ["a"]
+        for field, text, cause in [
+            ("guided_regex", huge, "GiB"),
+            ("guided_grammar", slow, "over 20 s"),
+            ("guided_grammar", ambiguous, "ambiguous"),
+        ]:
+            body = {"prompt": "a", "max_tokens": 400, "ignore_eos": True, field: text}
+            error = server.request("POST", "/v1/completions", body).json()["error"]
+            assert (error["code"], error["param"]) == (400, field) and cause in error["message"]
+            assert texts(server, guided_regex="a", n=1) == ["a"]
 
 
 def test_a_real_model_fills_in_a_schema():
