@@ -22,7 +22,7 @@ VENV := .venv/bin
 
 build: build-packages
 	$(CONFIGURE) -B build -DTALUS_TESTS=OFF
-	$(NINJA) -C build talus
+	$(NINJA) -C build talus cuda_module
 
 run: build
 	build/talus serve "$(MODEL)" $(ARGS)

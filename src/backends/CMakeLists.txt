@@ -1,4 +1,5 @@
-talus_module(backends PUBLIC talus_device EXCLUDE "/cpu/kernels/")
+talus_module(backends PUBLIC talus_device PRIVATE ${CMAKE_DL_LIBS} EXCLUDE "/cpu/kernels/" "/backends/cuda/")
+add_subdirectory(cuda)
 set_source_files_properties(cpu/packed_weight.cpp cpu/ops/select.cpp cpu/ops/sample.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/kernels/*.cpp)

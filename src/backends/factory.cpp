@@ -1,16 +1,43 @@
 #include "backends/factory.h"
 
+#include <dlfcn.h>
+
+#include <filesystem>
+
 #include "backends/cpu/cpu_device.h"
 #include "backends/cpu/isa.h"
+#include "backends/cuda/module.h"
 #include "backends/reference/reference_device.h"
 #include "base/error.h"
+#include "base/version.h"
 
 namespace talus {
+namespace {
+
+// It stays loaded, since its devices and errors may outlive any owner here.
+const CudaModule& load_cuda_module() {
+  const std::filesystem::path beside = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  const std::filesystem::path lib = beside.parent_path() / "lib";
+  for (const std::filesystem::path& folder : {beside, lib}) {
+    const std::filesystem::path file = folder / "libtalus-cuda.so";
+    if (!std::filesystem::exists(file)) continue;
+    void* const library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (library == nullptr) fail("--device cuda cannot load {}: {}", file.string(), dlerror());
+    const auto* const module = static_cast<const CudaModule*>(dlsym(library, "talus_cuda_module"));
+    if (module == nullptr || module->version != version()) fail("{} is not from talus {}", file.string(), version());
+    return *module;
+  }
+  fail("--device cuda needs libtalus-cuda.so in {} or {}; it is built when CMake finds nvcc", beside.string(),
+       lib.string());
+}
+
+}  // namespace
 
 std::unique_ptr<Device> make_device(const DeviceOptions& options) {
   if (options.name == "cpu") return make_cpu_device(options);
+  if (options.name == "cuda") return load_cuda_module().make_device(options);
   if (options.name == "reference") return make_reference_device(options);
-  fail("unknown --device {}; the devices are cpu and reference", options.name);
+  fail("unknown --device {}; the devices are cpu, cuda and reference", options.name);
 }
 
 std::vector<std::string> supported_cpu_isas() {
@@ -19,6 +46,8 @@ std::vector<std::string> supported_cpu_isas() {
   return names;
 }
 
-Roofline measure_roofline(const DeviceOptions& options) { return measure_cpu_roofline(options); }
+Roofline measure_roofline(const DeviceOptions& options) {
+  return options.name == "cuda" ? load_cuda_module().measure_roofline(options) : measure_cpu_roofline(options);
+}
 
 }  // namespace talus

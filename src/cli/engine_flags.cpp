@@ -135,7 +135,7 @@ std::span<const Flag<EngineConfig>> engine_flags() {
       {{"chat-template", value, "A Jinja template, or its file [the model's]"},
        [](C c, V v) { c.chat_template = v.text(); }},
 
-      {{"device", value, "cpu, or reference for plain loops [cpu]"},
+      {{"device", value, "cpu, cuda, or reference for plain loops [cpu]"},
        [](C c, V v) {
          if (v.text() != "auto") c.worker.device.name = v.text();
        }},

@@ -27,6 +27,8 @@ class Device {
   virtual std::string description() const = 0;
   // What was free when the device was opened.
   virtual size_t total_memory() const = 0;
+  // Whether an op costs no more for having a capacity far above its live rows.
+  virtual bool padding_is_free() const { return true; }
 
   virtual Buffer allocate(size_t bytes) = 0;
   virtual Buffer allocate_mirrored(size_t bytes) = 0;

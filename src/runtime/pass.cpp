@@ -1,6 +1,7 @@
 #include "runtime/pass.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace talus {
 
@@ -53,11 +54,17 @@ void Pass::dummy_run(DummyRun kind) {
   }
 }
 
-// Padding costs no arithmetic, so a few sizes are enough. The largest covers every batch.
+// Where padding is free, a few sizes are enough. Elsewhere they are vLLM's (1, 2, 4, by 8 to 256, by 16 to 512), and
+// then eight to each doubling. The largest covers every batch.
 std::vector<int> Pass::capture_sizes(int most_rows) const {
   std::vector<int> sizes = graphs_.capture_sizes;
   if (sizes.empty()) {
-    for (sizes.push_back(1); sizes.back() < most_rows;) sizes.push_back(4 * sizes.back());
+    const auto step_after = [&](int size) {
+      if (device_.padding_is_free()) return 3 * size;
+      if (size < 256) return std::min(size, 8);
+      return size < 512 ? 16 : static_cast<int>(std::bit_floor<unsigned>(size)) / 8;
+    };
+    for (sizes.push_back(1); sizes.back() < most_rows;) sizes.push_back(sizes.back() + step_after(sizes.back()));
   }
   for (int& size : sizes) size = std::min(size, most_rows);
   std::ranges::sort(sizes);

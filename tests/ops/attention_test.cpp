@@ -123,15 +123,15 @@ struct LatentShape {
   int rank;
   int rope_dim;
   int top_k = 0;  // 0: dense
+  int index_heads = 7;
+  int index_dim = 11;
 };
 
 // The indexer's inputs are small whole numbers, so that scores are exact in every precision, and often tie.
 Values run_latent(OpRig& rig, const LatentShape& shape, const Feeding& feeding, bool return_selection = false) {
-  constexpr int kIndexHeads = 7;
-  constexpr int kIndexDim = 11;
   PagedRun run(rig, feeding.lengths, feeding.block_size);
   const LatentCache cache = rig.paged(LatentCache{{}, shape.rank, shape.rope_dim}, run.slots());
-  const IndexKeyCache index_cache = rig.paged(IndexKeyCache{{}, kIndexDim}, run.slots());
+  const IndexKeyCache index_cache = rig.paged(IndexKeyCache{{}, shape.index_dim}, run.slots());
   const auto whole_inputs = [&](int cols) {
     PagedRun::Inputs inputs = run.random_inputs(cols);
     for (Values& values : inputs.sequences)
@@ -141,9 +141,9 @@ Values run_latent(OpRig& rig, const LatentShape& shape, const Feeding& feeding, 
   const auto rows = run.random_inputs(cache.width());
   const auto absorbed = run.random_inputs(shape.heads * shape.rank);
   const auto queries = run.random_inputs(shape.heads * (shape.rope_dim + 3));
-  const auto index_keys = whole_inputs(kIndexDim);
-  const auto index_queries = whole_inputs(kIndexHeads * kIndexDim);
-  const auto head_weights = whole_inputs(kIndexHeads);
+  const auto index_keys = whole_inputs(shape.index_dim);
+  const auto index_queries = whole_inputs(shape.index_heads * shape.index_dim);
+  const auto head_weights = whole_inputs(shape.index_heads);
   const auto store = [&] {
     rig.run(StoreLatentOp{run.step_rows(rows), cache, run.metadata()});
     rig.run(StoreIndexKeysOp{run.step_rows(index_keys), index_cache, run.metadata()});
@@ -187,17 +187,36 @@ TEST_P(OpTest, LatentAttentionDenseAndSparse) {
   }
 }
 
+TEST_P(OpTest, AttentionAtPublishedWidths) {
+  for (const Feeding& feeding : {Feeding{{3, 70}, 20, 20}, Feeding{{200}, 1, 1}}) {
+    for (const int dim : {128, 256}) {
+      expect_matches_reference(options(Precision::fast), 0.04,
+                               [&](OpRig& rig) { return run_attention(rig, 8, 2, dim, feeding); });
+    }
+  }
+  for (const int top_k : {0, 140}) {
+    expect_matches_reference(options(Precision::fast), 0.04, [&](OpRig& rig) {
+      return run_latent(rig, {34, 512, 64, top_k}, {{150}, 1, 1});
+    });
+  }
+}
+
 TEST_P(OpTest, SelectionBreaksTiesByPosition) {
   for (const Feeding& feeding : {Feeding{{30, 100}, 30, 11}, Feeding{{600}, 3, 1, 24}}) {
     expect_matches_reference(options(Precision::fast), 0, [&](OpRig& rig) {
       return run_latent(rig, {1, 4, 2, 21}, feeding, true);
     });
   }
+  for (const Precision precision : {Precision::fast, Precision::float32}) {
+    expect_matches_reference(options(precision), 0, [&](OpRig& rig) {
+      return run_latent(rig, {1, 4, 2, 21, 70, 128}, {{90}, 2, 2}, true);
+    });
+  }
 }
 
 TEST_P(OpTest, AttentionBitsIgnoreChunksBlocksAndThreads) {
   const auto results = [&](int threads, int chunk, int block_size, bool int8_cache) {
-    DeviceOptions device = options(Precision::fast);
+    DeviceOptions device = options(same_bits_precision());
     device.threads = threads;
     device.int8_cache = int8_cache;
     return result_of(device, [&](OpRig& rig) {
@@ -210,6 +229,7 @@ TEST_P(OpTest, AttentionBitsIgnoreChunksBlocksAndThreads) {
     });
   };
   for (const bool int8_cache : {false, true}) {
+    if (int8_cache && same_bits_precision() == Precision::float32) continue;
     const Values whole = results(1, 26, 16, int8_cache);
     EXPECT_EQ(results(3, 1, 32, int8_cache), whole);
     EXPECT_EQ(results(2, 5, 3, int8_cache), whole);

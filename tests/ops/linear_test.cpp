@@ -83,14 +83,15 @@ TEST_P(OpTest, LinearInEveryStoredFormat) {
 }
 
 TEST_P(OpTest, Int4AlsoShrinksPublished8BitWeights) {
-  if (GetParam().name != "cpu") GTEST_SKIP() << "other devices keep published formats";
   const auto loaded_bytes = [&](Quantization quantization) {
     OpRig rig(options(Precision::fast, quantization));
     rig.random_weight({64, 128}, Encoding::fp8, 128, 128);
     return rig.device().loaded_bytes();
   };
-  EXPECT_EQ(loaded_bytes(Quantization::int8), 64 * (128 + 4));
-  EXPECT_EQ(loaded_bytes(Quantization::int4), 64 * 128 * 9 / 16);
+  // A GPU keeps its scales in float32, and counts whole allocations.
+  const bool cpu = GetParam().name == "cpu";
+  EXPECT_EQ(loaded_bytes(Quantization::int8), round_up(64 * (128 + 4), cpu ? 1 : 512));
+  EXPECT_EQ(loaded_bytes(Quantization::int4), 64 * 128 * (cpu ? 9 : 10) / 16);
   expect_matches_reference(options(Precision::float32, Quantization::int4), 0.5, [](OpRig& rig) {
     return run_linear(rig, {3, {40, 96}}, {Encoding::int8, 1, 4096});
   });
@@ -100,6 +101,19 @@ TEST_P(OpTest, LinearOverSeveralBandsOfTokens) {
   expect_matches_reference(options(Precision::float32), 2e-5, [](OpRig& rig) {
     return run_linear(rig, {201, {20, 700}}, {Encoding::bf16});
   });
+}
+
+TEST_P(OpTest, LinearOnLargerTiles) {
+  for (const StoredFormat& format : kStoredFormats) {
+    SCOPED_TRACE(fmt::format("encoding {}, groups of {}", static_cast<int>(format.encoding), format.block_cols));
+    for (const LinearCase& test :
+         {LinearCase{70, {.rows = 67, .cols = 150, .gated = true}, true},
+          LinearCase{20, {.rows = 19, .cols = 600, .gated = true}, true}, LinearCase{15, {19, 600}, true, true},
+          LinearCase{17, {.rows = 24, .cols = 40, .count = 2}, false, true}, LinearCase{2, {20, 2200}}}) {
+      expect_matches_reference(options(Precision::fast), 0.1,
+                               [&](OpRig& rig) { return run_linear(rig, test, format); });
+    }
+  }
 }
 
 TEST_P(OpTest, EmbeddingReturnsStoredValuesExactly) {
@@ -165,7 +179,7 @@ TEST_P(OpTest, QuantisedProductsDoNotOverflow) {
 
 TEST_P(OpTest, LinearRowsDoNotDependOnTheBatch) {
   for (const Quantization quantization : {Quantization::none, Quantization::int8, Quantization::int4}) {
-    OpRig rig(options(Precision::fast, quantization));
+    OpRig rig(options(same_bits_precision(), quantization));
     const Weight& weight = rig.random_weight({.rows = 40, .cols = 100, .gated = true}, Encoding::bf16);
     const Matrix in = rig.random_matrix(rig.rows(129), 100);
     const auto first_rows = [&](int tokens) {
@@ -181,7 +195,7 @@ TEST_P(OpTest, LinearRowsDoNotDependOnTheBatch) {
 }
 
 TEST_P(OpTest, Experts) {
-  for (const int tokens : {1, 23}) {
+  for (const int tokens : {1, 23, 70}) {
     const auto scenario = [&](OpRig& rig) {
       const Weight& gate_up = rig.random_weight({.rows = 21, .cols = 72, .count = 7, .gated = true}, Encoding::bf16);
       const Weight& down = rig.random_weight({.rows = 72, .cols = 21, .count = 7}, Encoding::bf16);
@@ -197,6 +211,20 @@ TEST_P(OpTest, Experts) {
     expect_matches_reference(options(Precision::float32), 2e-5, scenario);
     expect_matches_reference(options(Precision::fast, Quantization::int8), 0.15, scenario);
   }
+}
+
+TEST_P(OpTest, AShardSkipsOtherRanksExperts) {
+  expect_matches_reference(options(Precision::float32), 2e-5, [](OpRig& rig) {
+    const Weight& gate_up = rig.random_weight({.rows = 21, .cols = 40, .count = 2, .gated = true}, Encoding::bf16);
+    const Weight& down = rig.random_weight({.rows = 40, .cols = 21, .count = 2}, Encoding::bf16);
+    const Rows rows = rig.rows(3);
+    const Indices experts = rig.view<int32_t>(rows, 2, {3, 2, 0, 4, 5, 3});
+    const Matrix in = rig.random_matrix(rows, 40);
+    const Matrix out = rig.random_matrix(rows, 40);
+    rig.run(LocalIdsOp{experts, experts, 2, 2});
+    rig.run(ExpertShardOp{{in, out, experts, rig.random_matrix(rows, 2), &gate_up, &down}});
+    return rig.read(out);
+  });
 }
 
 }  // namespace

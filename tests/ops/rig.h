@@ -92,7 +92,7 @@ class OpRig {
   std::mt19937 random_{7};
 };
 
-// Every back end and instruction set that this host runs, the reference aside.
+// The device that TALUS_TEST_DEVICE names, or else the CPU with every instruction set that this host runs.
 std::vector<DeviceOptions> tested_devices();
 
 // Runs a scenario on the device under test and on the reference.
@@ -101,6 +101,8 @@ class OpTest : public testing::TestWithParam<DeviceOptions> {
   using Scenario = std::function<Values(OpRig&)>;
 
   static DeviceOptions options(Precision precision, Quantization quantization = Quantization::none);
+  // The fastest in which a row's bits do not depend on its batch.
+  static Precision same_bits_precision();
   static Values result_of(const DeviceOptions& options, const Scenario& scenario);
   // No value may be off by more than `tolerance` times the root mean square of the reference's.
   static void expect_matches_reference(const DeviceOptions& options, double tolerance, const Scenario& scenario);

@@ -1,6 +1,7 @@
 #include "ops/rig.h"
 
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 
 #include "base/error.h"
@@ -88,6 +89,7 @@ void OpRig::run(const Op& op) {
 }
 
 std::vector<DeviceOptions> tested_devices() {
+  if (const char* const name = std::getenv("TALUS_TEST_DEVICE")) return {{.name = name}};
   std::vector<DeviceOptions> devices;
   for (const std::string& isa : supported_cpu_isas()) devices.push_back({.name = "cpu", .isa = isa, .threads = 2});
   return devices;
@@ -99,6 +101,8 @@ DeviceOptions OpTest::options(Precision precision, Quantization quantization) {
   options.quantization = quantization;
   return options;
 }
+
+Precision OpTest::same_bits_precision() { return GetParam().name == "cuda" ? Precision::float32 : Precision::fast; }
 
 Values OpTest::result_of(const DeviceOptions& options, const Scenario& scenario) {
   OpRig rig(options);

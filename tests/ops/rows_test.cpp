@@ -6,7 +6,7 @@ namespace talus::test {
 namespace {
 
 TEST_P(OpTest, Norms) {
-  for (const int width : {3, 24, 64, 150}) {
+  for (const int width : {3, 24, 64, 150, 700}) {
     for (const bool centered : {false, true}) {
       expect_matches_reference(options(Precision::float32), 2e-5, [&](OpRig& rig) {
         const Matrix values = rig.random_matrix(rig.rows(3), 2 * width);

@@ -1,0 +1,54 @@
+option(TALUS_CUDA "Build libtalus-cuda.so if nvcc is found" ON)
+
+# Builds the module if it can be built, and else nothing.
+add_custom_target(cuda_module)
+
+# talus_cuda_module(TARGET FOLDER): the host code as FOLDER/libtalus-cuda.so. The caller adds kernels and a runtime.
+function(talus_cuda_module target folder)
+  file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/backends/cuda/*.cpp")
+  add_library(${target} MODULE ${sources})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME talus-cuda LIBRARY_OUTPUT_DIRECTORY "${folder}"
+                                             CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_definitions(${target} PRIVATE TALUS_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(${target} PRIVATE talus_device ${CMAKE_DL_LIBS})
+endfunction()
+
+# The kernels form one translation unit, since each would spend most of its time on the same headers.
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
+list(TRANSFORM kernels REPLACE ".*/(backends/cuda/kernels/.*)" "#include \"\\1\"\n")
+string(JOIN "" includes ${kernels})
+set(all_kernels "${PROJECT_BINARY_DIR}/cuda_kernels.cu")
+file(CONFIGURE OUTPUT "${all_kernels}" CONTENT "${includes}")
+
+if(NOT TALUS_CUDA OR TALUS_SANITIZE OR CMAKE_CROSSCOMPILING)
+  return()
+endif()
+find_package(CUDAToolkit 12.1 QUIET)
+if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
+  message(STATUS "No nvcc 12.1 or later: building without --device cuda")
+  return()
+endif()
+
+# Newer GPUs compile the compute_90 PTX when they load it. Contraction is off as it is on the CPU, so that a fused
+# kernel has the bits of its parts.
+set(flags -std=c++20 -O2 --expt-relaxed-constexpr --fmad=false -lineinfo -Xcompiler=-fPIC,-fvisibility=hidden
+          -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90
+          -gencode=arch=compute_90,code=compute_90 -Xfatbin=-compress-all)
+if(TALUS_WERROR)
+  list(APPEND flags -Werror=all-warnings)
+endif()
+add_custom_command(
+  OUTPUT kernels.o
+  COMMAND "${CUDAToolkit_NVCC_EXECUTABLE}" -ccbin "${CMAKE_CXX_COMPILER}" ${flags} "-I${PROJECT_SOURCE_DIR}/src"
+          -MD -MF kernels.d -c "${all_kernels}" -o "${CMAKE_CURRENT_BINARY_DIR}/kernels.o"
+  DEPENDS "${all_kernels}"
+  DEPFILE kernels.d
+  COMMENT "Building the CUDA kernels"
+  VERBATIM)
+
+talus_cuda_module(talus_cuda "${PROJECT_BINARY_DIR}")
+add_dependencies(cuda_module talus_cuda)
+target_sources(talus_cuda PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/kernels.o")
+target_link_libraries(talus_cuda PRIVATE CUDA::cudart_static CUDA::cublasLt)
+target_compile_definitions(talus_cuda PRIVATE TALUS_NCCL_LIBRARY="libnccl.so.2")
+target_link_options(talus_cuda PRIVATE -Wl,--no-undefined -Wl,--exclude-libs,ALL)

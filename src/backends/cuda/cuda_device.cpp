@@ -1,0 +1,201 @@
+#include <cstring>
+#include <deque>
+#include <optional>
+
+#include "backends/cuda/cache_layout.h"
+#include "backends/cuda/gpu_weight.h"
+#include "backends/cuda/launcher.h"
+#include "backends/cuda/module.h"
+#include "backends/cuda/profiler.h"
+#include "backends/cuda/queue.h"
+#include "backends/cuda/roofline.h"
+#include "base/error.h"
+
+namespace talus::cuda {
+namespace {
+
+using GraphExecutable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+class CapturedGraph final : public Graph {
+ public:
+  CapturedGraph(const Gpu& gpu, Queue& queue, GraphExecutable graph)
+      : gpu_(gpu), queue_(queue), graph_(std::move(graph)) {}
+
+  void replay() override {
+    queue_.begin_work();
+    check(cudaGraphLaunch(graph_.get(), gpu_.stream()), "replay a graph");
+  }
+
+ private:
+  const Gpu& gpu_;
+  Queue& queue_;
+  GraphExecutable graph_;
+};
+
+// Stands in for a graph while each op is to be timed.
+class TimedCalls final : public Graph {
+ public:
+  TimedCalls(Device& device, std::span<const Call> calls) : device_(device), calls_(calls.begin(), calls.end()) {}
+
+  void replay() override {
+    for (const Call& call : calls_) device_.launch(call);
+  }
+
+ private:
+  Device& device_;
+  std::vector<Call> calls_;
+};
+
+void enqueue_any(const Op& op, Launcher& to) {
+  std::visit(
+      [&](const auto& typed) {
+        if constexpr (requires { enqueue(typed, to); }) {
+          enqueue(typed, to);
+        } else {
+          fail("--device cuda has no kernel for op {} of device/ops.h", op.index());
+        }
+      },
+      op);
+}
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(const DeviceOptions& options)
+      : options_(options),
+        gpu_(options.local_rank),
+        libraries_(gpu_),
+        queue_(gpu_),
+        total_memory_(gpu_.free_memory()) {}
+
+  std::string description() const override {
+    const char* const cache = options_.int8_cache ? "int8" : exact() ? "float32" : "float16";
+    return fmt::format("CUDA, {}, {} multiprocessors; {} inputs; {} cache", gpu_.name(), gpu_.multiprocessors(),
+                       exact() ? "float32" : "16-bit", cache);
+  }
+
+  size_t total_memory() const override { return total_memory_; }
+  bool padding_is_free() const override { return false; }
+
+  Buffer allocate(size_t bytes) override {
+    const std::shared_ptr<std::byte> memory = gpu_.allocate(bytes);
+    return {memory.get(), nullptr, bytes, memory};
+  }
+
+  Buffer allocate_mirrored(size_t bytes) override {
+    gpu_.make_current();
+    const auto both =
+        std::make_shared<std::pair<PinnedMemory, DeviceMemory>>(allocate_pinned(bytes), gpu_.allocate(bytes));
+    std::memset(both->first.get(), 0, bytes);
+    return {both->second.get(), both->first.get(), bytes, both};
+  }
+
+  void upload(const Buffer& buffer, size_t bytes) override { queue_.upload(buffer.device, buffer.host, bytes); }
+  void download(const Buffer& buffer, size_t bytes) override { queue_.download(buffer.host, buffer.device, bytes); }
+
+  const Weight& load_weight(const WeightShape& shape, const WeightParts& parts) override {
+    const GpuWeight& weight = weights_.emplace_back(shape, parts, gpu_, options_);
+    count_loaded(shape.count * weight.view().matrix_bytes());
+    return weight;
+  }
+
+  const float* load_vector(std::span<const float> values) override {
+    std::byte* const copy = vectors_.emplace_back(gpu_.allocate(values.size_bytes())).get();
+    queue_.upload(copy, std::as_bytes(values).data(), values.size_bytes());
+    count_loaded(values.size_bytes());
+    return reinterpret_cast<const float*>(copy);
+  }
+
+  size_t loaded_bytes() const override { return loaded_bytes_; }
+
+  size_t tile_bytes(const KvCache& cache) const override { return layout_of(cache, options_).tile_bytes(); }
+  size_t tile_bytes(const IndexKeyCache& cache) const override { return layout_of(cache, options_).tile_bytes(); }
+
+  size_t tile_bytes(const LatentCache& cache) const override {
+    if (options_.int8_cache) fail("--kv-cache-dtype int8 does not cover latent attention; use auto");
+    return layout_of(cache, options_).tile_bytes();
+  }
+
+  void join(RankGroup& group) override { libraries_.nccl.join(group); }
+
+  size_t scratch_bytes(const Op& op) const override {
+    Launcher dry(gpu_, options_);
+    enqueue_any(op, dry);
+    return dry.scratch_bytes();
+  }
+
+  void launch(const Call& call) override {
+    queue_.begin_work();
+    if (profiler_) profiler_->begin();
+    Launcher to(gpu_, options_, libraries_, call.scratch);
+    enqueue_any(call.op, to);
+    if (profiler_) profiler_->end(call);
+  }
+
+  std::unique_ptr<Graph> capture(std::span<const Call> calls) override {
+    if (profiler_) return std::make_unique<TimedCalls>(*this, calls);
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiateWithFlags(&executable, record(calls).get(), 0), "build a graph");
+    auto graph = std::make_unique<CapturedGraph>(gpu_, queue_, GraphExecutable(executable));
+    // Now, so that the first replay neither stalls nor runs out of memory.
+    check(cudaGraphUpload(executable, gpu_.stream()), "upload a graph");
+    return graph;
+  }
+
+  double kernel_seconds() const override { return queue_.busy_seconds(); }
+  void start_profiling() override { profiler_.emplace(gpu_, options_); }
+  std::vector<OpTiming> take_profile() override { return profiler_ ? profiler_->take() : std::vector<OpTiming>(); }
+
+ private:
+  using Recording = Owned<cudaGraph_t, cudaGraphDestroy>;
+
+  bool exact() const { return options_.precision == Precision::float32; }
+
+  // The driver gives large allocations whole pages.
+  void count_loaded(size_t bytes) {
+    constexpr size_t kPageBytes = 2 << 20;
+    loaded_bytes_ += round_up(bytes, bytes > kPageBytes / 2 ? kPageBytes : 512);
+  }
+
+  Recording record(std::span<const Call> calls) {
+    // Relaxed, since cuBLASLt may load a kernel on its first use.
+    check(cudaStreamBeginCapture(gpu_.stream(), cudaStreamCaptureModeRelaxed), "begin a capture");
+    cudaGraph_t graph = nullptr;
+    try {
+      while (!calls.empty()) {
+        Launcher to(gpu_, options_, libraries_, calls.front().scratch);
+        const size_t fused = enqueue_fused_heads(calls, to);
+        if (fused == 0) enqueue_any(calls.front().op, to);
+        calls = calls.subspan(std::max<size_t>(fused, 1));
+      }
+    } catch (...) {
+      report_release(cudaStreamEndCapture(gpu_.stream(), &graph));
+      const Recording abandoned(graph);
+      throw;
+    }
+    check(cudaStreamEndCapture(gpu_.stream(), &graph), "end a capture");
+    return Recording(graph);
+  }
+
+  DeviceOptions options_;
+  Gpu gpu_;
+  Libraries libraries_;
+  mutable Queue queue_;  // reading its clock waits for it
+  size_t total_memory_;
+  size_t loaded_bytes_ = 0;
+  std::deque<GpuWeight> weights_;
+  std::vector<DeviceMemory> vectors_;
+  std::optional<Profiler> profiler_;
+};
+
+std::unique_ptr<Device> make_cuda_device(const DeviceOptions& options) {
+  if (options.int8_cache && options.precision == Precision::float32) {
+    fail("--device cuda cannot combine --kv-cache-dtype int8 with --dtype float32");
+  }
+  return std::make_unique<CudaDevice>(options);
+}
+
+}  // namespace
+}  // namespace talus::cuda
+
+extern "C" [[gnu::visibility("default")]] const talus::CudaModule talus_cuda_module = {
+    TALUS_VERSION, talus::cuda::make_cuda_device, talus::cuda::measure_gpu_roofline};

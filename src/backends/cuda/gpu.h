@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <type_traits>
+
+namespace talus::cuda {
+
+// Turns a failure into an Error that says "CUDA could not <action>".
+void check(cudaError_t status, const char* action);
+
+// Throws an Error, for kernel sources, which do without fmt.
+[[noreturn]] void refuse(const char* reason);
+
+// For destructors, which cannot throw.
+void report_release(int status);
+
+template <auto kRelease>
+struct Releaser {
+  template <class T>
+  void operator()(T* handle) const {
+    report_release(kRelease(handle));
+  }
+};
+
+template <class Handle, auto kRelease>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<kRelease>>;
+
+using DeviceMemory = Owned<std::byte*, cudaFree>;
+using PinnedMemory = Owned<std::byte*, cudaFreeHost>;
+using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+
+PinnedMemory allocate_pinned(size_t bytes);
+Event make_event();
+double seconds_between(const Event& start, const Event& end);
+
+// One of the visible GPUs, and the one stream that all work goes to.
+class Gpu {
+ public:
+  explicit Gpu(int local_rank);
+
+  // CUDA keeps a current GPU for each thread, and the engine's thread is not the one that loads.
+  void make_current() const;
+
+  const std::string& name() const { return name_; }
+  int multiprocessors() const { return multiprocessors_; }
+  size_t free_memory() const;
+  // Makes the GPU current.
+  cudaStream_t stream() const;
+
+  // Zeros, aligned to 256 bytes.
+  DeviceMemory allocate(size_t bytes) const;
+  void record(const Event& event) const;
+  void wait() const;
+
+ private:
+  int ordinal_;
+  std::string name_;
+  int multiprocessors_ = 0;
+  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+};
+
+}  // namespace talus::cuda

@@ -1,0 +1,110 @@
+#include "backends/cuda/gpu_weight.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/numeric.h"
+
+namespace talus::cuda {
+namespace {
+
+constexpr int kWholeRowShift = 30;
+
+int group_shift_of(const StoredMatrix& stored) {
+  return stored.block_cols >= stored.cols ? kWholeRowShift : std::countr_zero(static_cast<unsigned>(stored.block_cols));
+}
+
+WeightView lay_out_weight(const WeightShape& shape, Encoding encoding, int group_shift) {
+  const int padded_cols = round_up(shape.cols, kGroupCols);
+  return {.encoding = encoding,
+          .rows = shape.rows,
+          .stored_rows = shape.stored_rows(),
+          .cols = shape.cols,
+          .padded_cols = padded_cols,
+          .row_bytes = static_cast<size_t>(padded_cols) * bits_of(encoding) / 8,
+          .group_shift = group_shift,
+          .groups = is_quantized(encoding) ? ((padded_cols - 1) >> group_shift) + 1 : 0};
+}
+
+DeviceMemory place_weight(const Gpu& gpu, WeightView& view, size_t count) {
+  DeviceMemory memory = gpu.allocate(count * view.matrix_bytes());
+  view.data = memory.get();
+  view.scales = reinterpret_cast<float*>(view.data + count * view.stored_rows * view.row_bytes);
+  return memory;
+}
+
+// Has read `from` by the time it returns.
+void copy_weight_rows(const Gpu& gpu, void* to, size_t to_stride, const void* from, size_t from_stride, size_t bytes,
+                      int rows) {
+  check(cudaMemcpy2DAsync(to, to_stride, from, from_stride, bytes, rows, cudaMemcpyHostToDevice, gpu.stream()),
+        "copy weights");
+  gpu.wait();
+}
+
+// `view` has the part's encoding, or float32.
+void upload_part(const Gpu& gpu, const StoredMatrix& part, const WeightView& view, size_t first_row) {
+  std::byte* const rows = view.data + first_row * view.row_bytes;
+  const size_t bytes = ceil_div(static_cast<size_t>(part.cols) * bits_of(view.encoding), 8);
+  if (part.encoding != view.encoding) {
+    std::vector<float> values(static_cast<size_t>(part.rows) * part.cols);
+    for (size_t row = 0; row < part.rows; ++row) part.decode_row(static_cast<int>(row), &values[row * part.cols]);
+    return copy_weight_rows(gpu, rows, view.row_bytes, values.data(), bytes, bytes, part.rows);
+  }
+  copy_weight_rows(gpu, rows, view.row_bytes, part.data, part.row_bytes, bytes, part.rows);
+  if (!part.quantized()) return;
+  std::vector<float> scales;
+  for (int row = 0; row < part.rows; ++row) {
+    for (int group = 0; group < view.groups; ++group) scales.push_back(part.scale(row, group << view.group_shift));
+  }
+  const size_t stride = view.groups * sizeof(float);
+  copy_weight_rows(gpu, view.scales + first_row * view.groups, stride, scales.data(), stride, stride, part.rows);
+}
+
+void upload_matrix(const Gpu& gpu, const std::vector<StoredMatrix>& parts, const WeightView& view, size_t index) {
+  size_t row = index * view.stored_rows;
+  for (const StoredMatrix& part : parts) {
+    upload_part(gpu, part, view, row);
+    row += part.rows;
+  }
+}
+
+// Scales that change within a group have no form here but float32.
+WeightView stored_layout(const WeightShape& shape, const StoredMatrix& stored) {
+  if (!stored.quantized()) return lay_out_weight(shape, stored.encoding, 0);
+  const int shift = group_shift_of(stored);
+  return lay_out_weight(shape, (1 << shift) < kGroupCols ? Encoding::f32 : stored.encoding, shift);
+}
+
+}  // namespace
+
+GpuWeight::GpuWeight(const WeightShape& shape, const WeightParts& parts, const Gpu& gpu, const DeviceOptions& options)
+    : Weight(shape) {
+  const Encoding rounded = options.quantization == Quantization::int8 ? Encoding::int8 : Encoding::int4;
+  WeightView unrounded{};
+  DeviceMemory staging;
+  for (int index = 0; index < shape.count; ++index) {
+    const std::vector<StoredMatrix> stored = parts(index);
+    if (index == 0) {
+      view_ = stored_layout(shape, stored.front());
+      if (shape.exact) {
+        // These are small, and cuBLASLt takes float32 inputs only with float32 weights.
+        if (options.precision == Precision::fast) view_ = lay_out_weight(shape, Encoding::f32, 0);
+      } else if (options.quantization != Quantization::none && bits_of(rounded) < bits_of(stored.front().encoding)) {
+        unrounded = view_;
+        staging = place_weight(gpu, unrounded, 1);
+        view_ = lay_out_weight(shape, rounded, std::countr_zero(unsigned{kGroupCols}));
+      }
+      memory_ = place_weight(gpu, view_, shape.count);
+    }
+    if (staging) {
+      upload_matrix(gpu, stored, unrounded, 0);
+      quantize(gpu, unrounded, view_, index);
+    } else {
+      upload_matrix(gpu, stored, view_, index);
+    }
+  }
+  gpu.wait();
+  float32_inputs_ = options.precision == Precision::float32 || view_.encoding == Encoding::f32;
+}
+
+}  // namespace talus::cuda

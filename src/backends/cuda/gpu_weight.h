@@ -1,0 +1,55 @@
+#pragma once
+
+#include "backends/cuda/gpu.h"
+#include "device/options.h"
+#include "device/weight.h"
+
+namespace talus::cuda {
+
+// Rows are padded to a multiple of this many columns, and a scale covers a power of two of at least this many.
+constexpr int kGroupCols = 32;
+
+constexpr int bits_of(Encoding encoding) {
+  if (encoding == Encoding::f32) return 32;
+  if (encoding == Encoding::bf16 || encoding == Encoding::f16) return 16;
+  return encoding == Encoding::int4 ? 4 : 8;
+}
+
+constexpr bool is_quantized(Encoding encoding) { return bits_of(encoding) <= 8; }
+
+// A stack of matrices in GPU memory: row-major, in the codes of StoredMatrix, with scales for each row.
+struct WeightView {
+  Encoding encoding;
+  int rows;  // outputs of one matrix
+  int stored_rows;
+  int cols;
+  int padded_cols;
+  size_t row_bytes;
+  int group_shift;  // column c has scale c >> group_shift of its row's `groups`
+  int groups;
+  std::byte* data;
+  float* scales;
+
+  constexpr bool gated() const { return stored_rows != rows; }
+  size_t matrix_bytes() const { return stored_rows * (row_bytes + groups * sizeof(float)); }
+};
+
+class GpuWeight final : public Weight {
+ public:
+  GpuWeight(const WeightShape& shape, const WeightParts& parts, const Gpu& gpu, const DeviceOptions& options);
+
+  const WeightView& view() const { return view_; }
+  bool float32_inputs() const { return float32_inputs_; }
+
+ private:
+  WeightView view_{};
+  bool float32_inputs_ = false;
+  DeviceMemory memory_;
+};
+
+inline const GpuWeight& gpu_weight(const Weight* weight) { return *static_cast<const GpuWeight*>(weight); }
+
+// Rounds the one matrix of `from` to int8 or int4, in groups of kGroupCols, as matrix `index` of `to`.
+void quantize(const Gpu& gpu, const WeightView& from, const WeightView& to, int index);
+
+}  // namespace talus::cuda

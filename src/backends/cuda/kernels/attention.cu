@@ -1,0 +1,97 @@
+#include "backends/cuda/kernels/attention.cuh"
+
+namespace talus::cuda {
+namespace {
+
+constexpr int kFloat32Keys = 128;  // at a time, one for each thread
+
+// A block takes one head of one token through its whole context, so the bits depend on nothing else in the batch.
+__global__ void __launch_bounds__(kFloat32Keys) float32_attention_kernel(Attention attention) {
+  __shared__ float weights[kFloat32Keys];
+  __shared__ const float* values[kFloat32Keys];
+  const int token = blockIdx.x;
+  const int head = blockIdx.y;
+  if (token >= attention.batch.counts->tokens) return;
+  const int cols = attention.cache.cols;
+  float* const query = shared_memory<float>();
+  float* const sums = query + cols;
+  for (int col = thread_index(); col < cols; col += kFloat32Keys) {
+    query[col] = attention.query(token, head).at(col);
+    sums[col] = 0;
+  }
+  __syncthreads();
+
+  const int keys = attention.key_count(token);
+  float largest = kLowestFloat;
+  float total = 0;
+  for (int start = 0; start < keys; start += kFloat32Keys) {
+    const int count = min(keys - start, kFloat32Keys);
+    const std::byte* row = nullptr;
+    float score = -INFINITY;
+    if (thread_index() < count) {
+      row = attention.key_row(token, head / attention.group, start + thread_index());
+      score = 0;
+      for (int col = 0; col < cols; col += 4) {
+        const float4 key = reinterpret_cast<const float4*>(row)[col / 4];
+        score += fmaf(key.x, query[col], key.y * query[col + 1]) + fmaf(key.z, query[col + 2], key.w * query[col + 3]);
+      }
+      score *= attention.scale;
+    }
+    const float raised = fmaxf(largest, block_reduce(score, Largest()));
+    const float decay = expf(largest - raised);
+    largest = raised;
+    weights[thread_index()] = expf(score - largest);
+    if (row != nullptr) values[thread_index()] = reinterpret_cast<const float*>(row + attention.value_offset());
+    total = total * decay + block_reduce(weights[thread_index()], Sum());
+    for (int col = thread_index(); col < attention.dim; col += kFloat32Keys) {
+      float sum = 0;
+#pragma unroll 8
+      for (int key = 0; key < count; ++key) sum = fmaf(weights[key], values[key][col], sum);
+      sums[col] = fmaf(sums[col], decay, sum);
+    }
+  }
+  for (int col = thread_index(); col < attention.dim; col += kFloat32Keys) {
+    row_of(attention.out, token)[head * attention.dim + col] = sums[col] / total;
+  }
+}
+
+void enqueue_attention(const Attention& attention, Launcher& to) {
+  if (attention.cache.format != CacheFormat::f32) return enqueue_on_tensor_cores(attention, to);
+  to.launch(float32_attention_kernel, dim3(attention.out.rows.capacity, attention.heads), kFloat32Keys, attention,
+            2 * sizeof(float) * attention.cache.cols);
+}
+
+}  // namespace
+
+void enqueue(const AttentionOp& op, Launcher& to) {
+  const int heads = op.out.cols / op.cache.head_dim;
+  enqueue_attention({.batch = op.metadata->device,
+                     .cache = layout_of(op.cache, to.options),
+                     .latent = false,
+                     .heads = heads,
+                     .group = heads / op.cache.heads,
+                     .dim = op.cache.head_dim,
+                     .queries = op.queries,
+                     .out = op.out,
+                     .scale = op.scale},
+                    to);
+}
+
+void enqueue(const LatentAttentionOp& op, Launcher& to) {
+  const int heads = op.out.cols / op.cache.rank;
+  enqueue_attention({.batch = op.metadata->device,
+                     .cache = layout_of(op.cache, to.options),
+                     .latent = true,
+                     .heads = heads,
+                     .group = heads,
+                     .dim = op.cache.rank,
+                     .queries = op.absorbed_queries,
+                     .rotated = op.queries,
+                     .rope_dim = op.cache.rope_dim,
+                     .out = op.out,
+                     .selection = op.selection,
+                     .scale = op.scale},
+                    to);
+}
+
+}  // namespace talus::cuda

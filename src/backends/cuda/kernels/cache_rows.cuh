@@ -1,0 +1,67 @@
+#pragma once
+
+#include "backends/cuda/cache_layout.h"
+#include "backends/cuda/kernels/threads.cuh"
+
+namespace talus::cuda {
+
+// One or two runs of floats, seen as a cache row lays them out: each starts at a whole unit, with zeros after it.
+struct PaddedRow {
+  const float* first;
+  int first_cols;
+  const float* second = nullptr;
+  int second_cols = 0;
+
+  __device__ float at(int col) const {
+    if (col < first_cols) return first[col];
+    col -= round_up(first_cols, kUnitCols);
+    return col >= 0 && col < second_cols ? second[col] : 0;
+  }
+
+  __device__ uint4 unit(int index) const {
+    float values[kUnitCols];
+#pragma unroll
+    for (int i = 0; i < kUnitCols; ++i) values[i] = at(index * kUnitCols + i);
+    return f16_unit(values);
+  }
+};
+
+// A warp writes one row.
+__device__ inline void store_cache_row(const CacheLayout& cache, int slot, int plane, const PaddedRow& row) {
+  std::byte* const out = cache.row(slot, plane);
+  if (cache.format == CacheFormat::f32) {
+    for (int col = lane_index(); col < cache.cols; col += kWarp) reinterpret_cast<float*>(out)[col] = row.at(col);
+  } else if (cache.format == CacheFormat::f16) {
+    for (int pair = lane_index(); 2 * pair < cache.cols; pair += kWarp) {
+      reinterpret_cast<uint32_t*>(out)[pair] = f16_pair(row.at(2 * pair), row.at(2 * pair + 1));
+    }
+  } else {
+    float largest = 0;
+    for (int col = lane_index(); col < cache.cols; col += kWarp) largest = fmaxf(largest, fabsf(row.at(col)));
+    const float scale = warp_reduce(largest, Largest()) / 127;
+    for (int col = lane_index(); col < cache.cols; col += kWarp) {
+      const float code = scale > 0 ? rintf(row.at(col) / scale) : 0;
+      reinterpret_cast<int8_t*>(out)[col] = static_cast<int8_t>(fminf(fmaxf(code, -127), 127));
+    }
+    if (lane_index() == 0) *reinterpret_cast<float*>(out + cache.cols) = scale;
+  }
+}
+
+// Puts one unit of an f16 or int8 row into shared memory as f16, by the time of wait_for_copies(). A null row, and
+// a unit past its end, give zeros.
+__device__ inline void fetch_cache_unit(const CacheLayout& cache, const std::byte* row, int unit, uint4* to) {
+  if (row == nullptr || unit * kUnitCols >= cache.cols) {
+    *to = {0, 0, 0, 0};
+  } else if (cache.format == CacheFormat::f16) {
+    copy_async(to, row + unit * sizeof(uint4));
+  } else {
+    const uint64_t codes = reinterpret_cast<const uint64_t*>(row)[unit];
+    const float scale = *reinterpret_cast<const float*>(row + cache.cols);
+    float values[kUnitCols];
+#pragma unroll
+    for (int i = 0; i < kUnitCols; ++i) values[i] = static_cast<int8_t>(codes >> 8 * i) * scale;
+    *to = f16_unit(values);
+  }
+}
+
+}  // namespace talus::cuda

@@ -1,0 +1,141 @@
+#include "backends/cuda/kernels/product.cuh"
+
+namespace talus::cuda {
+namespace {
+
+constexpr int kMostProductSplits = 8;
+
+struct StageArgs {
+  Matrix in;
+  int cols;
+  int padded_cols;
+  Encoding encoding;
+  void* out;
+};
+
+// grid.z is the matrix. A thread takes four columns.
+__global__ void stage_inputs_kernel(StageArgs args) {
+  const int row = blockIdx.x;
+  const int col = 4 * (blockIdx.y * blockDim.x + threadIdx.x);
+  if (col >= args.padded_cols) return;
+  float4 x{0, 0, 0, 0};
+  if (is_live(args.in.rows, row) && col < args.cols) {
+    const float* const in = row_of(args.in, row) + args.in.cols / gridDim.z * blockIdx.z + col;
+    const int left = args.cols - col;
+    if (left >= 4 && reinterpret_cast<uintptr_t>(in) % sizeof(float4) == 0) {
+      x = *reinterpret_cast<const float4*>(in);
+    } else {
+      x = {in[0], left > 1 ? in[1] : 0, left > 2 ? in[2] : 0, left > 3 ? in[3] : 0};
+    }
+  }
+  const size_t index = ((static_cast<size_t>(row) * gridDim.z + blockIdx.z) * args.padded_cols + col) / 4;
+  if (args.encoding == Encoding::f32) {
+    static_cast<float4*>(args.out)[index] = x;
+  } else if (args.encoding == Encoding::bf16) {
+    static_cast<uint2*>(args.out)[index] = {bf16_pair(x.x, x.y), bf16_pair(x.z, x.w)};
+  } else {
+    static_cast<uint2*>(args.out)[index] = {f16_pair(x.x, x.y), f16_pair(x.z, x.w)};
+  }
+}
+
+struct EpilogueArgs {
+  Product product;
+  Matrix sums;  // of every stored row, `splits` times over
+  int splits;
+};
+
+constexpr int kEpilogueColsPerThread = 4;
+
+// Adds up the splits, then applies the bias, the gate and accumulation, to live rows only.
+__global__ void epilogue_kernel(EpilogueArgs args) {
+  const Product& product = args.product;
+  const int row = blockIdx.x;
+  if (!is_live(product.out.rows, row)) return;
+  const auto sum_of = [&](int col) {
+    float sum = row_of(args.sums, row)[col];
+    for (int split = 1; split < args.splits; ++split)
+      sum += row_of(args.sums, split * args.sums.rows.capacity + row)[col];
+    return product.bias != nullptr ? sum + product.bias[col] : sum;
+  };
+  const int first = blockIdx.y * kEpilogueColsPerThread * blockDim.x + threadIdx.x;
+  const int cols = product.weight.rows;
+  float* const out = row_of(product.out, row);
+  float values[kEpilogueColsPerThread] = {};
+#pragma unroll
+  for (int i = 0; i < kEpilogueColsPerThread; ++i) {
+    const int col = first + i * thread_count();
+    if (col >= cols) continue;
+    values[i] = product.weight.gated() ? gate(sum_of(col), sum_of(cols + col)) : sum_of(col);
+    if (product.accumulate) values[i] += out[col];
+  }
+#pragma unroll
+  for (int i = 0; i < kEpilogueColsPerThread; ++i) {
+    if (first + i * thread_count() < cols) out[first + i * thread_count()] = values[i];
+  }
+}
+
+void enqueue_epilogue(const Product& product, const Matrix& sums, int splits, Launcher& to) {
+  const int items = ceil_div(product.weight.rows, kEpilogueColsPerThread);
+  const int threads = threads_for(items, 256);
+  to.launch(epilogue_kernel, dim3(product.out.rows.capacity, ceil_div(items, threads)), threads,
+            {product, sums, splits});
+}
+
+// cuBLASLt cannot read a row count from the GPU, so it computes the whole capacity, into scratch.
+void enqueue_blas_product(const Product& product, Launcher& to) {
+  const WeightView& weight = product.weight;
+  const void* const in = stage_inputs(product, weight.encoding, to);
+  const Matrix sums = to.take_matrix(product.out.rows, weight.stored_rows);
+  if (!to.dry()) {
+    to.libraries->blas.multiply(
+        {weight.encoding, sums.rows.capacity, weight.stored_rows, weight.padded_cols, sums.stride}, weight.data, in,
+        sums.data);
+  }
+  enqueue_epilogue(product, sums, 1, to);
+}
+
+// Splits the columns if the tiles alone would leave multiprocessors idle.
+void enqueue_wide_product(const Product& product, Launcher& to) {
+  const WeightView& weight = product.weight;
+  const Rows rows = product.out.rows;
+  const int wanted_tiles = 3 * to.gpu.multiprocessors() / ceil_div(weight.stored_rows, 128);
+  const int most_splits = std::clamp(weight.cols / 256, 1, int{kMostProductSplits});
+  const int splits = std::clamp(wanted_tiles / ceil_div(rows.capacity, kWideTokens), 1, most_splits);
+  // Taken even if unused, since scratch must not shrink as the capacity grows.
+  const int room = std::min(wanted_tiles * kWideTokens, most_splits * rows.capacity);
+  const Matrix sums = to.take_matrix({room, nullptr}, weight.stored_rows).with_rows(rows);
+  if (splits == 1) return enqueue_product(product, false, kWideTokens, to);
+  Product shares{.weight = weight, .in = product.in, .out = sums, .splits = splits};
+  shares.weight.rows = weight.stored_rows;
+  enqueue_product(shares, false, kWideTokens, to);
+  enqueue_epilogue(product, sums, splits, to);
+}
+
+}  // namespace
+
+void* stage_inputs(const Product& product, Encoding encoding, Launcher& to) {
+  const int capacity = product.in.rows.capacity;
+  const int cols = product.weight.padded_cols;
+  // Room for float32 whatever the encoding, so that no path for fewer tokens needs more.
+  void* const out = to.take<float>(static_cast<size_t>(capacity) * product.matrices * cols);
+  const int threads = threads_for(cols / 4, 256);
+  to.launch(stage_inputs_kernel, dim3(capacity, ceil_div(cols / 4, threads), product.matrices), threads,
+            {product.in, product.weight.cols, cols, encoding, out});
+  return out;
+}
+
+void enqueue(const LinearOp& op, Launcher& to) {
+  const GpuWeight& weight = gpu_weight(op.weight);
+  const Product product{weight.view(), op.in.with_rows(op.out.rows), op.out, op.bias,
+                        op.accumulate, weight.shape().count};
+  const Encoding encoding = product.weight.encoding;
+  const bool float32 = weight.float32_inputs();
+  const int capacity = op.out.rows.capacity;
+  const bool blas_has_types = float32 ? encoding == Encoding::f32 : !is_quantized(encoding);
+  if (blas_has_types && product.matrices == 1 && capacity > kThinTokens) return enqueue_blas_product(product, to);
+  if (float32 || capacity <= 2 * kThinTokens) return enqueue_product(product, float32, kThinTokens, to);
+  if (product.matrices > 1) return enqueue_product(product, false, kWideTokens, to);
+  enqueue_wide_product(product, to);
+}
+
+}  // namespace talus::cuda

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <type_traits>
+
+#include "backends/cuda/gpu_weight.h"
+#include "backends/cuda/kernels/threads.cuh"
+
+namespace talus::cuda {
+
+// Calls `action` with the encoding as a compile-time constant.
+template <class Action>
+void with_encoding(Encoding encoding, Action action) {
+  switch (encoding) {
+    case Encoding::f32:
+      return action(std::integral_constant<Encoding, Encoding::f32>());
+    case Encoding::bf16:
+      return action(std::integral_constant<Encoding, Encoding::bf16>());
+    case Encoding::f16:
+      return action(std::integral_constant<Encoding, Encoding::f16>());
+    case Encoding::fp8:
+      return action(std::integral_constant<Encoding, Encoding::fp8>());
+    case Encoding::int8:
+      return action(std::integral_constant<Encoding, Encoding::int8>());
+    case Encoding::int4:
+      return action(std::integral_constant<Encoding, Encoding::int4>());
+  }
+}
+
+// The code in the low bits of `bits`, before scaling.
+__device__ inline float decode_code(Encoding encoding, uint32_t bits) {
+  switch (encoding) {
+    case Encoding::f32:
+      return __uint_as_float(bits);
+    case Encoding::bf16:
+      return __uint_as_float(bits << 16);
+    case Encoding::f16:
+      return widen_f16(static_cast<uint16_t>(bits));
+    case Encoding::fp8:
+      return widen_f16(static_cast<uint16_t>((bits & 0x80) << 8 | (bits & 0x7f) << 7)) * 256;
+    case Encoding::int8:
+      return static_cast<int8_t>(bits);
+    default:
+      return static_cast<float>(static_cast<int>(bits & 15) - 8);
+  }
+}
+
+// `row` counts through the whole stack.
+__device__ inline float weight_at(const WeightView& weight, size_t row, int col) {
+  const int bit = col * bits_of(weight.encoding);
+  const uint32_t word = reinterpret_cast<const uint32_t*>(weight.data + row * weight.row_bytes)[bit / 32];
+  const float code = decode_code(weight.encoding, word >> bit % 32);
+  return is_quantized(weight.encoding) ? code * weight.scales[row * weight.groups + (col >> weight.group_shift)] : code;
+}
+
+// The 16 bytes of a row that a lane loads at once.
+template <Encoding kEncoding>
+struct Piece {
+  static constexpr int kCols = 128 / bits_of(kEncoding);
+  // Quantised weights meet the tensor cores as bfloat16, whose range holds any activation.
+  static constexpr bool kBf16 = kEncoding != Encoding::f16;
+
+  uint32_t words[4];
+  float scale;
+
+  // Past the end of the row it holds zeros.
+  __device__ static Piece load(const WeightView& weight, size_t row, int col) {
+    uint4 bits{0, 0, 0, 0};
+    float factor = 0;
+    if (col < weight.cols) {
+      bits = load_once(weight.data + row * weight.row_bytes + static_cast<unsigned>(col) / kCols * sizeof(uint4));
+      if constexpr (is_quantized(kEncoding)) factor = weight.scales[row * weight.groups + (col >> weight.group_shift)];
+    }
+    return {{bits.x, bits.y, bits.z, bits.w}, factor};
+  }
+
+  __device__ float value(int col) const {
+    const int bit = col * bits_of(kEncoding);
+    const float code = decode_code(kEncoding, words[bit / 32] >> bit % 32);
+    return is_quantized(kEncoding) ? code * scale : code;
+  }
+
+  // Columns 2 * index and the next, as 16-bit floats.
+  __device__ uint32_t pair(int index) const {
+    if constexpr (is_quantized(kEncoding)) {
+      return fma_bf16_pairs(code_pair(index), bf16_pair(scale, scale), 0);
+    } else {
+      return words[index];
+    }
+  }
+
+ private:
+  // Exact, and without the slow integer-to-float instruction.
+  __device__ uint32_t code_pair(int index) const {
+    if constexpr (kEncoding == Encoding::int4) {
+      // 0x4300 | n is 128 + n, and 0xc308 is -136.
+      const uint32_t word = words[index / 4];
+      const uint32_t nibbles = __byte_perm(word, word >> 4, 0x0400 + index % 4 * 0x0101) & 0x000f000f;
+      return fma_bf16_pairs(nibbles | 0x43004300, 0x3f803f80, 0xc308c308);
+    } else {
+      const uint32_t bytes = __byte_perm(words[index / 2], 0, index % 2 == 0 ? 0x4140 : 0x4342);
+      if constexpr (kEncoding == Encoding::int8) {
+        // 128 plus the low seven bits, less 128 or, with the sign bit, less 256.
+        return fma_bf16_pairs((bytes & 0x007f007f) | 0x43004300, 0x3f803f80, (bytes & 0x00800080) | 0xc300c300);
+      } else {
+        // Moved into bfloat16's fields, a code is 2^120 (0x7b80) times too small.
+        return fma_bf16_pairs((bytes & 0x00800080) << 8 | (bytes & 0x007f007f) << 4, 0x7b807b80, 0);
+      }
+    }
+  }
+};
+
+}  // namespace talus::cuda

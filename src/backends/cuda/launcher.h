@@ -1,0 +1,101 @@
+#pragma once
+
+#include <span>
+
+#include "backends/cuda/blas.h"
+#include "backends/cuda/nccl.h"
+#include "device/stream.h"
+
+namespace talus::cuda {
+
+struct Libraries {
+  explicit Libraries(const Gpu& gpu) : blas(gpu), nccl(gpu) {}
+
+  Blas blas;
+  Nccl nccl;
+};
+
+template <class Args>
+void launch_kernel(const Gpu& gpu, void (*kernel)(Args), dim3 grid, int threads, const Args& args,
+                   size_t shared_bytes = 0) {
+  const cudaStream_t stream = gpu.stream();
+  // Past 48 KiB, a kernel's static arrays included, shared memory must be asked for.
+  if (shared_bytes > 32 << 10) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes)),
+          "give a kernel the shared memory that it needs");
+  }
+  cudaLaunchConfig_t config{};
+  config.gridDim = grid;
+  config.blockDim = dim3(threads);
+  config.dynamicSmemBytes = shared_bytes;
+  config.stream = stream;
+  check(cudaLaunchKernelEx(&config, kernel, args), "launch a kernel");
+}
+
+// What an op is turned into kernels with. The same code sizes the op's scratch, with a launcher that drops the kernels.
+class Launcher {
+ public:
+  Launcher(const Gpu& on, const DeviceOptions& chosen) : gpu(on), options(chosen), scratch_(nullptr) {}
+  Launcher(const Gpu& on, const DeviceOptions& chosen, Libraries& with, std::byte* scratch)
+      : gpu(on), options(chosen), libraries(&with), scratch_(scratch) {}
+
+  // Aligned as cuBLASLt prefers.
+  template <class T>
+  T* take(size_t count) {
+    constexpr size_t kAlignment = 256;
+    const auto start = reinterpret_cast<uintptr_t>(scratch_.take<std::byte>(count * sizeof(T) + kAlignment - 64));
+    return reinterpret_cast<T*>(round_up(start, kAlignment));
+  }
+
+  // Its rows are aligned for 16-byte accesses.
+  Matrix take_matrix(Rows rows, int cols) {
+    const int stride = round_up(cols, 4);
+    return {take<float>(static_cast<size_t>(rows.capacity) * stride), rows, cols, stride};
+  }
+
+  template <class Args>
+  void launch(void (*kernel)(Args), dim3 grid, int threads, const Args& args, size_t shared_bytes = 0) const {
+    if (!dry()) launch_kernel(gpu, kernel, grid, threads, args, shared_bytes);
+  }
+
+  bool dry() const { return libraries == nullptr; }
+  size_t scratch_bytes() const { return scratch_.peak(); }
+
+  const Gpu& gpu;
+  const DeviceOptions& options;
+  Libraries* const libraries = nullptr;
+
+ private:
+  BumpAllocator scratch_;
+};
+
+void enqueue(const EmbedOp& op, Launcher& to);
+void enqueue(const GatherOp<float>& op, Launcher& to);
+void enqueue(const GatherOp<int32_t>& op, Launcher& to);
+void enqueue(const NormOp& op, Launcher& to);
+void enqueue(const LinearOp& op, Launcher& to);
+void enqueue(const RopeAnglesOp& op, Launcher& to);
+void enqueue(const RopeOp& op, Launcher& to);
+void enqueue(const StoreKvOp& op, Launcher& to);
+void enqueue(const StoreLatentOp& op, Launcher& to);
+void enqueue(const StoreIndexKeysOp& op, Launcher& to);
+void enqueue(const AttentionOp& op, Launcher& to);
+void enqueue(const SelectOp& op, Launcher& to);
+void enqueue(const LatentAttentionOp& op, Launcher& to);
+void enqueue(const RouteOp& op, Launcher& to);
+void enqueue(const ExpertsOp& op, Launcher& to);  // also an ExpertShardOp
+void enqueue(const SampleOp& op, Launcher& to);
+void enqueue(const LocalIdsOp& op, Launcher& to);
+void enqueue(const ClearOp& op, Launcher& to);
+void enqueue(const AllReduceOp& op, Launcher& to);
+void enqueue(const AllGatherColumnsOp& op, Launcher& to);
+void enqueue(const AllGatherRowsOp& op, Launcher& to);
+void enqueue(const ReduceScatterRowsOp& op, Launcher& to);
+void enqueue(const SendOp& op, Launcher& to);
+void enqueue(const ReceiveOp& op, Launcher& to);
+
+// If `calls` begins with the norms, rope and cache write of one layer's heads, runs them as one kernel.
+// Returns how many calls that was.
+size_t enqueue_fused_heads(std::span<const Call> calls, Launcher& to);
+
+}  // namespace talus::cuda

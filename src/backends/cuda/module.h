@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "device/device.h"
+
+namespace talus {
+
+// What libtalus-cuda.so exports, as the symbol talus_cuda_module. C++ objects cross, so both sides are of one version.
+struct CudaModule {
+  const char* version;
+  std::unique_ptr<Device> (*make_device)(const DeviceOptions& options);
+  Roofline (*measure_roofline)(const DeviceOptions& options);
+};
+
+}  // namespace talus

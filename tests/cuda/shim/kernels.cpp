@@ -1,0 +1,2 @@
+// Every kernel source, as CMake lists them for nvcc.
+#include "cuda_kernels.cu"
