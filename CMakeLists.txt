@@ -15,7 +15,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # Bottom first: a folder includes only folders before it.
-set(TALUS_MODULES base device backends checkpoint text layers models runtime sampling speculation worker grammar engine server cli)
+set(TALUS_MODULES base device backends checkpoint text layers models runtime sampling speculation worker parallel grammar engine server cli)
 foreach(module IN LISTS TALUS_MODULES)
   if(EXISTS "${PROJECT_SOURCE_DIR}/src/${module}/CMakeLists.txt")
     add_subdirectory(src/${module})

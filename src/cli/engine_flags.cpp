@@ -9,6 +9,8 @@
 namespace talus {
 namespace {
 
+constexpr int kLargestParallelSize = 1024;
+
 void set_quantization(EngineConfig& config, const FlagValue& value) {
   config.worker.device.quantization = value.choice<Quantization>({{"int8", Quantization::int8},
                                                                   {"int4", Quantization::int4},
@@ -174,6 +176,15 @@ std::span<const Flag<EngineConfig>> engine_flags() {
        [](C c, V v) { c.prefix_caching = v.enabled(); }},
       {{"seed", value, "Seeds the requests that have no seed [0]"}, [](C c, V v) { c.seed = v.unsigned64(); }},
 
+      {{"tensor-parallel-size", value, "Ranks that split each layer [1]", "-tp"},
+       [](C c, V v) { c.parallel.layout.tensor = v.integer(1, kLargestParallelSize); }},
+      {{"pipeline-parallel-size", value, "Stages that split the list of layers [1]", "-pp"},
+       [](C c, V v) { c.parallel.layout.pipeline = v.integer(1, kLargestParallelSize); }},
+      {{"data-parallel-size", value, "Replicas that split the requests, and any experts [1]", "-dp"},
+       [](C c, V v) { c.parallel.layout.data = v.integer(1, kLargestParallelSize); }},
+      {{"enable-expert-parallel", toggle, "Give each rank whole experts, not a slice of each", "-ep"},
+       [](C c, V v) { c.parallel.layout.expert_parallel = v.enabled(); }},
+
       // The order of these four is their precedence, lowest first.
       {{"compilation-config", json, "Graphs: cudagraph_mode and cudagraph_capture_sizes", "-cc"}, set_compilation},
       {{"cudagraph-capture-sizes", list, "Batch sizes to capture, in tokens [sizes that cover every batch]"},
@@ -195,9 +206,9 @@ std::span<const Flag<EngineConfig>> engine_flags() {
 }
 
 EngineConfig engine_config(const FlagValues& values) {
-  check_foreign_flags(values);
   EngineConfig config;
   apply_flags(engine_flags(), values, config);
+  check_foreign_flags(values, config.parallel.layout);
   if (config.checkpoint.model.empty()) fail("no model was given: name a folder or a hub model");
   return config;
 }

@@ -1,11 +1,14 @@
 #include "cli/foreign_flags.h"
 
+#include <algorithm>
+
 #include "base/log.h"
+#include "base/numeric.h"
 
 namespace talus {
 namespace {
 
-enum class Verdict { ignored, refused };
+enum class Verdict { ignored, refused, per_host };
 
 struct ForeignFlag {
   FlagSpec spec;
@@ -16,24 +19,25 @@ struct ForeignFlag {
 std::span<const ForeignFlag> foreign_flags() {
   using enum FlagKind;
   using enum Verdict;
-  constexpr std::string_view kOneRank = "talus runs on one rank";
+  constexpr std::string_view kByLauncher = "MPI places and connects the ranks";
+  constexpr std::string_view kNoContextParallel = "a sequence is not split between ranks";
   constexpr std::string_view kNoTls = "talus serves plain HTTP; end TLS at a proxy";
   constexpr std::string_view kNoLora = "LoRA adapters are not supported";
   constexpr std::string_view kNoRequestLog = "talus does not log each request";
   static const ForeignFlag flags[] = {
-      {{"tensor-parallel-size", value, kOneRank, "-tp"}, refused, "1"},
-      {{"pipeline-parallel-size", value, kOneRank, "-pp"}, refused, "1"},
-      {{"data-parallel-size", value, kOneRank, "-dp"}, refused, "1"},
-      {{"data-parallel-size-local", value, kOneRank, "-dpl"}, refused, "1"},
-      {{"decode-context-parallel-size", value, kOneRank, "-dcp"}, refused, "1"},
-      {{"prefill-context-parallel-size", value, kOneRank, "-pcp"}, refused, "1"},
-      {{"data-parallel-rank", value, kOneRank, "-dpn"}, refused, "0"},
-      {{"data-parallel-start-rank", value, kOneRank, "-dpr"}, refused, "0"},
-      {{"headless", toggle, kOneRank}, refused, "false"},
-      {{"data-parallel-address", value, kOneRank, "-dpa"}, ignored},
-      {{"data-parallel-rpc-port", value, kOneRank, "-dpp"}, ignored},
-      {{"enable-expert-parallel", toggle, kOneRank, "-ep"}, ignored, "false"},
-      {{"distributed-executor-backend", value, kOneRank}, ignored},
+      {{"data-parallel-size-local", value, kByLauncher, "-dpl"}, per_host},
+      {{"data-parallel-rank", value, kByLauncher, "-dpn"}, per_host, "0"},
+      {{"data-parallel-start-rank", value, kByLauncher, "-dpr"}, per_host, "0"},
+      {{"data-parallel-address", value, kByLauncher, "-dpa"}, per_host, "127.0.0.1"},
+      {{"nnodes", value, kByLauncher}, per_host, "1"},
+      {{"node-rank", value, kByLauncher}, per_host, "0"},
+      {{"master-addr", value, kByLauncher}, per_host, "127.0.0.1"},
+      {{"headless", toggle, kByLauncher}, per_host, "false"},
+      {{"master-port", value, kByLauncher}, ignored},
+      {{"data-parallel-rpc-port", value, kByLauncher, "-dpp"}, ignored},
+      {{"distributed-executor-backend", value, kByLauncher}, ignored},
+      {{"decode-context-parallel-size", value, kNoContextParallel, "-dcp"}, refused, "1"},
+      {{"prefill-context-parallel-size", value, kNoContextParallel, "-pcp"}, refused, "1"},
 
       {{"kv-transfer-config", json, "moving the KV cache between servers is not supported"}, refused},
       {{"enable-lora", toggle, kNoLora}, refused, "false"},
@@ -68,18 +72,40 @@ std::span<const ForeignFlag> foreign_flags() {
   return flags;
 }
 
+// vLLM runs one command on each host, and these flags tell them apart.
+void refuse_per_host_flag(const ForeignFlag& flag, const FlagValues& values, const ParallelLayout& layout) {
+  const auto number = [&](const char* name, int fallback) {
+    return values.contains(name) ? FlagValue(name, values.at(name)).integer(0) : fallback;
+  };
+  const int local_replicas = number("data-parallel-size-local", layout.data);
+  if (flag.spec.name == "data-parallel-size-local" && local_replicas == layout.data) return;
+  const int hosts = std::max({2, number("nnodes", 1), layout.data / std::max(local_replicas, 1)});
+  std::string host_list;
+  for (int host = 1; host <= std::min(hosts, layout.ranks()); ++host) {
+    host_list += fmt::format("{}HOST{}:{}", host > 1 ? "," : "", host,
+                             ceil_div(layout.ranks(), std::min(hosts, layout.ranks())));
+  }
+  fail(
+      "--{} is unsupported: {}. Drop the per-host flags and run, on the first host alone: "
+      "mpirun --bind-to none -n {} -H {} talus serve MODEL -tp {} -pp {} -dp {}{}",
+      flag.spec.name, flag.spec.help, layout.ranks(), host_list, layout.tensor, layout.pipeline, layout.data,
+      layout.expert_parallel ? " -ep" : "");
+}
+
 }  // namespace
 
 std::vector<FlagSpec> foreign_flag_specs() { return specs_of(foreign_flags()); }
 
-void check_foreign_flags(const FlagValues& values) {
+void check_foreign_flags(const FlagValues& values, const ParallelLayout& layout) {
   // Refusals come first, so that one is the only line printed.
-  for (const Verdict verdict : {Verdict::refused, Verdict::ignored}) {
+  for (const Verdict verdict : {Verdict::refused, Verdict::per_host, Verdict::ignored}) {
     for (const ForeignFlag& flag : foreign_flags()) {
       const auto given = values.find(flag.spec.name);
       if (flag.verdict != verdict || given == values.end() || given->second.back() == flag.accepted) continue;
       if (verdict == Verdict::ignored) {
         log_warning("--{} is ignored: {}", flag.spec.name, flag.spec.help);
+      } else if (verdict == Verdict::per_host) {
+        refuse_per_host_flag(flag, values, layout);
       } else if (flag.spec.kind == FlagKind::value && !flag.accepted.empty()) {
         fail("--{} other than {} is unsupported: {}", flag.spec.name, flag.accepted, flag.spec.help);
       } else {

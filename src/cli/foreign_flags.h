@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cli/flag.h"
+#include "layers/placement.h"
 
 namespace talus {
 
@@ -8,6 +9,6 @@ namespace talus {
 std::vector<FlagSpec> foreign_flag_specs();
 
 // Warns of those that can be ignored, and throws Error for those that cannot.
-void check_foreign_flags(const FlagValues& values);
+void check_foreign_flags(const FlagValues& values, const ParallelLayout& layout);
 
 }  // namespace talus

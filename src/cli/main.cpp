@@ -1,5 +1,8 @@
 #include <CLI/CLI.hpp>
+#include <atomic>
+#include <csignal>
 #include <iostream>
+#include <thread>
 
 #include "base/log.h"
 #include "base/version.h"
@@ -8,9 +11,11 @@
 #include "cli/config_file.h"
 #include "cli/engine_flags.h"
 #include "cli/foreign_flags.h"
+#include "cli/plan_command.h"
 #include "cli/server_flags.h"
 #include "cli/spellings.h"
 #include "grammar/compiler_main.h"
+#include "parallel/launch.h"
 
 namespace talus {
 namespace {
@@ -34,10 +39,27 @@ Config config_from(std::span<const Flag<Config>> flags, const FlagValues& values
   return config;
 }
 
+std::atomic<bool> ranks_lost = false;
+
+// The pause lets open requests get their errors, and a probe see that the server is unhealthy.
+void stop_after_losing_ranks() {
+  ranks_lost = true;
+  std::thread([] {
+    std::this_thread::sleep_for(std::chrono::seconds(2));
+    std::raise(SIGTERM);
+  }).detach();
+}
+
+void run_server(const FlagValues& values, const EngineConfig& flags) {
+  const ServerConfig server = server_config(values);
+  EngineConfig engine = flags;
+  engine.parallel.step_timeout_seconds = server.stuck_seconds;
+  serve(server, engine);
+}
+
 std::vector<Command> commands() {
   return {
-      {"serve", "Serve a model over the OpenAI API", specs_of(server_flags()),
-       [](const FlagValues& values, const EngineConfig& engine) { serve(server_config(values), engine); }},
+      {"serve", "Serve a model over the OpenAI API", specs_of(server_flags()), run_server},
       {"batch", "Answer a file of requests in OpenAI's batch format", batch_flag_specs(),
        [](const FlagValues& values, const EngineConfig& engine) {
          run_batch(batch_config(values), server_config(values), engine);
@@ -51,6 +73,10 @@ std::vector<Command> commands() {
          const BenchConfig config = config_from(bench_flags(), values);
          const BenchReport report = run_bench(config, engine);
          std::cout << (config.json ? bench_json(report) : bench_tables(report));
+       }},
+      {"plan", "Calculate each rank's memory and traffic from a config", specs_of(plan_flags()),
+       [](const FlagValues& values, const EngineConfig& engine) {
+         std::cout << describe_plan(config_from(plan_flags(), values), engine);
        }},
   };
 }
@@ -107,15 +133,16 @@ FlagValues read_values(const CLI::App& app, std::span<const FlagSpec> specs, con
   return values;
 }
 
-void apply_log_level(const FlagValues& values) {
-  if (!values.contains("log-level")) return;
+LogLevel read_log_level(const FlagValues& values) {
   using enum LogLevel;
-  set_log_level(
-      FlagValue("log-level", values.at("log-level"))
-          .choice<LogLevel>({{"debug", debug}, {"info", info}, {"warning", warning}, {"error", error}, {"off", off}}));
+  if (!values.contains("log-level")) return info;
+  return FlagValue("log-level", values.at("log-level"))
+      .choice<LogLevel>({{"debug", debug}, {"info", info}, {"warning", warning}, {"error", error}, {"off", off}});
 }
 
-void run_command_line(std::vector<std::string> arguments) {
+void run_command_line(const std::vector<std::string>& given) {
+  if (run_as_own_rank(given)) return;
+  std::vector<std::string> arguments = given;
   CLI::App app("talus: an LLM inference engine and server that takes vLLM's flags", "talus");
   app.set_version_flag("--version", fmt::format("talus {}", version()));
   app.allow_extras()->require_subcommand(0, 1);
@@ -138,11 +165,14 @@ void run_command_line(std::vector<std::string> arguments) {
     app.exit(request);
     return;
   }
-  if (chosen == nullptr) fail("the first argument must be a command: serve, batch, chat or bench; see --help");
+  if (chosen == nullptr) fail("the first argument must be a command: serve, batch, chat, bench or plan; see --help");
   refuse_extras(app);
   const FlagValues values = read_values(*app.get_subcommand(chosen->name), specs, dotted);
-  apply_log_level(values);
-  chosen->run(values, engine_config(values));
+  set_log_level(read_log_level(values));
+  EngineConfig engine = engine_config(values);
+  engine.parallel.log_level = read_log_level(values);
+  engine.parallel.on_failure = stop_after_losing_ranks;
+  if (chosen->name == "plan" || !run_as_launched_rank(given, engine.parallel.layout)) chosen->run(values, engine);
 }
 
 }  // namespace
@@ -152,7 +182,7 @@ int main(int argc, char** argv) {
   try {
     if (argc == 2 && argv[1] == talus::kGrammarCompilerArgument) return talus::grammar_compiler_main();
     talus::run_command_line({argv + 1, argv + argc});
-    return 0;
+    return talus::ranks_lost ? 1 : 0;
   } catch (const std::exception& error) {
     talus::set_log_level(talus::LogLevel::error);
     talus::log_error("{}", error.what());

@@ -36,13 +36,15 @@ void Batcher::end_all(FinishReason reason, const std::string& error) {
 const StepPlan& Batcher::plan() {
   if (!policy_) return scheduler_.schedule({max_draft_length_, max_draft_length_});
   pending_drafts_.clear();
-  for (const Sequence* sequence : scheduler_.running()) {
-    if (sequence->decoding()) pending_drafts_.push_back(static_cast<int>(sequence->drafts.size()));
+  for (const Scheduler::Running& entry : scheduler_.running()) {
+    if (entry.in_flight != nullptr || !entry.sequence->decoding()) continue;
+    pending_drafts_.push_back(static_cast<int>(entry.sequence->drafts.size()));
   }
   return scheduler_.schedule(policy_->choose(pending_drafts_));
 }
 
-void Batcher::apply(const StepPlan& plan, const StepResult& result) {
+void Batcher::apply(const StepResult& result) {
+  const auto& [plan, batch] = scheduler_.retire();
   stats_.graphs = result.graphs;
   only_decodes_ = !plan.steps.empty();
   if (plan.steps.empty()) return;
@@ -50,10 +52,10 @@ void Batcher::apply(const StepPlan& plan, const StepResult& result) {
   stats_.kernel_seconds += result.kernel_seconds;
   const uint64_t generated_before = stats_.generation_tokens;
   const auto now = EngineClock::now();
-  batch_ = scheduler_.running();  // a copy, since finishing changes the list
   int tokens = 0;
-  for (size_t i = 0; i < batch_.size(); ++i) {
-    Sequence& sequence = *batch_[i];
+  for (size_t i = 0; i < batch.size(); ++i) {
+    if (batch[i] == nullptr) continue;
+    Sequence& sequence = *batch[i];
     const SequenceStep& step = plan.steps[i];
     only_decodes_ &= sequence.decoding();
     tokens += step.count + static_cast<int>(step.drafts.size());
@@ -69,8 +71,8 @@ void Batcher::apply(const StepPlan& plan, const StepResult& result) {
   if (!only_decodes_) return;
   stats_.decode_kernel_seconds += result.kernel_seconds;
   stats_.decode_tokens += stats_.generation_tokens - generated_before;
-  if (policy_) {
-    policy_->record_cost(static_cast<int>(batch_.size()), tokens, result.target_seconds, result.draft_seconds);
+  if (policy_ && tokens > 0) {
+    policy_->record_cost(static_cast<int>(batch.size()), tokens, result.target_seconds, result.draft_seconds);
   }
 }
 

@@ -12,7 +12,7 @@
 
 namespace talus {
 
-// The open requests, and how each step changes them. It has no thread and never calls the worker.
+// One replica's open requests, and how each step changes them. It has no thread and never calls the worker.
 class Batcher {
  public:
   // `tokenizer` may be null.
@@ -23,8 +23,11 @@ class Batcher {
   void end_all(FinishReason reason, const std::string& error);
 
   bool idle() const { return scheduler_.idle(); }
+  bool has_ready_sequence() const { return scheduler_.has_ready_sequence(); }
+  int cached_prefix(std::span<const Token> prompt) { return scheduler_.cached_prefix(prompt); }
   const StepPlan& plan();
-  void apply(const StepPlan& plan, const StepResult& result);
+  // Of the oldest plan that has had none.
+  void apply(const StepResult& result);
   // Hands the outputs made since the last call to their sinks, and forgets finished requests.
   void deliver();
   // Adds to the time of the last step.
@@ -47,7 +50,6 @@ class Batcher {
   bool only_decodes_ = false;  // in the last step
 
   std::vector<int> pending_drafts_;
-  std::vector<Sequence*> batch_;
   std::vector<std::pair<OpenRequest*, ChoiceOutput>> outputs_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -9,7 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/numeric.h"
-#include "engine/batcher.h"
+#include "engine/replicas.h"
 #include "engine/trace_writer.h"
 #include "engine/validation.h"
 
@@ -35,6 +36,11 @@ void normalize_sampling(SamplingSettings& sampling) {
   for (auto& [token, bias] : sampling.logit_bias) bias = std::clamp(bias, -kLargestBias, kLargestBias);
 }
 
+WorkerLimits with_all_blocks(WorkerLimits limits) {
+  limits.num_blocks = static_cast<int>(std::min<int64_t>(int64_t{limits.num_blocks} * limits.replicas, INT_MAX));
+  return limits;
+}
+
 }  // namespace
 
 // The engine's thread, and the mailbox through which other threads reach it.
@@ -44,9 +50,9 @@ class Engine::Loop {
       : worker_(std::move(worker)),
         tokenizer_(std::move(tokenizer)),
         options_(std::move(options)),
-        limits_(worker_->limits()),
-        batcher_(limits_, tokenizer_.get(), options_.prefix_caching, options_.adaptive_drafts),
-        published_(batcher_.stats()) {
+        limits_(with_all_blocks(worker_->limits())),
+        replicas_(worker_->limits(), tokenizer_.get(), options_.prefix_caching, options_.adaptive_drafts),
+        published_(replicas_.stats()) {
     std::erase_if(options_.eos_tokens, [&](Token token) { return token < 0 || token >= limits_.vocab_size; });
     if (!options_.profile_file.empty()) trace_.emplace(options_.profile_file);
     thread_ = std::thread([this] { run(); });
@@ -97,6 +103,7 @@ class Engine::Loop {
   }
 
   std::optional<std::string> fault(double stuck_seconds) const {
+    if (auto lost = worker_->fault()) return lost;
     const std::lock_guard lock(mutex_);
     if (failure_ || !busy_since_) return failure_;
     const double seconds = seconds_between(*busy_since_, EngineClock::now());
@@ -128,26 +135,26 @@ class Engine::Loop {
     for (bool stopping = false; !stopping;) {
       stopping = read_mail();
       if (!stopping && has_work()) step();
-      if (stopping) batcher_.end_all(FinishReason::abort, {});
-      if (failure_) batcher_.end_all(FinishReason::error, *failure_);
+      if (stopping) replicas_.end_all(FinishReason::abort, {});
+      if (failure_) replicas_.end_all(FinishReason::error, *failure_);
       count_busy();
       publish();  // first, so that a client that has seen an output finds it counted
-      batcher_.deliver();
+      replicas_.deliver();
       count_busy();
     }
   }
 
   void count_busy() {
     const auto now = EngineClock::now();
-    batcher_.count_busy(seconds_between(std::exchange(counted_until_, now), now));
+    replicas_.count_busy(seconds_between(std::exchange(counted_until_, now), now));
   }
 
-  bool has_work() const { return !failure_ && !batcher_.idle(); }
+  bool has_work() const { return !failure_ && !replicas_.idle(); }
 
   // Sleeps while there is nothing to do. Returns whether the engine is being destroyed.
   bool read_mail() {
     std::unique_lock lock(mutex_);
-    published_ = batcher_.stats();
+    published_ = replicas_.stats();
     busy_since_.reset();
     wake_.wait(lock, [&] { return stopping_ || has_work() || !mail_.arrivals.empty() || !mail_.aborts.empty(); });
     busy_since_ = EngineClock::now();
@@ -157,8 +164,8 @@ class Engine::Loop {
     const bool stopping = stopping_;
     lock.unlock();
 
-    for (auto& request : opened_mail_.arrivals) batcher_.add(std::move(request));
-    for (const RequestId id : opened_mail_.aborts) batcher_.abort(id);
+    for (auto& request : opened_mail_.arrivals) replicas_.add(std::move(request));
+    for (const RequestId id : opened_mail_.aborts) replicas_.abort(id);
     opened_mail_.arrivals.clear();
     opened_mail_.aborts.clear();
     return stopping;
@@ -166,12 +173,12 @@ class Engine::Loop {
 
   void step() {
     try {
-      const StepPlan& plan = batcher_.plan();
-      publish();  // a long prefill shows as running
       const std::lock_guard lock(worker_mutex_);
-      worker_->submit(plan);
-      const StepResult& result = worker_->collect();
-      batcher_.apply(plan, result);
+      while (replicas_.plan_round()) {
+        publish();  // a long prefill shows as running
+        replicas_.submit_round(*worker_);
+      }
+      replicas_.collect_round(*worker_);
       if (trace_) trace_->write(worker_->take_profile());
     } catch (const std::exception& error) {
       // The cache may be half written, so no later step can be trusted.
@@ -184,7 +191,7 @@ class Engine::Loop {
 
   void publish() {
     const std::lock_guard lock(mutex_);
-    published_ = batcher_.stats();
+    published_ = replicas_.stats();
   }
 
   std::mutex worker_mutex_;
@@ -195,7 +202,7 @@ class Engine::Loop {
   std::atomic<RequestId> next_id_ = 1;
 
   // The engine's thread alone uses these.
-  Batcher batcher_;
+  Replicas replicas_;
   std::optional<TraceWriter> trace_;
   Mail opened_mail_;
   EngineClock::time_point counted_until_;

@@ -36,6 +36,7 @@ class Engine {
   // Ends the request's open choices with FinishReason::abort. A finished or unknown id is ignored.
   void abort(RequestId id);
 
+  // Of one replica, but with the blocks of all.
   const WorkerLimits& limits() const;
   // Never waits for a step.
   EngineStats stats() const;

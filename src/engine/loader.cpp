@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/hub.h"
+#include "parallel/remote_worker.h"
 
 namespace talus {
 namespace {
@@ -56,13 +57,16 @@ std::vector<Token> LoadedModel::eos_tokens() const {
 LoadedModel load_model(const EngineConfig& config) {
   const auto start = std::chrono::steady_clock::now();
   Checkpoint checkpoint = open_checkpoint(config.checkpoint);
+  check_layout(checkpoint.config, config.parallel.layout);
   LoadedModel model{.folder = checkpoint.folder, .config = checkpoint.config, .generation = checkpoint.generation};
   auto text =
       std::async(std::launch::async, load_text, std::cref(config), draft_tokenizer_folder(config), std::ref(model));
 
   WorkerConfig worker_config = config.worker;
   worker_config.profile |= !config.profile_file.empty();
-  auto worker = make_worker(checkpoint, worker_config);
+  auto worker = config.parallel.layout.ranks() == 1
+                    ? make_worker(checkpoint, worker_config)
+                    : make_remote_worker(config.checkpoint, worker_config, config.parallel);
   checkpoint.tensors.reset();
   text.get();
 

@@ -6,6 +6,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "engine/engine.h"
+#include "parallel/config.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -15,6 +16,7 @@ namespace talus {
 struct EngineConfig {
   CheckpointOptions checkpoint;
   WorkerConfig worker;
+  ParallelConfig parallel;
   bool prefix_caching = true;
   uint64_t seed = 0;
   bool skip_tokenizer = false;

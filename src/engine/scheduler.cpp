@@ -26,7 +26,11 @@ SequenceStart introduce(const Sequence& sequence) {
 }  // namespace
 
 Scheduler::Scheduler(const WorkerLimits& limits, bool prefix_caching, EngineStats& stats)
-    : limits_(limits), prefix_caching_(prefix_caching), stats_(stats), pool_(limits.num_blocks) {
+    : limits_(limits),
+      prefix_caching_(prefix_caching),
+      stats_(stats),
+      pool_(limits.num_blocks),
+      batches_(limits.pipeline_stages) {
   if (blocks_for(limits.max_model_len) > limits.num_blocks) {
     fail("{} KV blocks of {} tokens cannot hold one sequence of {}; lower --max-model-len", limits.num_blocks,
          limits.block_size, limits.max_model_len);
@@ -42,43 +46,70 @@ void Scheduler::finish(Sequence& sequence) {
   if (sequence.state == Sequence::State::waiting) {
     waiting_.erase(sequence.place);
   } else {
-    running_.erase(std::ranges::find(running_, &sequence));
-    release(sequence);
+    const auto entry = std::ranges::find(running_, &sequence, &Running::sequence);
+    release(*entry);
+    running_.erase(entry);
   }
   sequence.state = Sequence::State::finished;
   head_lacks_blocks_ = false;
   update_gauges();
 }
 
-const StepPlan& Scheduler::schedule(DraftLengths lengths) {
-  plan_.started.clear();
-  plan_.draft_length = lengths.propose;
-  int budget = limits_.max_num_batched_tokens;
-  continue_running(lengths.verify, budget);
-  while (budget > 0 && !waiting_.empty() && std::ssize(running_) < limits_.max_num_seqs && admit(*waiting_.front())) {
-    const Sequence& sequence = *running_.back();
-    const int count = std::min(positions_to_compute(sequence) - sequence.computed, budget);
-    plan_step(running_.size() - 1, count, 0);
-    budget -= count;
-  }
-  plan_.steps.resize(running_.size());
-  plan_.released.swap(released_);
-  released_.clear();
-  update_gauges();
-  return plan_;
+bool Scheduler::has_ready_sequence() const {
+  return std::ranges::count(running_, nullptr, &Running::in_flight) > 0 ||
+         (!waiting_.empty() && std::ssize(running_) < limits_.max_num_seqs && !head_lacks_blocks_);
 }
 
-void Scheduler::continue_running(int verify_length, int& budget) {
-  for (size_t i = 0; i < running_.size(); ++i) {
-    Sequence& sequence = *running_[i];
-    const int share = budget - static_cast<int>(running_.size() - 1 - i);  // leaves a token for each younger one
+int Scheduler::cached_prefix(std::span<const Token> tokens) {
+  find_blocks(tokens, static_cast<int>(tokens.size()) - 1);
+  return static_cast<int>(hits_.size()) * limits_.block_size;
+}
+
+const StepPlan& Scheduler::schedule(DraftLengths lengths) {
+  batch_ = &batches_[scheduled_++ % batches_.size()];
+  batch_->sequences.clear();
+  StepPlan& plan = batch_->plan;
+  plan.started.clear();
+  plan.draft_length = lengths.propose;
+  const auto sequences = static_cast<int>(std::min<size_t>(running_.size() + waiting_.size(), limits_.max_num_seqs));
+  const int most_sequences = ceil_div(sequences, limits_.pipeline_stages);
+  int budget = limits_.max_num_batched_tokens;
+  continue_running(most_sequences, lengths.verify, budget);
+  while (budget > 0 && !waiting_.empty() && std::ssize(running_) < limits_.max_num_seqs &&
+         std::ssize(batch_->sequences) < most_sequences && admit(*waiting_.front())) {
+    const Sequence& sequence = *running_.back().sequence;
+    const int count = std::min(positions_to_compute(sequence) - sequence.computed, budget);
+    plan_step(running_.back(), count, 0);
+    budget -= count;
+  }
+  plan.steps.resize(batch_->sequences.size());
+  plan.released.swap(released_);
+  released_.clear();
+  update_gauges();
+  return plan;
+}
+
+const Scheduler::Batch& Scheduler::retire() {
+  const Batch& oldest = batches_[retired_++ % batches_.size()];
+  for (Running& entry : running_) {
+    if (entry.in_flight == &oldest) entry.in_flight = nullptr;
+  }
+  return oldest;
+}
+
+void Scheduler::continue_running(int most_sequences, int verify_length, int& budget) {
+  for (size_t i = 0; i < running_.size() && std::ssize(batch_->sequences) < most_sequences; ++i) {
+    if (running_[i].in_flight != nullptr) continue;
+    Sequence& sequence = *running_[i].sequence;
+    const size_t younger = std::min(running_.size() - i, most_sequences - batch_->sequences.size()) - 1;
+    const int share = budget - static_cast<int>(younger);  // leaves a token for each younger one
     const int count = std::min(positions_to_compute(sequence) - sequence.computed, share);
     const int drafts = std::min({static_cast<int>(sequence.drafts.size()), verify_length, share - count});
-    while (!grow(sequence, sequence.computed + count + drafts + plan_.draft_length)) {
+    while (!grow(sequence, sequence.computed + count + drafts + batch_->plan.draft_length)) {
       preempt_youngest();
       if (i == running_.size()) return;
     }
-    plan_step(i, count, drafts);
+    plan_step(running_[i], count, drafts);
     budget -= count + drafts;
   }
 }
@@ -87,7 +118,7 @@ bool Scheduler::admit(Sequence& sequence) {
   const OpenRequest& owner = *sequence.owner;
   // Once its sibling has the prompt's logprobs, after this step, it can share the sibling's blocks.
   const bool sibling_is_scoring =
-      owner.lacks_prompt_logprobs() && !running_.empty() && running_.back()->owner == &owner;
+      owner.lacks_prompt_logprobs() && !running_.empty() && running_.back().sequence->owner == &owner;
   if (head_lacks_blocks_ || sibling_is_scoring) return false;
 
   if (sequence.tokens.empty()) sequence.tokens = owner.request.prompt;
@@ -114,19 +145,23 @@ bool Scheduler::admit(Sequence& sequence) {
   }
   sequence.state = Sequence::State::running;
   waiting_.erase(sequence.place);
-  running_.push_back(&sequence);
-  plan_.started.push_back(introduce(sequence));
+  running_.push_back({&sequence, sequence.tokens.size()});
+  batch_->plan.started.push_back(introduce(sequence));
   return true;
 }
 
 void Scheduler::find_prefix(const Sequence& sequence) {
-  hits_.clear();
-  if (!prefix_caching_) return;
   const OpenRequest& owner = *sequence.owner;
   int reusable = positions_to_compute(sequence) - std::max(limits_.block_lookahead, 1);
   if (owner.lacks_prompt_logprobs()) reusable = std::min(reusable, static_cast<int>(owner.prompt_logprobs.size()));
+  find_blocks(sequence.tokens, reusable);
+}
+
+void Scheduler::find_blocks(std::span<const Token> tokens, int reusable) {
+  hits_.clear();
+  if (!prefix_caching_) return;
   for (int index = 0; index < reusable / limits_.block_size; ++index) {
-    const auto hit = pool_.find(hits_.empty() ? kEmptyPrefix : hits_.back().prefix, block_tokens(sequence, index));
+    const auto hit = pool_.find(hits_.empty() ? kEmptyPrefix : hits_.back().prefix, block_tokens(tokens, index));
     if (!hit) return;
     hits_.push_back(*hit);
   }
@@ -140,16 +175,18 @@ bool Scheduler::grow(Sequence& sequence, int positions) {
 }
 
 void Scheduler::preempt_youngest() {
-  Sequence& sequence = *running_.back();
+  Sequence& sequence = *running_.back().sequence;
+  release(running_.back());
   running_.pop_back();
-  release(sequence);
   sequence.state = Sequence::State::waiting;
   sequence.place = waiting_.insert(waiting_.begin(), &sequence);
   head_lacks_blocks_ = true;
   ++stats_.preemptions;
 }
 
-void Scheduler::release(Sequence& sequence) {
+void Scheduler::release(const Running& entry) {
+  Sequence& sequence = *entry.sequence;
+  if (entry.in_flight != nullptr) *std::ranges::find(entry.in_flight->sequences, &sequence) = nullptr;
   cache_blocks(sequence, sequence.computed);
   // Tails first, since a cached block is of no use without those before it.
   for (; !sequence.blocks.empty(); sequence.blocks.pop_back()) pool_.release(sequence.blocks.back());
@@ -157,13 +194,18 @@ void Scheduler::release(Sequence& sequence) {
   released_.push_back(sequence.id);
 }
 
-void Scheduler::plan_step(size_t index, int count, int drafts) {
-  Sequence& sequence = *running_[index];
-  if (index == plan_.steps.size()) plan_.steps.emplace_back();
-  SequenceStep& step = plan_.steps[index];
+void Scheduler::plan_step(Running& entry, int count, int drafts) {
+  Sequence& sequence = *entry.sequence;
+  std::vector<SequenceStep>& steps = batch_->plan.steps;
+  if (steps.size() == batch_->sequences.size()) steps.emplace_back();
+  SequenceStep& step = steps[batch_->sequences.size()];
+  batch_->sequences.push_back(&sequence);
+  entry.in_flight = batch_;
   step.id = sequence.id;
   step.cached = sequence.computed;
   step.count = count;
+  step.sampled.assign(sequence.tokens.begin() + entry.tokens_sent, sequence.tokens.end());
+  entry.tokens_sent = sequence.tokens.size();
   step.drafts.assign(sequence.drafts.begin(), sequence.drafts.begin() + drafts);
   constrain_step(sequence, step);
   step.new_blocks.assign(sequence.blocks.begin() + sequence.blocks_sent, sequence.blocks.end());
@@ -176,13 +218,13 @@ void Scheduler::cache_blocks(Sequence& sequence, int written) {
   if (!prefix_caching_) return;
   const int settled = std::min(written, static_cast<int>(sequence.tokens.size()) - limits_.block_lookahead);
   for (int& index = sequence.blocks_cached; index < settled / limits_.block_size; ++index) {
-    sequence.prefix = pool_.cache(sequence.blocks[index], sequence.prefix, block_tokens(sequence, index));
+    sequence.prefix = pool_.cache(sequence.blocks[index], sequence.prefix, block_tokens(sequence.tokens, index));
   }
 }
 
-std::span<const Token> Scheduler::block_tokens(const Sequence& sequence, int index) const {
+std::span<const Token> Scheduler::block_tokens(std::span<const Token> tokens, int index) const {
   const int first = index * limits_.block_size;
-  return std::span(sequence.tokens).subspan(first, limits_.block_size + limits_.block_lookahead);
+  return tokens.subspan(first, limits_.block_size + limits_.block_lookahead);
 }
 
 int Scheduler::blocks_for(int positions) const {

@@ -9,7 +9,7 @@ class Block {
  public:
   virtual ~Block() = default;
 
-  // residual += block(in)
+  // residual += block(in). Under tensor parallelism each rank adds one term of that sum.
   virtual void add_to(const ForwardPass& pass, const Matrix& in, const Matrix& residual) const = 0;
 };
 

@@ -3,6 +3,7 @@
 #include "checkpoint/checkpoint.h"
 #include "device/stream.h"
 #include "layers/cache_registry.h"
+#include "layers/placement.h"
 
 namespace talus {
 
@@ -13,6 +14,7 @@ struct LoadContext {
   Device& device;
   CacheRegistry& caches;
   Precision precision;
+  Placement placement;
 
   const float* vector(const std::string& name, int size) const {
     return device.load_vector(tensors.vector(name, size));

@@ -23,6 +23,9 @@ class DecoderLayer {
   Matrix forward_outputs(const ForwardPass& pass, const Matrix& residual) const;
 
  private:
+  void add_block(const ForwardPass& pass, const Norm& norm, const Block& block, const Matrix& residual) const;
+
+  RankGroup* ranks_;
   Norm attention_norm_;
   Norm feed_forward_norm_;
   LayerBlocks blocks_;

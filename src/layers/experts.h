@@ -22,7 +22,17 @@ class Experts final : public Block {
   void add_to(const ForwardPass& pass, const Matrix& in, const Matrix& residual) const override;
 
  private:
+  // Of gate and up, or of down.
+  const Weight& load_stack(const LoadContext& load, const std::string& module,
+                           const std::vector<const char*>& projections) const;
+  ExpertsOp route(Stream& stream, const Matrix& in, const Matrix& out) const;
+  void submit(Stream& stream, const ExpertsOp& routed) const;
+
   ExpertsConfig config_;
+  RankGroup* replicas_;
+  // This rank has this part of each of these experts.
+  Range ids_;
+  Range width_;
   Linear router_;
   const float* correction_bias_;
   const Weight& gate_up_;

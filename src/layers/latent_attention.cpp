@@ -7,8 +7,12 @@
 namespace talus {
 namespace {
 
-Projection query_projection(const ModelConfig& config, const std::string& module) {
-  if (config.latent->query_rank == 0) return {module + ".q_proj", config.heads * config.head_dim};
+Projection query_heads(const ModelConfig& config, const std::string& module, Share share) {
+  return {module, config.heads * config.head_dim, false, share.of_heads(config.heads, config.head_dim)};
+}
+
+Projection query_projection(const ModelConfig& config, const std::string& module, Share share) {
+  if (config.latent->query_rank == 0) return query_heads(config, module + ".q_proj", share);
   return {module + ".q_a_proj", config.latent->query_rank, config.qkv_bias};
 }
 
@@ -42,20 +46,21 @@ StoredMatrix copy_rows(const StoredMatrix& source, int first, int count, bool tr
 
 LatentAttention::LatentAttention(const LoadContext& load, const std::string& module, bool owns_indexer)
     : shape_(*load.config.latent),
+      share_(load.placement.tensor_share()),
       scale_(load.config.attention_scale),
       interleaved_rope_(load.config.rope.interleaved),
       down_(load, "latent_down",
-            {query_projection(load.config, module),
+            {query_projection(load.config, module, share_),
              {module + ".kv_a_proj_with_mqa", shape_.kv_rank + shape_.rope_dim, load.config.qkv_bias}},
             load.config.hidden_size),
       latent_norm_(load, module + ".kv_a_layernorm", shape_.kv_rank, shape_.inner_norm_eps),
       output_(load, "attention_out", {{module + ".o_proj", load.config.hidden_size, load.config.output_bias}},
-              load.config.heads * shape_.value_dim),
+              load.config.heads * shape_.value_dim, LinearKind::plain,
+              share_.of_heads(load.config.heads, shape_.value_dim)),
       cache_(load.caches.declare(LatentCache{{}, shape_.kv_rank, shape_.rope_dim})) {
   if (shape_.query_rank > 0) {
     query_norm_.emplace(load, module + ".q_a_layernorm", shape_.query_rank, shape_.inner_norm_eps);
-    query_up_ =
-        Linear(load, "query_up", {{module + ".q_b_proj", load.config.heads * load.config.head_dim}}, shape_.query_rank);
+    query_up_ = Linear(load, "query_up", {query_heads(load.config, module + ".q_b_proj", share_)}, shape_.query_rank);
   }
   load_absorbed(load, module + ".kv_b_proj");
   if (!owns_indexer) return;
@@ -69,19 +74,20 @@ LatentAttention::LatentAttention(const LoadContext& load, const std::string& mod
 // Splits each head's rows of kv_b_proj into the key's matrix, transposed to act on the query, and the value's.
 // Scales do not survive a transpose, so a quantised matrix is expanded.
 void LatentAttention::load_absorbed(const LoadContext& load, const std::string& module) {
-  const int heads = load.config.heads;
+  const Range heads = share_.of(load.config.heads);
   const int head_rows = shape_.nope_dim + shape_.value_dim;
-  const StoredMatrix stored = load.tensors.linear(module, heads * head_rows, shape_.kv_rank, false).weight;
+  const StoredMatrix stored = load.tensors.linear(module, load.config.heads * head_rows, shape_.kv_rank, false).weight;
   const Encoding expanded = load.precision == Precision::float32 ? Encoding::f32 : Encoding::f16;
   const auto load_stack = [&](const WeightShape& shape, int first, int count, bool transpose) -> const Weight& {
     return load.device.load_weight(shape, [&](int head) {
-      return std::vector{copy_rows(stored, head * head_rows + first, count, transpose,
+      return std::vector{copy_rows(stored, (heads.first + head) * head_rows + first, count, transpose,
                                    stored.quantized() ? expanded : stored.encoding)};
     });
   };
-  absorb_keys_.emplace("absorb_keys", load_stack({shape_.kv_rank, shape_.nope_dim, heads}, 0, shape_.nope_dim, true));
-  expand_values_.emplace(
-      "expand_values", load_stack({shape_.value_dim, shape_.kv_rank, heads}, shape_.nope_dim, shape_.value_dim, false));
+  absorb_keys_.emplace("absorb_keys",
+                       load_stack({shape_.kv_rank, shape_.nope_dim, heads.count}, 0, shape_.nope_dim, true));
+  expand_values_.emplace("expand_values", load_stack({shape_.value_dim, shape_.kv_rank, heads.count}, shape_.nope_dim,
+                                                     shape_.value_dim, false));
 }
 
 void LatentAttention::add_to(const ForwardPass& pass, const Matrix& in, const Matrix& residual) const {

@@ -8,7 +8,8 @@
 namespace talus {
 
 // Multi-head latent attention, always in its absorbed form, so that prefill and decode give the same bits.
-// In a sparse model it reads only the selected positions.
+// In a sparse model it reads only the selected positions. Tensor-parallel ranks split the heads, and each keeps
+// the whole cache and indexer.
 class LatentAttention final : public Block {
  public:
   // A layer without its own indexer, in a sparse model, uses the selection of an earlier one.
@@ -20,6 +21,7 @@ class LatentAttention final : public Block {
   void load_absorbed(const LoadContext& load, const std::string& module);
 
   LatentConfig shape_;
+  Share share_;
   float scale_;
   bool interleaved_rope_;
   Linear down_;  // the query, or its low-rank form, then the cache row

@@ -13,14 +13,15 @@ void require_same_format(const StoredMatrix& first, const StoredMatrix& part, co
 }
 
 Linear::Linear(const LoadContext& load, const char* name, const std::vector<Projection>& projections, int cols,
-               LinearKind kind)
+               LinearKind kind, std::optional<Range> own_cols)
     : name_(name) {
   const bool gated = kind == LinearKind::gated;
+  const Range inputs = own_cols.value_or(Range{0, cols});
   std::vector<StoredMatrix> parts;
   std::vector<float> bias;
   const auto load_parts = [&] {
     const int rows = static_cast<int>(bias.size()) / (gated ? 2 : 1);
-    const WeightShape shape{.rows = rows, .cols = cols, .gated = gated, .exact = kind == LinearKind::exact};
+    const WeightShape shape{.rows = rows, .cols = inputs.count, .gated = gated, .exact = kind == LinearKind::exact};
     const bool biased = std::ranges::any_of(bias, [](float value) { return value != 0; });
     products_.push_back({&load.device.load_weight(shape, [&](int /*index*/) { return parts; }),
                          biased ? load.device.load_vector(bias) : nullptr});
@@ -29,11 +30,14 @@ Linear::Linear(const LoadContext& load, const char* name, const std::vector<Proj
   };
   for (const Projection& projection : projections) {
     StoredLinear stored = load.tensors.linear(projection.module, projection.rows, cols, projection.bias);
+    const Range rows = projection.own_rows.value_or(Range{0, projection.rows});
+    stored.weight = slice(stored.weight, rows, inputs);
     if (gated && !parts.empty()) require_same_format(parts.front(), stored.weight, projection.module);
     if (!parts.empty() && !same_format(parts.front(), stored.weight)) load_parts();
     parts.push_back(std::move(stored.weight));
+    if (inputs.first > 0) stored.bias.clear();
     stored.bias.resize(projection.rows);
-    bias.insert(bias.end(), stored.bias.begin(), stored.bias.end());
+    bias.insert(bias.end(), stored.bias.begin() + rows.first, stored.bias.begin() + rows.end());
   }
   load_parts();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@ struct Projection {
   std::string module;
   int rows;
   bool bias = false;
+  std::optional<Range> own_rows;  // absent: this rank holds all
 };
 
 enum class LinearKind {
@@ -22,9 +24,10 @@ enum class LinearKind {
 // Projections of one input, with their outputs side by side. They run as one product where their formats allow.
 class Linear {
  public:
-  // `name` is a string literal, for profiles.
+  // `name` is a string literal, for profiles. With `own_cols`, this rank has those inputs alone, and computes one
+  // term of each output; the bias is part of the first rank's.
   Linear(const LoadContext& load, const char* name, const std::vector<Projection>& projections, int cols,
-         LinearKind kind = LinearKind::plain);
+         LinearKind kind = LinearKind::plain, std::optional<Range> own_cols = {});
   Linear(const char* name, const Weight& weight);
 
   Matrix operator()(Stream& stream, const Matrix& in) const;

@@ -15,6 +15,12 @@ class Norm {
         width_(width),
         eps_(eps) {}
 
+  Norm(const LoadContext& load, const std::vector<float>& weights, float eps)
+      : weight_(load.device.load_vector(weights)),
+        bias_(nullptr),
+        width_(static_cast<int>(weights.size())),
+        eps_(eps) {}
+
   // Over the hidden state.
   Norm(const LoadContext& load, const std::string& module)
       : Norm(load, module, load.config.hidden_size, load.config.norm_eps) {}

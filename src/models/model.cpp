@@ -3,24 +3,44 @@
 #include "models/families.h"
 
 namespace talus {
+namespace {
+
+constexpr const char* kEmbedding = "model.embed_tokens";
+
+}  // namespace
 
 Model::Model(const LoadContext& load)
     : config_(load.config),
-      inverse_frequencies_(load.device.load_vector(config_.rope.inverse_frequencies)),
-      embedding_(load, "head", {{"model.embed_tokens", config_.vocab_size}}, config_.hidden_size),
-      head_(load.tensors.head_is_embedding()
-                ? embedding_
-                : Linear(load, "head", {{"lm_head", config_.vocab_size}}, config_.hidden_size)),
-      final_norm_(load, "model.norm") {
-  for (int index = 0; index < config_.layers; ++index) layers_.push_back(load_decoder_layer(load, index));
+      pipeline_(load.placement.pipeline),
+      own_layers_(load.placement.layers(config_.layers)),
+      inverse_frequencies_(load.device.load_vector(config_.rope.inverse_frequencies)) {
+  const bool last = load.placement.last_stage();
+  const bool tied = last && load.tensors.head_is_embedding();
+  if (load.placement.first_stage() || tied) embedding_.emplace(load, kEmbedding);
+  if (last) {
+    head_ = tied ? *embedding_ : TokenTable(load, "lm_head");
+    final_norm_.emplace(load, "model.norm");
+  }
+  for (int index = own_layers_.first; index < own_layers_.end(); ++index) {
+    layers_.push_back(load_decoder_layer(load, index));
+  }
 }
 
 void Model::forward(Stream& stream, const AttentionMetadata& metadata, int capacity, const Matrix& states) const {
   const ForwardPass pass = begin(stream, metadata, capacity);
   const Matrix residual = stream.matrix(pass.tokens, config_.hidden_size);
-  embed(pass, residual);
+  if (own_layers_.first == 0) {
+    embedding_->embed(pass, residual);
+  } else {
+    cross_cut<ReceiveOp>(pass, residual, own_layers_.first, pipeline_->rank() - 1);
+  }
   for (size_t index = 0; index + 1 < layers_.size(); ++index) layers_[index].forward(pass, residual);
-  final_norm_.apply(stream, layers_.back().forward_outputs(pass, residual), states.with_rows(pass.outputs));
+  if (final_norm_) {
+    final_norm_->apply(stream, layers_.back().forward_outputs(pass, residual), states.with_rows(pass.outputs));
+  } else {
+    layers_.back().forward(pass, residual);
+    cross_cut<SendOp>(pass, residual, own_layers_.end(), pipeline_->rank() + 1);
+  }
 }
 
 ForwardPass Model::begin(Stream& stream, const AttentionMetadata& metadata, int capacity) const {
@@ -32,8 +52,18 @@ ForwardPass Model::begin(Stream& stream, const AttentionMetadata& metadata, int 
   return pass;
 }
 
-void Model::embed(const ForwardPass& pass, const Matrix& out) const {
-  pass.stream.submit("embed", EmbedOp{&embedding_.weight(), pass.token_column(pass.metadata.device.token_ids), out});
+TokenTable Model::embedding(const LoadContext& load) const {
+  return embedding_ ? *embedding_ : TokenTable(load, kEmbedding);
+}
+
+template <class Transfer>
+void Model::cross_cut(const ForwardPass& pass, const Matrix& residual, int next_layer, int peer) const {
+  const Stream::Scope scope(pass.stream);
+  pass.stream.submit("pipeline", Transfer{residual, peer, pipeline_});
+  if (!config_.indexer || config_.indexer->roles[next_layer] == IndexerRole::full) return;
+  const Indices& chosen = pass.selection;
+  const Matrix bits{reinterpret_cast<float*>(chosen.data), chosen.rows, chosen.cols, chosen.stride};
+  pass.stream.submit("pipeline", Transfer{bits, peer, pipeline_});
 }
 
 }  // namespace talus

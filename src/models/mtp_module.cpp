@@ -26,6 +26,7 @@ MtpModule::MtpModule(const LoadContext& load, const Model& target) : MtpModule(l
 
 MtpModule::MtpModule(const LoadContext& load, const Model& target, const std::string& module)
     : target_(target),
+      embedding_(target.embedding(load)),
       embedding_norm_(load, module + ".enorm"),
       state_norm_(load, module + ".hnorm"),
       merge_(load, "mtp_merge", {{module + ".eh_proj", load.config.hidden_size}}, 2 * load.config.hidden_size),
@@ -41,7 +42,7 @@ void MtpModule::forward(Stream& stream, const AttentionMetadata& metadata, int c
 
   const int hidden = in.states.cols;
   const Matrix both = stream.matrix(pass.tokens, 2 * hidden);
-  target_.embed(pass, both.columns(0, hidden));
+  embedding_.embed(pass, both.columns(0, hidden));
   stream.submit("gather", GatherOp<float>{in.states, sources, both.columns(hidden, hidden)});
   embedding_norm_.apply_in_place(stream, both.columns(0, hidden));
   state_norm_.apply_in_place(stream, both.columns(hidden, hidden));

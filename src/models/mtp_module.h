@@ -24,6 +24,7 @@ class MtpModule {
   MtpModule(const LoadContext& load, const Model& target, const std::string& module);
 
   const Model& target_;
+  TokenTable embedding_;
   Norm embedding_norm_;
   Norm state_norm_;
   Linear merge_;

@@ -9,8 +9,10 @@ namespace talus {
 // A model, the builder of its batches, and the final states that a batch leaves.
 class ModelRunner {
  public:
-  ModelRunner(Runtime& runtime, Checkpoint& checkpoint, const BatchLimits& limits, int decode_tokens)
-      : model_(runtime.load_context(checkpoint)),
+  ModelRunner(Runtime& runtime, Checkpoint& checkpoint, const BatchLimits& limits, int decode_tokens,
+              const Placement& placement = {})
+      : replicas_(*placement.data),
+        model_(runtime.load_context(checkpoint, placement)),
         batch_(runtime.device(), limits),
         states_(runtime.lasting_rows<float>(limits.tokens, checkpoint.config.hidden_size)),
         pass_(runtime.add_pass(batch_, {limits.tokens, decode_tokens}, [this](Stream& stream, int capacity) {
@@ -22,9 +24,10 @@ class ModelRunner {
   const Matrix& states() const { return states_; }
 
   // Runs what batch() holds. Returns whether a graph was replayed.
-  bool run(bool decode) { return pass_.run({batch_.counts().tokens, decode}); }
+  bool run(bool decode) { return pass_.run(agree_on({batch_.counts().tokens, decode}, replicas_)); }
 
  private:
+  RankGroup& replicas_;
   Model model_;
   BatchBuilder batch_;
   Matrix states_;

@@ -5,6 +5,15 @@
 
 namespace talus {
 
+BatchDescriptor agree_on(BatchDescriptor own, RankGroup& replicas) {
+  BatchDescriptor agreed{std::max(own.rows, 1), own.decode};
+  if (replicas.size() == 1) return agreed;
+  for (const BatchDescriptor& other : replicas.all_gather(own)) {
+    agreed = {std::max(agreed.rows, other.rows), agreed.decode && other.decode};
+  }
+  return agreed;
+}
+
 Pass::Pass(Device& device, const Buffer& workspace, const GraphConfig& graphs, PassInputs& inputs,
            PassCapacity capacity, Body body)
     : device_(device),

@@ -17,6 +17,10 @@ struct BatchDescriptor {
   bool decode = false;  // by the requests' phase, not their shape: every one is past its prompt
 };
 
+// Replicas that share experts must replay the same graph: the one for the most rows, and a decode graph only if every
+// batch is a decode. All of them call this together.
+BatchDescriptor agree_on(BatchDescriptor own, RankGroup& replicas);
+
 struct PassCapacity {
   int rows = 0;
   int decode_rows = 0;  // the most in a decode batch

@@ -7,11 +7,21 @@
 
 namespace talus {
 
-Runtime::Runtime(std::unique_ptr<Device> device, Precision precision, GraphConfig graphs)
-    : device_(std::move(device)), precision_(precision), graphs_(std::move(graphs)), caches_(*device_) {}
+Runtime::Runtime(std::unique_ptr<Device> device, Precision precision, GraphConfig graphs, const Placement& placement)
+    : device_(std::move(device)),
+      precision_(precision),
+      graphs_(std::move(graphs)),
+      placement_(placement),
+      caches_(*device_) {
+  if (placement.world->size() == 1) return;
+  for (RankGroup* group : {placement.tensor, placement.pipeline, placement.data}) {
+    if (group->size() > 1) device_->join(*group);
+  }
+  placement.world->all_gather(0);  // no rank loads before its neighbours have seen how much memory is free
+}
 
-LoadContext Runtime::load_context(Checkpoint& checkpoint) {
-  return {checkpoint.config, *checkpoint.tensors, *device_, caches_, precision_};
+LoadContext Runtime::load_context(Checkpoint& checkpoint, const Placement& placement) {
+  return {checkpoint.config, *checkpoint.tensors, *device_, caches_, precision_, placement};
 }
 
 Pass& Runtime::add_pass(PassInputs& inputs, PassCapacity capacity, Pass::Body body) {

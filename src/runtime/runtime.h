@@ -12,13 +12,14 @@ namespace talus {
 // Models are loaded and passes added first; then the memory is measured, and then allocated by start().
 class Runtime {
  public:
-  Runtime(std::unique_ptr<Device> device, Precision precision, GraphConfig graphs);
+  Runtime(std::unique_ptr<Device> device, Precision precision, GraphConfig graphs, const Placement& placement = {});
 
   Device& device() const { return *device_; }
+  const Placement& placement() const { return placement_; }
   const CacheRegistry& caches() const { return caches_; }
   const Buffer& cache_storage() const { return cache_storage_; }
 
-  LoadContext load_context(Checkpoint& checkpoint);
+  LoadContext load_context(Checkpoint& checkpoint, const Placement& placement);
   Pass& add_pass(PassInputs& inputs, PassCapacity capacity, Pass::Body body);
 
   // Memory that carries values from one pass to another.
@@ -42,6 +43,7 @@ class Runtime {
   std::unique_ptr<Device> device_;
   Precision precision_;
   GraphConfig graphs_;
+  Placement placement_;
   CacheRegistry caches_;
   Buffer cache_storage_;
   Buffer workspace_;

@@ -4,9 +4,9 @@
 
 namespace talus {
 
-Sampler::Sampler(Runtime& runtime, const Linear& head, const Matrix& states)
+Sampler::Sampler(Runtime& runtime, const TokenTable& head, const Matrix& states)
     : device_(runtime.device()),
-      vocab_size_(head.outputs()),
+      vocab_size_(head.size()),
       adjustment_capacity_(std::max(vocab_size_, 1 << 17)),
       inputs_(device_.allocate_mirrored(sizeof(Tile) + sizeof(LogitAdjustment) * adjustment_capacity_)),
       masks_(device_.allocate_mirrored(sizeof(uint32_t) * mask_words(vocab_size_) * kTileRows)),
@@ -51,12 +51,14 @@ void Sampler::upload() {
   if (mask_count_ > 0) device_.upload(masks_, sizeof(uint32_t) * mask_words(vocab_size_) * mask_count_);
 }
 
-void Sampler::submit(Stream& stream, int capacity, const Linear& head, const Matrix& states) const {
+void Sampler::submit(Stream& stream, int capacity, const TokenTable& head, const Matrix& states) const {
   const Rows rows{capacity, inputs_.on_device(&tile_.rows)};
   const Matrix gathered = stream.matrix(rows, states.cols);
   stream.submit("gather", GatherOp<float>{states, index_column(inputs_.on_device(tile_.state_rows), rows), gathered});
-  stream.submit("sample", SampleOp{head(stream, gathered), inputs_.on_device(tile_.requests),
-                                   inputs_.on_device(adjustments_), reinterpret_cast<const uint32_t*>(masks_.device),
+  const Matrix logits = stream.matrix(rows, vocab_size_);
+  head.write_to(stream, gathered, logits);
+  stream.submit("sample", SampleOp{logits, inputs_.on_device(tile_.requests), inputs_.on_device(adjustments_),
+                                   reinterpret_cast<const uint32_t*>(masks_.device),
                                    reinterpret_cast<SampleResult*>(outputs_.device)});
 }
 

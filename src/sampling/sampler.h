@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "layers/linear.h"
+#include "layers/token_table.h"
 #include "runtime/runtime.h"
 
 namespace talus {
@@ -12,7 +12,7 @@ namespace talus {
 // whole batch could exceed a gigabyte.
 class Sampler final : PassInputs {
  public:
-  Sampler(Runtime& runtime, const Linear& head, const Matrix& states);
+  Sampler(Runtime& runtime, const TokenTable& head, const Matrix& states);
 
   void begin(bool decode);
   // The default request is greedy.
@@ -33,7 +33,7 @@ class Sampler final : PassInputs {
 
   void clear() override;
   void upload() override;
-  void submit(Stream& stream, int capacity, const Linear& head, const Matrix& states) const;
+  void submit(Stream& stream, int capacity, const TokenTable& head, const Matrix& states) const;
   void run_tile();
 
   Device& device_;

@@ -15,7 +15,7 @@ void AutoregressiveDrafter::propose(std::span<const DraftRequest> requests, bool
   }
   run(true, decode);
 
-  while (!drafting_.empty()) {
+  for (;;) {
     sampler().begin(true);
     for (const Drafting& sequence : drafting_) sampler().add(sequence.state_row);
     const std::span<const SampleResult> drawn = sampler().finish();
@@ -23,7 +23,7 @@ void AutoregressiveDrafter::propose(std::span<const DraftRequest> requests, bool
     std::erase_if(drafting_, [](const Drafting& sequence) {
       return std::ssize(*sequence.request->drafts) == sequence.request->wanted;
     });
-    if (drafting_.empty()) break;
+    if (!any_replica(!drafting_.empty())) break;
 
     batch().clear();
     for (Drafting& sequence : drafting_) {

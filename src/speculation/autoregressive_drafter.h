@@ -17,6 +17,8 @@ class AutoregressiveDrafter : public Drafter {
   // The request's part of the first pass, without its blocks and outputs.
   virtual BatchEntry catch_up(const DraftRequest& request) const = 0;
   virtual void run(bool first_pass, bool decode) = 0;
+  // A replica with nothing left to draft still joins the passes of those that share its experts.
+  virtual bool any_replica(bool drafting) { return drafting; }
 
  private:
   struct Drafting {

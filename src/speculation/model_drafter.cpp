@@ -10,7 +10,7 @@ BatchLimits with_sampled_tokens(BatchLimits limits) {
   return limits;
 }
 
-// A smaller model with the target's vocabulary.
+// A smaller model with the target's vocabulary. Each rank that drafts holds all of it.
 class ModelDrafter final : public AutoregressiveDrafter {
  public:
   ModelDrafter(Checkpoint& checkpoint, Runtime& runtime, const DraftTarget& target)

@@ -1,5 +1,7 @@
 #include "speculation/mtp_drafter.h"
 
+#include <algorithm>
+
 namespace talus {
 namespace {
 
@@ -14,7 +16,8 @@ MtpState allocate_mtp_state(Runtime& runtime, const ModelConfig& config, int row
 }  // namespace
 
 MtpDrafter::MtpDrafter(Runtime& runtime, const DraftTarget& target)
-    : module_(runtime.load_context(target.checkpoint), target.runner.model()),
+    : replicas_(*runtime.placement().data),
+      module_(runtime.load_context(target.checkpoint, runtime.placement()), target.runner.model()),
       batch_(runtime.device(), target.limits),
       own_(allocate_mtp_state(runtime, target.checkpoint.config, target.limits.tokens)),
       first_pass_(add_pass(runtime, {target.limits.tokens, target.decode_tokens}, {target.runner.states(), {}})),
@@ -38,7 +41,11 @@ BatchEntry MtpDrafter::catch_up(const DraftRequest& request) const {
 }
 
 void MtpDrafter::run(bool first_pass, bool decode) {
-  (first_pass ? first_pass_ : later_pass_).run({batch_.counts().tokens, decode});
+  (first_pass ? first_pass_ : later_pass_).run(agree_on({batch_.counts().tokens, decode}, replicas_));
+}
+
+bool MtpDrafter::any_replica(bool drafting) {
+  return replicas_.size() == 1 ? drafting : std::ranges::count(replicas_.all_gather(int{drafting}), 1) > 0;
 }
 
 std::unique_ptr<Drafter> make_mtp_drafter(Runtime& runtime, const DraftTarget& target) {

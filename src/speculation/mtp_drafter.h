@@ -17,8 +17,10 @@ class MtpDrafter final : public AutoregressiveDrafter {
   BatchBuilder& batch() override { return batch_; }
   BatchEntry catch_up(const DraftRequest& request) const override;
   void run(bool first_pass, bool decode) override;
+  bool any_replica(bool drafting) override;
   Pass& add_pass(Runtime& runtime, PassCapacity capacity, const MtpState& in);
 
+  RankGroup& replicas_;
   MtpModule module_;
   BatchBuilder batch_;
   MtpState own_;

@@ -10,9 +10,9 @@
 namespace talus {
 namespace {
 
-std::unique_ptr<Device> open_device(const Checkpoint& checkpoint, const WorkerConfig& config) {
+std::unique_ptr<Device> open_device(const Checkpoint& checkpoint, const WorkerConfig& config, int ranks) {
   std::unique_ptr<Device> device = make_device(config.device);
-  check_weights_fit(checkpoint, *device, config);
+  check_weights_fit(checkpoint, *device, config, ranks);
   if (config.profile) device->start_profiling();
   return device;
 }
@@ -33,15 +33,21 @@ std::unique_ptr<Worker> make_worker(Checkpoint& checkpoint, const WorkerConfig& 
   return std::make_unique<LocalWorker>(checkpoint, config);
 }
 
-LocalWorker::LocalWorker(Checkpoint& checkpoint, const WorkerConfig& config)
-    : runtime_(open_device(checkpoint, config), config.device.precision, config.graphs),
+LocalWorker::LocalWorker(Checkpoint& checkpoint, const WorkerConfig& config, const Placement& placement,
+                         std::unique_ptr<Device> device)
+    : runtime_(std::move(device), config.device.precision, config.graphs, placement),
       batch_limits_(plan_batches(checkpoint.config, config)),
-      target_(runtime_, checkpoint, batch_limits_, most_decode_tokens(batch_limits_, config)),
-      sampler_(runtime_, target_.model().head(), target_.states()) {
+      target_(runtime_, checkpoint, batch_limits_, most_decode_tokens(batch_limits_, config), placement) {
+  if (!placement.last_stage()) return;
+  sampler_.emplace(runtime_, target_.model().head(), target_.states());
   if (config.speculation) {
     drafter_ = make_drafter(*config.speculation, runtime_,
                             {checkpoint, target_, batch_limits_, most_decode_tokens(batch_limits_, config)});
   }
+}
+
+LocalWorker::LocalWorker(Checkpoint& checkpoint, const WorkerConfig& config, const Placement& placement)
+    : LocalWorker(checkpoint, config, placement, open_device(checkpoint, config, placement.world->size())) {
   log_info("Device: {}", runtime_.device().description());
   const CachePlan cache = plan_cache(runtime_, config, batch_limits_.sequence_length);
   runtime_.start(int64_t{cache.blocks} * config.block_size);
@@ -62,15 +68,15 @@ void LocalWorker::submit(const StepPlan& plan) {
   update_sequences(plan);
   result_.sequences.resize(plan.steps.size());
   const bool decode = build_batch(plan);
-  if (plan.steps.empty()) {
-    runtime_.dummy_run(DummyRun::idle);
-    ++result_.graphs.dummy_runs;
-  } else {
-    ++(target_.run(decode) ? result_.graphs.replays : result_.graphs.eager_steps);
-    accept(sample(decode));
-  }
+  // An idle replica whose experts others need takes an empty batch through the same passes as they do.
+  const bool runs_batch = !plan.steps.empty() || runtime_.placement().data->size() > 1;
+  if (!runs_batch) runtime_.dummy_run(DummyRun::idle);
+  const bool replayed = runs_batch && target_.run(decode);
+  GraphCounters& graphs = result_.graphs;
+  ++(plan.steps.empty() ? graphs.dummy_runs : replayed ? graphs.replays : graphs.eager_steps);
+  if (sampler_) accept(sample(decode));
   const double verified = seconds_now();
-  if (drafter_ && !plan.steps.empty()) draft(plan.draft_length, decode);
+  if (drafter_ && runs_batch) draft(plan.draft_length, decode);
   result_.target_seconds = verified - start;
   result_.draft_seconds = seconds_now() - verified;
   result_.kernel_seconds = runtime_.device().kernel_seconds() - kernels_before;
@@ -92,6 +98,7 @@ bool LocalWorker::build_batch(const StepPlan& plan) {
   for (const SequenceStep& step : plan.steps) {
     Sequence& sequence = sequences_.at(step.id);
     sequence.blocks.insert(sequence.blocks.end(), step.new_blocks.begin(), step.new_blocks.end());
+    if (!sampler_) sequence.tokens.insert(sequence.tokens.end(), step.sampled.begin(), step.sampled.end());
     const bool samples = step.cached + step.count == std::ssize(sequence.tokens);
     const bool scores = sequence.sampling.settings().prompt_logprobs.has_value();
     const int scored = scores ? std::clamp(sequence.prompt_length - 1 - step.cached, 0, step.count) : 0;
@@ -109,22 +116,22 @@ bool LocalWorker::build_batch(const StepPlan& plan) {
 }
 
 std::span<const SampleResult> LocalWorker::sample(bool decode) {
-  sampler_.begin(decode);
+  sampler_->begin(decode);
   for (const Scheduled& part : scheduled_) {
     const SequenceSampling& sampling = part.sequence->sampling;
     for (int i = 0; i < part.scored; ++i) {
-      sampler_.add(part.first_state_row + i, {.top_tokens = *sampling.settings().prompt_logprobs,
-                                              .given_token = part.sequence->tokens[part.step->cached + i + 1]});
+      sampler_->add(part.first_state_row + i, {.top_tokens = *sampling.settings().prompt_logprobs,
+                                               .given_token = part.sequence->tokens[part.step->cached + i + 1]});
     }
     const size_t words = part.step->masks.size() / (1 + part.step->drafts.size());
     for (int i = 0; part.samples && i <= std::ssize(part.step->drafts); ++i) {
       const std::span earlier_drafts = std::span(part.step->drafts).first(i);
       sampling.adjustments(earlier_drafts, adjustments_);
-      sampler_.add(part.last_known_state_row + i, sampling.request(earlier_drafts), adjustments_,
-                   std::span(part.step->masks).subspan(i * words, words));
+      sampler_->add(part.last_known_state_row + i, sampling.request(earlier_drafts), adjustments_,
+                    std::span(part.step->masks).subspan(i * words, words));
     }
   }
-  return sampler_.finish();
+  return sampler_->finish();
 }
 
 void LocalWorker::accept(std::span<const SampleResult> sampled) {

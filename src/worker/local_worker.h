@@ -10,10 +10,14 @@
 
 namespace talus {
 
-// Runs each step on the calling thread: the target, sampling, verification, then drafting.
+// Runs each step on the calling thread: the target, sampling, verification, then drafting. Among several
+// ranks, each runs its part of every step, and all in the last pipeline stage reach the same result.
 class LocalWorker final : public Worker {
  public:
-  LocalWorker(Checkpoint& checkpoint, const WorkerConfig& config);
+  LocalWorker(Checkpoint& checkpoint, const WorkerConfig& config, const Placement& placement = {});
+  // Only loads: its memory can be measured, but it cannot run a step.
+  LocalWorker(Checkpoint& checkpoint, const WorkerConfig& config, const Placement& placement,
+              std::unique_ptr<Device> device);
 
   const WorkerLimits& limits() const override { return limits_; }
   void submit(const StepPlan& plan) override;
@@ -51,7 +55,7 @@ class LocalWorker final : public Worker {
   Runtime runtime_;
   BatchLimits batch_limits_;
   ModelRunner target_;
-  Sampler sampler_;
+  std::optional<Sampler> sampler_;  // in the last stage
   std::unique_ptr<Drafter> drafter_;
   WorkerLimits limits_;
   std::unordered_map<SequenceId, Sequence> sequences_;

@@ -32,24 +32,29 @@ BatchLimits plan_batches(const ModelConfig& model, const WorkerConfig& config) {
           .block_size = config.block_size};
 }
 
-void check_weights_fit(const Checkpoint& checkpoint, const Device& device, const WorkerConfig& config) {
+void check_weights_fit(const Checkpoint& checkpoint, const Device& device, const WorkerConfig& config, int ranks) {
   // The files may hold tensors that are never loaded, such as an MTP layer.
   constexpr double kLeastShareLoaded = 0.9;
-  const size_t stored = checkpoint.tensors->stored_bytes();
+  const size_t stored = checkpoint.tensors->stored_bytes() / ranks;
   if (config.device.quantization == Quantization::none && kLeastShareLoaded * stored > memory_budget(device, config)) {
     fail("the weights take {}, but the memory budget is {}; try --quantization int8 or int4", format_bytes(stored),
          describe_budget(device, config));
   }
 }
 
-CachePlan plan_cache(Runtime& runtime, const WorkerConfig& config, int longest_sequence) {
+MemoryUse measure_memory(Runtime& runtime, const WorkerConfig& config) {
   const Device& device = runtime.device();
   const size_t weights = device.loaded_bytes();
   const size_t working = runtime.measure_working_memory();
   const size_t budget = memory_budget(device, config);
   const size_t room = budget - std::min(budget, weights + working);
   const int64_t slots = std::min<int64_t>(room / runtime.caches().tile_stride() * kTileSlots, kMostCacheSlots);
-  const int fitting_blocks = static_cast<int>(slots / config.block_size);
+  return {weights, working, room, static_cast<int>(slots / config.block_size)};
+}
+
+CachePlan plan_cache(Runtime& runtime, const WorkerConfig& config, int longest_sequence) {
+  const Device& device = runtime.device();
+  const auto [weights, working, room, fitting_blocks] = measure_memory(runtime, config);
   if (fitting_blocks == 0) {
     fail(
         "weights of {} and a workspace of {} leave no room for the KV cache in {}; lower --max-num-batched-tokens, "
@@ -57,7 +62,8 @@ CachePlan plan_cache(Runtime& runtime, const WorkerConfig& config, int longest_s
         format_bytes(weights), format_bytes(working), describe_budget(device, config));
   }
 
-  const int blocks = config.num_blocks.value_or(fitting_blocks);
+  const int blocks =
+      config.num_blocks.value_or(std::ranges::min(runtime.placement().world->all_gather(fitting_blocks)));
   const int64_t tokens = int64_t{blocks} * config.block_size;
   if (blocks > fitting_blocks) {
     fail("--num-gpu-blocks-override {} needs {}, but only {} blocks fit in the {} left of {}", blocks,

@@ -10,15 +10,25 @@ namespace talus {
 BatchLimits plan_batches(const ModelConfig& model, const WorkerConfig& config);
 
 // Refuses, before any is read, weights that cannot fit.
-void check_weights_fit(const Checkpoint& checkpoint, const Device& device, const WorkerConfig& config);
+void check_weights_fit(const Checkpoint& checkpoint, const Device& device, const WorkerConfig& config, int ranks);
+
+// Of one rank, in bytes.
+struct MemoryUse {
+  size_t weights = 0;
+  size_t working = 0;
+  size_t room = 0;  // what those leave of the budget
+  int blocks = 0;   // that fit in the room
+};
+
+MemoryUse measure_memory(Runtime& runtime, const WorkerConfig& config);
 
 struct CachePlan {
   int blocks = 0;
   int max_model_len = 0;
 };
 
-// Gives the cache what the weights and the workspace leave, and logs the plan. What cannot fit is an Error with the
-// numbers and the flag to change.
+// Gives the cache what the weights and the workspace leave on the fullest rank, and logs the plan. What cannot fit is
+// an Error with the numbers and the flag to change.
 CachePlan plan_cache(Runtime& runtime, const WorkerConfig& config, int longest_sequence);
 
 }  // namespace talus

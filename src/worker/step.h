@@ -31,6 +31,8 @@ struct SequenceStep {
   std::vector<BlockId> new_blocks;
   // For constrained output, one mask of allowed tokens (device/sampling.h) for each of the 1 + drafts samples.
   std::vector<uint32_t> masks;
+  // What its last step gave, which only the last stage of a pipeline has seen.
+  std::vector<Token> sampled;
 };
 
 // Applied in the order of its fields. `steps` may be empty.

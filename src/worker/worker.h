@@ -37,10 +37,15 @@ struct WorkerLimits {
   int max_draft_length = 0;
   // A block's contents also depend on this many tokens after it: 1 with an MTP drafter, else 0.
   int block_lookahead = 0;
+  int replicas = 1;  // each has all of the above to itself
+  int pipeline_stages = 1;
 };
 
 // Runs steps. One thread at a time calls it. Within a step, every cache write of a layer precedes that layer's
 // attention, so a sequence may read blocks that another fills in the same step.
+//
+// A round is one plan for each replica, in order. Up to `pipeline_stages` rounds may be submitted and not yet
+// collected, if they share no sequence. They take effect, and are collected, in order.
 class Worker {
  public:
   virtual ~Worker() = default;
@@ -48,10 +53,12 @@ class Worker {
   virtual const WorkerLimits& limits() const = 0;
   // `plan` stays alive and unchanged until the matching collect().
   virtual void submit(const StepPlan& plan) = 0;
-  // Valid until the next submit().
+  // Valid until the next submit() or collect().
   virtual const StepResult& collect() = 0;
   // The ops timed since the last call.
   virtual std::vector<OpTiming> take_profile() { return {}; }
+  // Why no more steps can run, if that became known between them. Any thread may call this.
+  virtual std::optional<std::string> fault() const { return std::nullopt; }
 };
 
 // Loads the weights, plans memory, warms up and captures graphs.

@@ -93,11 +93,11 @@ TEST(EngineFlags, ABadValueIsNamedBesideTheValidOnes) {
       {"hf-overrides", "{oops", "--hf-overrides"},
       {"quantization", "awq", "int8, int4, fp8, compressed-tensors, ascend"},
       {"gpu-memory-utilization", "nan", "a number from"},
-      {"tensor-parallel-size", "2", "one rank"},
+      {"nnodes", "2", "mpirun"},
       {"kv-transfer-config", "{}", "unsupported"},
   };
   for (const auto& [flag, text, expected] : cases) EXPECT_THAT(flag_error(flag, text), HasSubstr(expected));
-  EXPECT_EQ(flag_error("tensor-parallel-size", "1"), "no error");
+  EXPECT_EQ(flag_error("nnodes", "1"), "no error");
 }
 
 TEST(ServerFlags, OverridesBeatAFoldersGenerationConfig) {

@@ -55,15 +55,15 @@ def test_the_manual_has_every_flag(command):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ([], "serve, batch, chat or bench"),
-        (["run"], "serve, batch, chat or bench"),
+        ([], "serve, batch, chat, bench or plan"),
+        (["run"], "serve, batch, chat, bench or plan"),
         (["serve"], "no model"),
         (["serve", MODEL, "extra"], "extra"),
         (["serve", MODEL, "--port"], "--port"),
         (["serve", MODEL, "--port", "http"], "0 to 65535"),
         (["serve", MODEL, "--api-kye=hunter2"], "--api-kye"),
         (["serve", MODEL, "--api-key=", "--port", "0"], "--api-key is empty"),
-        (["serve", MODEL, "--trust-remote-code", "-tp", "2"], "one rank"),
+        (["serve", MODEL, "--trust-remote-code", "-dcp", "2"], "not split"),
         (["serve", MODEL, "--kv-transfer-config.kv_role", "kv_both"], "--kv-transfer-config is unsupported"),
         (["serve", MODEL, "-cc.cudagraph_mode=FAST"], "FULL_AND_PIECEWISE"),
         (["serve", MODEL, "--config", "missing.yaml"], "missing.yaml"),

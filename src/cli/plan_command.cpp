@@ -1,0 +1,36 @@
+#include "cli/plan_command.h"
+
+#include <algorithm>
+
+#include "parallel/plan.h"
+
+namespace talus {
+
+std::span<const Flag<PlanConfig>> plan_flags() {
+  static const Flag<PlanConfig> flags[] = {
+      {{"rank-memory", FlagKind::value, "GiB of memory available to each rank [its share of this host's]"},
+       [](PlanConfig& c, const FlagValue& v) {
+         c.rank_memory = static_cast<size_t>(v.number(0.001, 1e6) * (1 << 30));
+       }},
+  };
+  return flags;
+}
+
+std::string describe_plan(const PlanConfig& config, const EngineConfig& engine) {
+  const auto plans = plan_ranks(engine.checkpoint, engine.worker, engine.parallel.layout, config.rank_memory);
+  const auto tokens_of = [&](const RankPlan& plan) { return int64_t{plan.memory.blocks} * engine.worker.block_size; };
+  constexpr std::string_view kRow = "{:>4} {:>8} {:>7} {:>11} {:>11} {:>15} {:>11} {:>17}\n";
+  std::string text = fmt::format(kRow, "rank", "replica", "layers", "weights", "workspace", "KV bytes/token",
+                                 "KV tokens", "sent bytes/token");
+  for (const RankPlan& plan : plans) {
+    text += fmt::format(kRow, plan.position.rank(engine.parallel.layout), plan.position.replica,
+                        fmt::format("{}-{}", plan.layers.first, plan.layers.end() - 1),
+                        format_bytes(plan.memory.weights), format_bytes(plan.memory.working),
+                        plan.cache_bytes_per_token, tokens_of(plan), plan.sent_bytes_per_token);
+  }
+  const int64_t tokens = tokens_of(std::ranges::min(plans, {}, tokens_of));
+  if (tokens == 0) return text + "Calculated, not measured. The model does not fit: a rank has no room for KV cache.\n";
+  return text + fmt::format("Calculated, not measured. The KV cache of each replica can hold {} tokens.\n", tokens);
+}
+
+}  // namespace talus

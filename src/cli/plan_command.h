@@ -1,0 +1,17 @@
+#pragma once
+
+#include "cli/flag.h"
+#include "engine/loader.h"
+
+namespace talus {
+
+struct PlanConfig {
+  std::optional<size_t> rank_memory;
+};
+
+std::span<const Flag<PlanConfig>> plan_flags();
+
+// A table of what each rank would hold and send, and a line on the context that fits.
+std::string describe_plan(const PlanConfig& config, const EngineConfig& engine);
+
+}  // namespace talus

@@ -1,0 +1,90 @@
+#include "engine/replicas.h"
+
+#include <algorithm>
+
+namespace talus {
+namespace {
+
+// A request goes to a busier replica only if that saves this many prompt tokens for each extra sequence there.
+constexpr int kPromptTokensPerSequence = 32;
+
+void add_replica_stats(const EngineStats& part, size_t replicas, EngineStats& total) {
+  using S = EngineStats;
+  for (const auto gauge : {&S::running, &S::waiting, &S::used_blocks}) total.*gauge += part.*gauge;
+  for (const auto count :
+       {&S::steps, &S::prompt_tokens, &S::generation_tokens, &S::prefix_cache_queries, &S::prefix_cache_hits,
+        &S::preemptions, &S::drafts, &S::draft_tokens, &S::accepted_tokens, &S::decode_tokens}) {
+    total.*count += part.*count;
+  }
+  for (const auto count : {&GraphCounters::replays, &GraphCounters::eager_steps, &GraphCounters::dummy_runs}) {
+    total.graphs.*count += part.graphs.*count;
+  }
+  total.accepted_per_position.resize(part.accepted_per_position.size());
+  for (size_t i = 0; i < part.accepted_per_position.size(); ++i) {
+    total.accepted_per_position[i] += part.accepted_per_position[i];
+  }
+  for (const auto time : {&S::busy_seconds, &S::kernel_seconds, &S::decode_seconds, &S::decode_kernel_seconds}) {
+    total.*time += part.*time / static_cast<double>(replicas);
+  }
+}
+
+}  // namespace
+
+Replicas::Replicas(const WorkerLimits& limits, const Tokenizer* tokenizer, bool prefix_caching, bool adaptive_drafts)
+    : pipeline_stages_(limits.pipeline_stages) {
+  for (int i = 0; i < limits.replicas; ++i) batchers_.emplace_back(limits, tokenizer, prefix_caching, adaptive_drafts);
+}
+
+void Replicas::add(std::unique_ptr<OpenRequest> request) {
+  const auto cost = [&](Batcher& batcher) {
+    const int64_t sequences = batcher.stats().running + batcher.stats().waiting;
+    return kPromptTokensPerSequence * sequences - batcher.cached_prefix(request->request.prompt);
+  };
+  Batcher& chosen = *std::ranges::min_element(batchers_, {}, cost);
+  chosen.add(std::move(request));
+}
+
+void Replicas::abort(RequestId id) {
+  for (Batcher& batcher : batchers_) batcher.abort(id);
+}
+
+void Replicas::end_all(FinishReason reason, const std::string& error) {
+  for (Batcher& batcher : batchers_) batcher.end_all(reason, error);
+}
+
+bool Replicas::idle() const { return rounds_in_flight_ == 0 && std::ranges::all_of(batchers_, &Batcher::idle); }
+
+bool Replicas::plan_round() {
+  if (rounds_in_flight_ == pipeline_stages_) return false;
+  if (rounds_in_flight_ > 0 && std::ranges::none_of(batchers_, &Batcher::has_ready_sequence)) return false;
+  latest_plans_.clear();
+  for (Batcher& batcher : batchers_) latest_plans_.push_back(&batcher.plan());
+  ++rounds_in_flight_;
+  return true;
+}
+
+void Replicas::submit_round(Worker& worker) const {
+  for (const StepPlan* plan : latest_plans_) worker.submit(*plan);
+}
+
+void Replicas::collect_round(Worker& worker) {
+  for (Batcher& batcher : batchers_) batcher.apply(worker.collect());
+  --rounds_in_flight_;
+}
+
+void Replicas::deliver() {
+  for (Batcher& batcher : batchers_) batcher.deliver();
+}
+
+void Replicas::count_busy(double seconds) {
+  for (Batcher& batcher : batchers_) batcher.count_busy(seconds);
+}
+
+const EngineStats& Replicas::stats() {
+  if (batchers_.size() == 1) return batchers_.front().stats();
+  total_ = {};
+  for (const Batcher& batcher : batchers_) add_replica_stats(batcher.stats(), batchers_.size(), total_);
+  return total_;
+}
+
+}  // namespace talus

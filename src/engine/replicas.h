@@ -1,0 +1,39 @@
+#pragma once
+
+#include <deque>
+
+#include "engine/batcher.h"
+
+namespace talus {
+
+// A batcher for each data-parallel replica, and the rounds of steps that they have in flight on the worker.
+class Replicas {
+ public:
+  Replicas(const WorkerLimits& limits, const Tokenizer* tokenizer, bool prefix_caching, bool adaptive_drafts);
+
+  // To the replica that has the least to do for it, by its load and its cached prefix.
+  void add(std::unique_ptr<OpenRequest> request);
+  void abort(RequestId id);
+  void end_all(FinishReason reason, const std::string& error);
+
+  bool idle() const;
+  // Plans a round if the pipeline has room for one and there is work for it. Returns whether it did.
+  bool plan_round();
+  void submit_round(Worker& worker) const;
+  // The oldest.
+  void collect_round(Worker& worker);
+
+  void deliver();
+  void count_busy(double seconds);
+  // Counts are sums over the replicas, and times are means.
+  const EngineStats& stats();
+
+ private:
+  std::deque<Batcher> batchers_;
+  std::vector<const StepPlan*> latest_plans_;
+  int pipeline_stages_;
+  int rounds_in_flight_ = 0;
+  EngineStats total_;
+};
+
+}  // namespace talus

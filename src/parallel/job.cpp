@@ -1,0 +1,28 @@
+#include "parallel/job.h"
+
+#include <dlfcn.h>
+
+#include "base/error.h"
+
+namespace talus {
+
+std::filesystem::path own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+std::filesystem::path find_mpi_module() {
+  std::filesystem::path module = own_program().replace_filename("libtalus_mpi.so");
+  if (!exists(module)) {
+    fail("more than one rank needs {}; install libopenmpi-dev and openmpi-bin, then build again", module.string());
+  }
+  return module;
+}
+
+Job& join_job() {
+  void* const module = dlopen(find_mpi_module().c_str(), RTLD_NOW | RTLD_GLOBAL);  // MPI's plug-ins need its symbols
+  void* const entry = module != nullptr ? dlsym(module, "talus_join_job") : nullptr;
+  if (entry == nullptr) fail("cannot load MPI: {}", dlerror());
+  Job* const job = reinterpret_cast<decltype(&talus_join_job)>(entry)();
+  if (job == nullptr) fail("this MPI library lacks MPI_THREAD_SERIALIZED");
+  return *job;
+}
+
+}  // namespace talus

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "device/rank_group.h"
+
+namespace talus {
+
+// This process's part in an MPI job. An error inside MPI ends the job.
+class Job {
+ public:
+  virtual ~Job() = default;
+
+  // Groups last as long as the job. All ranks make them together, and keep their order in them.
+  virtual RankGroup& world() = 0;
+  virtual RankGroup& ranks_with(int colour) = 0;
+  virtual RankGroup& ranks_on_this_host() = 0;
+
+  // Messages of any size between ranks of the world. A posted one moves while its sender polls or waits for anything.
+  virtual void post(int peer, std::string message) = 0;
+  virtual std::optional<std::string> poll(int peer) = 0;
+  virtual void wait_for_posts() = 0;
+
+  // All ranks call this, last. One that exits without it takes the others with it.
+  virtual void leave() = 0;
+
+  // For ranks that share cores.
+  void never_spin() { spin_ = {}; }
+
+  // MPI's own waits spin for ever. This one spins briefly, then sleeps for a small share of the time already waited.
+  template <class Condition>
+  void wait_until(Condition done) const {
+    constexpr std::chrono::nanoseconds kLongestSleep = std::chrono::milliseconds(4);
+    for (const auto start = std::chrono::steady_clock::now(); !done();) {
+      const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - start;
+      if (waited > spin_) std::this_thread::sleep_for(std::min(waited / 16, kLongestSleep));
+    }
+  }
+
+ private:
+  std::chrono::microseconds spin_{1000};
+};
+
+// The running program.
+std::filesystem::path own_program();
+// The module that implements Job, beside the program. If it was not built, this is an Error that says what to install.
+std::filesystem::path find_mpi_module();
+// Loads the module and starts MPI.
+Job& join_job();
+
+}  // namespace talus
+
+// The module's one export. Null if MPI cannot be called from more than one thread.
+extern "C" talus::Job* talus_join_job();

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <tuple>
+
+#include "device/device.h"
+
+namespace talus {
+
+// Counts what a real device would hold and send, and computes nothing. The real one loads only a few rows of each kind
+// of weight, from which the size of the rest follows.
+class MeasuringDevice final : public Device {
+ public:
+  // By encoding, scale block, columns, matrices, rows and kind: a weight of the real device, and its bytes.
+  using Samples = std::map<std::tuple<Encoding, int, int, int, int, bool, bool>, std::pair<const Weight*, size_t>>;
+
+  MeasuringDevice(Device& real, Samples& samples, size_t memory) : real_(real), samples_(samples), memory_(memory) {}
+
+  // To other ranks, by the calls launched so far at their capacities.
+  double sent_bytes() const { return sent_bytes_; }
+
+  std::string description() const override { return real_.description(); }
+  size_t total_memory() const override { return memory_; }
+  Buffer allocate(size_t bytes) override { return real_.allocate(bytes); }
+  Buffer allocate_mirrored(size_t bytes) override { return real_.allocate_mirrored(bytes); }
+  void upload(const Buffer& /*buffer*/, size_t /*bytes*/) override {}
+  void download(const Buffer& /*buffer*/, size_t /*bytes*/) override {}
+
+  const Weight& load_weight(const WeightShape& shape, const WeightParts& parts) override;
+  const float* load_vector(std::span<const float> values) override;
+  size_t loaded_bytes() const override { return loaded_bytes_; }
+
+  size_t tile_bytes(const KvCache& cache) const override { return real_.tile_bytes(cache); }
+  size_t tile_bytes(const LatentCache& cache) const override { return real_.tile_bytes(cache); }
+  size_t tile_bytes(const IndexKeyCache& cache) const override { return real_.tile_bytes(cache); }
+
+  size_t scratch_bytes(const Op& op) const override;
+  void launch(const Call& call) override;
+  std::unique_ptr<Graph> capture(std::span<const Call> /*calls*/) override { return nullptr; }
+
+  double kernel_seconds() const override { return 0; }
+  void start_profiling() override {}
+  std::vector<OpTiming> take_profile() override { return {}; }
+
+ private:
+  struct SampledWeight : Weight {
+    SampledWeight(const WeightShape& shape, const Weight* rows) : Weight(shape), sample(rows) {}
+    const Weight* sample;
+  };
+
+  Device& real_;
+  Samples& samples_;
+  size_t memory_;
+  std::deque<SampledWeight> weights_;
+  std::deque<std::vector<float>> vectors_;
+  size_t loaded_bytes_ = 0;
+  double sent_bytes_ = 0;
+};
+
+}  // namespace talus
