@@ -10,10 +10,10 @@
 namespace talus {
 namespace {
 
-// What a StoredMatrix points into.
+// What a StoredMatrix points into. Pages are read as they are touched, so a rank reads only the rows of its shard.
 class MatrixLease {
  public:
-  explicit MatrixLease(const FileTensor& weight) : file_(weight.file), bytes_(weight.bytes) { file_->page_in(bytes_); }
+  explicit MatrixLease(const FileTensor& weight) : file_(weight.file), bytes_(weight.bytes) {}
   ~MatrixLease() { file_->page_out(bytes_); }
   MatrixLease(const MatrixLease&) = delete;
   MatrixLease& operator=(const MatrixLease&) = delete;

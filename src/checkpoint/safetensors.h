@@ -35,14 +35,10 @@ class MappedFile {
   const std::filesystem::path& path() const { return path_; }
   std::span<const std::byte> bytes() const { return bytes_; }
 
-  // Maps the range's pages in one call, which beats a fault for every few of them.
-  void page_in(std::span<const std::byte> range) const;
   // Takes the range's pages out of the resident set. They can still be read.
   void page_out(std::span<const std::byte> range) const;
 
  private:
-  void advise(std::span<const std::byte> range, int advice) const;
-
   std::filesystem::path path_;
   std::span<const std::byte> bytes_;
 };
