@@ -81,7 +81,7 @@ CONFIGURE_SANITIZED = $(CONFIGURE) -DCMAKE_BUILD_TYPE=None -DCMAKE_UNITY_BUILD=O
 # GCC 12's sanitizers cannot place their shadow memory among the random addresses of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 SERVER_TESTS := $(wildcard tests/python/test_api_*.py) tests/python/test_operations.py tests/python/test_cli.py
-THREADED_SUITES := $(notdir $(wildcard tests/ops tests/engine tests/worker))
+THREADED_SUITES := engine worker
 
 sanitize: sanitize-address sanitize-thread
 

@@ -10,6 +10,9 @@ function(talus_kernels isa)
   target_include_directories(talus_kernels_${isa} PRIVATE "${PROJECT_SOURCE_DIR}/src")
   target_compile_definitions(talus_kernels_${isa} PRIVATE TALUS_ISA=${isa} TALUS_ISA_NAME="${isa}")
   target_compile_options(talus_kernels_${isa} PRIVATE ${ARGN})
+  if(TALUS_SANITIZE AND NOT isa STREQUAL "generic")
+    target_compile_options(talus_kernels_${isa} PRIVATE -O1)  # unoptimised and checked, they run 100 times slower
+  endif()
   if(TALUS_SANITIZE MATCHES "undefined")
     # GCC warns, under no flag of its own, that it cannot unroll a loop whose condition UBSan checks.
     target_compile_options(talus_kernels_${isa} PRIVATE -w)

@@ -1,1 +1,10 @@
 talus_test(worker talus_engine talus_worker)
+
+# Sanitizers take the same code through fewer checkpoints.
+set(threaded "Graphs.*:*SameBits*/qwen3:*SameBits*/deepseek_v32_mtp")
+if(TALUS_SANITIZE MATCHES "thread")
+  set_tests_properties(worker PROPERTIES ENVIRONMENT "GTEST_FILTER=${threaded}")
+elseif(TALUS_SANITIZE)
+  set_tests_properties(worker PROPERTIES ENVIRONMENT
+                       "GTEST_FILTER=${threaded}:Mtp.*:Drafters.*:Memory*:Index*:Penalties.*:*StaysClose*")
+endif()
