@@ -85,11 +85,12 @@ THREADED_SUITES := engine worker
 
 sanitize: sanitize-address sanitize-thread
 
+# UBSan needs a free descriptor to check a virtual call, so it cannot run the test that uses them all up.
 sanitize-address: .venv/python-test.txt
 	$(CONFIGURE_SANITIZED) -B build-address -DTALUS_SANITIZE=address,undefined
 	$(NINJA) -C build-address talus test_programs
 	$(FIXED_ADDRESSES) $(CTEST) --test-dir build-address
-	TALUS_BUILD=build-address $(FIXED_ADDRESSES) $(VENV)/pytest $(SERVER_TESTS) -k 'not real_model'
+	TALUS_BUILD=build-address $(FIXED_ADDRESSES) $(VENV)/pytest $(SERVER_TESTS) -k 'not real_model and not running_out_of_descriptors'
 
 sanitize-thread: test-packages
 	$(CONFIGURE_SANITIZED) -B build-thread -DTALUS_SANITIZE=thread
