@@ -106,7 +106,7 @@ def main() -> None:
     print("|---" * (3 + 2 * len(peers)) + "|")
     medians = {}
     for work in args.work:
-        kind, size, only, rounds, *_ = *work.split(":"), "", ""
+        kind, size, only, rounds = f"{work}::".split(":")[:4]
         for precision, gguf in (entry.split("=", 1) for entry in args.gguf):
             if only not in ("", precision):
                 continue
