@@ -129,6 +129,7 @@ struct RouteOp {
 };
 
 // out += weight * down(gate_up(in)) for each of a token's experts, in ascending order of id.
+// A negative id is another rank's expert, and adds nothing. A token's other ids are distinct.
 struct ExpertsOp {
   Matrix in;
   Matrix out;
@@ -137,9 +138,6 @@ struct ExpertsOp {
   const Weight* gate_up;
   const Weight* down;
 };
-
-// The same over one rank's experts. A negative id is another rank's expert, and adds nothing.
-struct ExpertShardOp : ExpertsOp {};
 
 // Renumbers ids for a rank that holds [first, first + count): those become 0 to count - 1, and all others -1.
 struct LocalIdsOp {
@@ -164,7 +162,7 @@ struct SampleOp {
 
 using Op = std::variant<EmbedOp, GatherOp<float>, GatherOp<int32_t>, NormOp, LinearOp, RopeAnglesOp, RopeOp, StoreKvOp,
                         StoreLatentOp, StoreIndexKeysOp, AttentionOp, SelectOp, LatentAttentionOp, RouteOp, ExpertsOp,
-                        SampleOp, ExpertShardOp, LocalIdsOp, ClearOp, AllReduceOp, AllGatherColumnsOp, AllGatherRowsOp,
+                        SampleOp, LocalIdsOp, ClearOp, AllReduceOp, AllGatherColumnsOp, AllGatherRowsOp,
                         ReduceScatterRowsOp, SendOp, ReceiveOp>;
 
 // The ops whose work follows the context's length. Piecewise graphs leave them out.

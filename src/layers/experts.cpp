@@ -43,7 +43,7 @@ void Experts::add_to(const ForwardPass& pass, const Matrix& in, const Matrix& re
   if (replicas_->size() == 1) {
     const ExpertsOp routed = route(stream, in, residual);
     if (shared_) shared_->add_to(pass, in, residual);
-    return submit(stream, routed);
+    return stream.submit("experts", routed);
   }
 
   // The experts here serve every replica's rows, also when this one has none.
@@ -54,7 +54,7 @@ void Experts::add_to(const ForwardPass& pass, const Matrix& in, const Matrix& re
   const Matrix all_out = stream.matrix(all_rows, in.cols);
   stream.submit("all_gather", AllGatherRowsOp{in, all_in, starts, replicas_});
   stream.submit("clear", ClearOp{all_out});
-  submit(stream, route(stream, all_in, all_out));
+  stream.submit("experts", route(stream, all_in, all_out));
   stream.submit("reduce_scatter", ReduceScatterRowsOp{all_out, residual, starts, replicas_});
 }
 
@@ -64,13 +64,8 @@ ExpertsOp Experts::route(Stream& stream, const Matrix& in, const Matrix& out) co
   stream.submit("route",
                 RouteOp{router_(stream, in), experts, weights, correction_bias_, config_.score == RouterScore::sigmoid,
                         config_.groups, config_.kept_groups, config_.normalize, config_.scale});
+  if (ids_.count < config_.count) stream.submit("local_ids", LocalIdsOp{experts, experts, ids_.first, ids_.count});
   return {in, out, experts, weights, &gate_up_, &down_};
-}
-
-void Experts::submit(Stream& stream, const ExpertsOp& routed) const {
-  if (ids_.count == config_.count) return stream.submit("experts", routed);
-  stream.submit("local_ids", LocalIdsOp{routed.experts, routed.experts, ids_.first, ids_.count});
-  stream.submit("experts", ExpertShardOp{routed});
 }
 
 }  // namespace talus

@@ -26,7 +26,6 @@ class Experts final : public Block {
   const Weight& load_stack(const LoadContext& load, const std::string& module,
                            const std::vector<const char*>& projections) const;
   ExpertsOp route(Stream& stream, const Matrix& in, const Matrix& out) const;
-  void submit(Stream& stream, const ExpertsOp& routed) const;
 
   ExpertsConfig config_;
   RankGroup* replicas_;

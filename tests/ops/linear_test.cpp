@@ -214,17 +214,24 @@ TEST_P(OpTest, Experts) {
 }
 
 TEST_P(OpTest, AShardSkipsOtherRanksExperts) {
-  expect_matches_reference(options(Precision::float32), 2e-5, [](OpRig& rig) {
-    const Weight& gate_up = rig.random_weight({.rows = 21, .cols = 40, .count = 2, .gated = true}, Encoding::bf16);
-    const Weight& down = rig.random_weight({.rows = 40, .cols = 21, .count = 2}, Encoding::bf16);
-    const Rows rows = rig.rows(3);
-    const Indices experts = rig.view<int32_t>(rows, 2, {3, 2, 0, 4, 5, 3});
-    const Matrix in = rig.random_matrix(rows, 40);
-    const Matrix out = rig.random_matrix(rows, 40);
-    rig.run(LocalIdsOp{experts, experts, 2, 2});
-    rig.run(ExpertShardOp{{in, out, experts, rig.random_matrix(rows, 2), &gate_up, &down}});
-    return rig.read(out);
-  });
+  // Both of the rank's experts for every token; two, none and one of them; and none at all.
+  using Ids = std::vector<int32_t>;
+  for (const Ids& chosen :
+       {Ids{3, 2, 0, 2, 4, 3, 5, 3, 2}, Ids{3, 2, 0, 0, 4, 1, 5, 3, 4}, Ids{0, 1, 4, 5, 4, 1, 0, 5, 4}}) {
+    const auto scenario = [&](OpRig& rig) {
+      const Weight& gate_up = rig.random_weight({.rows = 21, .cols = 40, .count = 2, .gated = true}, Encoding::bf16);
+      const Weight& down = rig.random_weight({.rows = 40, .cols = 21, .count = 2}, Encoding::bf16);
+      const Rows rows = rig.rows(3);
+      const Indices experts = rig.view(rows, 3, chosen);
+      const Matrix in = rig.random_matrix(rows, 40);
+      const Matrix out = rig.random_matrix(rows, 40);
+      rig.run(LocalIdsOp{experts, experts, 2, 2});
+      rig.run(ExpertsOp{in, out, experts, rig.random_matrix(rows, 3), &gate_up, &down});
+      return rig.read(out);
+    };
+    expect_matches_reference(options(Precision::float32), 2e-5, scenario);
+    expect_matches_reference(options(Precision::fast, Quantization::int8), 0.15, scenario);
+  }
 }
 
 }  // namespace

@@ -61,7 +61,6 @@ void lower(const SendOp& op, Lowering& to);
 void lower(const ReceiveOp& op, Lowering& to);
 void lower(const ClearOp& op, Lowering& to);
 void lower(const LocalIdsOp& op, Lowering& to);
-void lower(const ExpertShardOp& op, Lowering& to);
 // Each in the file of its name.
 void lower(const LinearOp& op, Lowering& to);
 void lower(const ExpertsOp& op, Lowering& to);

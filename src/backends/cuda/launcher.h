@@ -83,7 +83,7 @@ void enqueue(const AttentionOp& op, Launcher& to);
 void enqueue(const SelectOp& op, Launcher& to);
 void enqueue(const LatentAttentionOp& op, Launcher& to);
 void enqueue(const RouteOp& op, Launcher& to);
-void enqueue(const ExpertsOp& op, Launcher& to);  // also an ExpertShardOp
+void enqueue(const ExpertsOp& op, Launcher& to);
 void enqueue(const SampleOp& op, Launcher& to);
 void enqueue(const LocalIdsOp& op, Launcher& to);
 void enqueue(const ClearOp& op, Launcher& to);

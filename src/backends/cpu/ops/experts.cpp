@@ -7,7 +7,7 @@
 namespace talus::cpu {
 namespace {
 
-// The batch's (token, expert) assignments, sorted by expert. All of it lies in scratch.
+// The batch's (token, expert) assignments to this rank's experts, sorted by expert. All of it lies in scratch.
 class Buckets {
  public:
   Buckets(const ExpertsOp& op, Lowering& to)
@@ -17,7 +17,9 @@ class Buckets {
         tables_(to.shared<int32_t>(3 * static_cast<size_t>(expert_count_) + 3 + capacity())),
         scales_(to.shared<float>(capacity())) {}
 
-  size_t capacity() const { return static_cast<size_t>(experts_.rows.capacity) * experts_.cols; }
+  size_t capacity() const {
+    return static_cast<size_t>(experts_.rows.capacity) * std::min(experts_.cols, expert_count_);
+  }
   std::vector<Access> accesses(bool writing, std::vector<Access> others) const {
     others.push_back(any_row(writing ? writes(tables_) : reads(tables_)));
     others.push_back(any_row(writing ? writes(scales_) : reads(scales_)));
@@ -61,7 +63,9 @@ class Buckets {
   template <class Body>
   void for_each_assignment(Body body) const {
     for (int token = 0; token < *experts_.rows.live; ++token) {
-      for (int rank = 0; rank < experts_.cols; ++rank) body(token, rank);
+      for (int rank = 0; rank < experts_.cols; ++rank) {
+        if (experts_.row(token)[rank] >= 0) body(token, rank);
+      }
     }
   }
 
