@@ -1,6 +1,11 @@
 #include "backends/cpu/thread_team.h"
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <chrono>
+#include <climits>
 #include <system_error>
 
 #include "base/error.h"
@@ -16,8 +21,8 @@ constexpr int kSpinsBeforeYield = 1000;
 
 }  // namespace
 
-void ThreadTeam::relax(int spins) const {
-  if (spins >= spins_before_yield_) return std::this_thread::yield();
+void ThreadTeam::relax(int spins) {
+  if (spins >= kSpinsBeforeYield) return std::this_thread::yield();
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -25,31 +30,34 @@ void ThreadTeam::relax(int spins) const {
 #endif
 }
 
+void ThreadTeam::sleep_while(const std::atomic<uint32_t>& word, uint32_t value) {
+  while (word.load(std::memory_order_acquire) == value) syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, nullptr);
+}
+
+void ThreadTeam::wake_all(const std::atomic<uint32_t>& word) { syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX); }
+
 ThreadTeam::ThreadTeam(int size)
-    : size_(size),
-      spins_before_yield_(size > usable_cores() ? 0 : kSpinsBeforeYield),
-      claims_(2 * static_cast<size_t>(size)) {
+    : size_(size), crowded_(size > usable_cores()), claims_(2 * static_cast<size_t>(size)) {
   try {
     for (int member = 1; member < size; ++member) threads_.emplace_back([this, member] { serve(member); });
   } catch (const std::system_error& error) {
-    dismiss();
+    start(nullptr);
     fail("cannot start {} compute threads: {}; lower --threads", size, error.what());
   }
 }
 
-ThreadTeam::~ThreadTeam() { dismiss(); }
+ThreadTeam::~ThreadTeam() { start(nullptr); }
 
-void ThreadTeam::dismiss() {
-  entry_ = nullptr;
+void ThreadTeam::start(Entry entry) {
+  entry_ = entry;
   ++runs_;
+  if (crowded_) return wake_all(runs_);
   runs_.notify_all();
 }
 
 void ThreadTeam::run(Entry entry, const void* context) {
-  entry_ = entry;
   context_ = context;
-  ++runs_;
-  runs_.notify_all();
+  start(entry);
   take_part(0);
 }
 
@@ -60,9 +68,10 @@ void ThreadTeam::take_part(int member) {
 
 void ThreadTeam::serve(int member) {
   for (uint32_t seen = 0;; ++seen) {
+    if (crowded_) sleep_while(runs_, seen);
     const auto deadline = std::chrono::steady_clock::now() + kSpinBeforeSleep;
     for (int spins = 0; runs_.load(std::memory_order_acquire) == seen; ++spins) {
-      if (spins >= spins_before_yield_ && std::chrono::steady_clock::now() > deadline) runs_.wait(seen);
+      if (spins >= kSpinsBeforeYield && std::chrono::steady_clock::now() > deadline) runs_.wait(seen);
       relax(spins);
     }
     if (entry_ == nullptr) return;

@@ -29,8 +29,10 @@ class ThreadTeam {
     if (arrived_.fetch_add(1, std::memory_order_acq_rel) == size_ - 1) {
       arrived_.store(0, std::memory_order_relaxed);
       generation_.store(generation + 1, std::memory_order_release);
+      if (crowded_) wake_all(generation_);
       return;
     }
+    if (crowded_) return sleep_while(generation_, generation);
     for (int spins = 0; generation_.load(std::memory_order_acquire) == generation;) {
       if (!errand()) relax(spins++);
     }
@@ -71,14 +73,18 @@ class ThreadTeam {
   };
 
   // Tells the core that this thread is waiting; after a while, lets another thread have it.
-  void relax(int spins) const;
+  static void relax(int spins);
+  // For a crowded team; std::atomic::wait yields before it sleeps.
+  static void sleep_while(const std::atomic<uint32_t>& word, uint32_t value);
+  static void wake_all(const std::atomic<uint32_t>& word);
+  void start(Entry entry);
   void run(Entry entry, const void* context);
-  void dismiss();
   void take_part(int member);
   void serve(int member);
 
   int size_;
-  int spins_before_yield_;
+  // More members than cores. They sleep at once, since on a busy host each yield would cost whole time slices.
+  bool crowded_;
   std::vector<Claims> claims_;
   Entry entry_ = nullptr;  // null tells the members to leave
   const void* context_ = nullptr;
