@@ -147,6 +147,7 @@ BenchReport run_bench(const BenchConfig& config, EngineConfig engine_config) {
   BenchRunner runner(*model.engine, engine_config.seed, config.per_op);
   for (const BenchTest& test : tests) report.results.push_back(runner.measure(test, config.repetitions));
   report.peak_resident_bytes = peak_resident_bytes();
+  report.ranks = engine_config.parallel.layout.ranks();
   if (config.per_op) report.roofline = measure_roofline(engine_config.worker.device);
   return report;
 }

@@ -115,8 +115,10 @@ double BenchTest::counted_tokens() const {
 }
 
 std::string bench_tables(const BenchReport& report) {
-  std::string text = fmt::format("{}: ready in {:.2f} s, peak resident memory {}\n\n", report.model,
-                                 report.startup_seconds, format_bytes(report.peak_resident_bytes));
+  std::string text = fmt::format("{}: ready in {:.2f} s, peak resident memory {}", report.model, report.startup_seconds,
+                                 format_bytes(report.peak_resident_bytes));
+  if (report.ranks > 1) text += fmt::format(" without the {} ranks, which hold the model", report.ranks);
+  text += "\n\n";
   text += fmt::format("{:<36}{:>11}{:>11}{:>11}{:>17}\n", "test", "tokens/s", "min", "max", "outside kernels");
   for (const BenchResult& result : report.results) {
     const bool has_decode_row = result.test.kind == BenchKind::concurrent && !result.decode_rates.empty();
@@ -135,6 +137,7 @@ std::string bench_json(const BenchReport& report) {
   Json json = {{"model", report.model},
                {"startup_seconds", report.startup_seconds},
                {"peak_resident_bytes", report.peak_resident_bytes},
+               {"ranks", report.ranks},
                {"tests", Json::array()}};
   for (const BenchResult& result : report.results) json["tests"].push_back(result_json(result, report.roofline));
   if (const auto& roofline = report.roofline) {

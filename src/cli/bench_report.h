@@ -33,7 +33,8 @@ struct BenchResult {
 struct BenchReport {
   std::string model;
   double startup_seconds = 0;
-  size_t peak_resident_bytes = 0;
+  size_t peak_resident_bytes = 0;  // of this process
+  int ranks = 1;                   // more than one are other processes
   std::vector<BenchResult> results;
   std::optional<Roofline> roofline;  // present if ops were timed
 };
