@@ -31,14 +31,15 @@ void add_replica_stats(const EngineStats& part, size_t replicas, EngineStats& to
 }  // namespace
 
 Replicas::Replicas(const WorkerLimits& limits, const Tokenizer* tokenizer, bool prefix_caching, bool adaptive_drafts)
-    : pipeline_stages_(limits.pipeline_stages) {
+    : pipeline_stages_(limits.pipeline_stages), max_num_seqs_(limits.max_num_seqs) {
   for (int i = 0; i < limits.replicas; ++i) batchers_.emplace_back(limits, tokenizer, prefix_caching, adaptive_drafts);
 }
 
 void Replicas::add(std::unique_ptr<OpenRequest> request) {
   const auto cost = [&](Batcher& batcher) {
     const int64_t sequences = batcher.stats().running + batcher.stats().waiting;
-    return kPromptTokensPerSequence * sequences - batcher.cached_prefix(request->request.prompt);
+    const bool full = sequences >= max_num_seqs_;  // no prefix is worth queueing for while another replica has room
+    return std::pair(full, kPromptTokensPerSequence * sequences - batcher.cached_prefix(request->request.prompt));
   };
   Batcher& chosen = *std::ranges::min_element(batchers_, {}, cost);
   chosen.add(std::move(request));

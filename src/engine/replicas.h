@@ -32,6 +32,7 @@ class Replicas {
   std::deque<Batcher> batchers_;
   std::vector<const StepPlan*> latest_plans_;
   int pipeline_stages_;
+  int max_num_seqs_;
   int rounds_in_flight_ = 0;
   EngineStats total_;
 };
