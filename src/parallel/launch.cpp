@@ -5,9 +5,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <thread>
 
 #include "base/error.h"
 #include "parallel/job.h"
@@ -21,9 +23,13 @@ constexpr const char* kLeaderVariable = "TALUS_LEADER_SOCKET";  // in a front th
 constexpr int kInheritedChannel = 3;
 
 // Ranks on one host need neither a remote shell nor a network, nor the right to read each other's memory.
-constexpr const char* kOneHostSettings[] = {"OMPI_MCA_plm=isolated", "OMPI_MCA_oob_tcp_if_include=lo",
-                                            "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader",
-                                            "OMPI_MCA_btl_vader_single_copy_mechanism=none"};
+// A deep pipeline moves a long message in few polls, between which its sender may sleep.
+constexpr const char* kOneHostSettings[] = {"OMPI_MCA_plm=isolated",
+                                            "OMPI_MCA_oob_tcp_if_include=lo",
+                                            "OMPI_MCA_pml=ob1",
+                                            "OMPI_MCA_btl=self,vader",
+                                            "OMPI_MCA_btl_vader_single_copy_mechanism=none",
+                                            "OMPI_MCA_pml_ob1_send_pipeline_depth=64"};
 
 // In a session of its own, out of reach of signals to this process's group. Variables already set are kept.
 // A front gets `channel` and this process's input; no other descriptor but the two outputs is passed on.
@@ -76,6 +82,16 @@ Channel reach_leader(int ranks, pid_t& mpirun) {
   fail("mpirun could not start {} ranks", ranks);
 }
 
+// Once the leading rank is gone, mpirun ends the others within about two seconds. One that is stuck itself must not
+// keep this process alive; ranks that lose it exit.
+void end_mpirun(pid_t mpirun) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  while (waitpid(mpirun, nullptr, WNOHANG) == 0) {
+    if (std::chrono::steady_clock::now() > deadline) kill(mpirun, SIGKILL);
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
 Channel start_front(std::vector<std::string> arguments) {
   int ends[2] = {-1, -1};
   socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
@@ -100,7 +116,7 @@ RankConnection::RankConnection(int ranks) : leader(reach_leader(ranks, mpirun)) 
 
 RankConnection::~RankConnection() {
   leader.hang_up();
-  if (mpirun != 0) TEMP_FAILURE_RETRY(waitpid(mpirun, nullptr, 0));
+  if (mpirun != 0) end_mpirun(mpirun);
 }
 
 bool run_as_own_rank(const std::vector<std::string>& arguments) {

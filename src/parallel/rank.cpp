@@ -93,10 +93,11 @@ void share_host(Job& job, DeviceOptions& device) {
   RankGroup& host = job.ranks_on_this_host();
   const int cores = take_share_of_cores(host);
   if (cores == 0) {
-    log_warning("This host has fewer cores than its {} ranks, so they will be slow", host.size());
+    log_warning("This host has fewer cores than its {} ranks, so each gets one thread and will be slow", host.size());
     job.never_spin();
+    device.threads = 1;  // a second would only spin while the first waits for other ranks
   }
-  if (device.threads == 0) device.threads = std::max(cores, 1);
+  if (device.threads == 0) device.threads = cores;
   device.local_rank = host.rank();
   device.local_ranks = host.size();
 }
@@ -122,6 +123,9 @@ void serve_as_rank(Job& job, std::optional<Relay>& relay) {
     wire::decode(message, plan);
     worker.submit(plan);
     if (answers) job.post(kLeadingRank, wire::encode(worker.collect()));
+    // A long plan moves only while this rank calls MPI, and a GPU's step calls none. Its send cannot end before the
+    // next stage has the plan.
+    if (!placement.last_stage()) job.wait_for_posts();
   }
   if (relay) job.wait_until([&] { return relay->pass_answers(); });
 }

@@ -79,7 +79,8 @@ void LocalWorker::submit(const StepPlan& plan) {
   if (drafter_ && runs_batch) draft(plan.draft_length, decode);
   result_.target_seconds = verified - start;
   result_.draft_seconds = seconds_now() - verified;
-  result_.kernel_seconds = runtime_.device().kernel_seconds() - kernels_before;
+  // Reading a GPU's clock waits for it, which an earlier stage may not do until the next one has its plan.
+  if (sampler_) result_.kernel_seconds = runtime_.device().kernel_seconds() - kernels_before;
 }
 
 void LocalWorker::update_sequences(const StepPlan& plan) {

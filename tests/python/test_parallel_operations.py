@@ -49,9 +49,10 @@ def two_ranks(*flags):
         server.process.kill()
 
 
-def open_stream(port):
+def open_stream(port, **fields):
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
-    connection.request("POST", "/v1/completions", json.dumps(LONG_STREAM), {"Content-Type": "application/json"})
+    body = json.dumps(LONG_STREAM | fields)
+    connection.request("POST", "/v1/completions", body, {"Content-Type": "application/json"})
     stream = connection.getresponse()
     assert stream.readline().startswith(b"data: ")
     return stream
@@ -96,6 +97,25 @@ def test_ending_the_server_leaves_no_rank(blow, status):
         stream.close()
 
 
+def test_a_request_leaves_its_cached_prefix_if_that_replica_is_full():
+    prompt = [5] * 200
+    with Server(LLAMA, *ENDLESS, "-dp", 2, "--max-num-seqs", 1) as server, open_stream(server.port, prompt=prompt):
+        server.complete(prompt=prompt, max_tokens=1)
+        assert server.metric("vllm:prefix_cache_hits_total") == 0
+        assert server.metric("vllm:num_requests_running") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
+def test_losing_mpirun_leaves_no_process(blow):
+    with two_ranks("-tp", 2) as (server, _):
+        [mpirun] = children_of(server.process.pid)
+        os.kill(mpirun, blow)
+        if blow == signal.SIGSTOP:
+            server.process.terminate()
+        assert server.process.wait(30) == (1 if blow == signal.SIGKILL else 0)
+
+
 def run_talus(*arguments):
     return subprocess.run([TALUS, *map(str, arguments)], check=False, capture_output=True, text=True, timeout=PATIENCE)
 
@@ -121,6 +141,11 @@ def test_an_error_while_loading_reaches_the_user():
     done = run_talus("serve", LLAMA, "--port", 0, "-pp", 2, "--speculative-config", '{"method": "mtp"}')
     assert done.returncode == 1
     assert "rank 1: speculative method mtp needs an MTP layer" in done.stderr
+
+
+def test_bench_says_that_its_memory_leaves_out_the_ranks():
+    done = run_talus("bench", LLAMA, "-pp", 2, "--prefill", 0, "--decode", 2, "--concurrency", 0, "--repetitions", 1)
+    assert re.search(r"peak resident memory .* without the 2 ranks", done.stdout), done.stderr
 
 
 def planned_ranks(*arguments):

@@ -1,5 +1,6 @@
 #include <mpi.h>
 
+#include <cstdlib>
 #include <deque>
 #include <list>
 
@@ -17,6 +18,12 @@ int ask_mpi(int (*question)(MPI_Comm, int*), MPI_Comm communicator) {
   return answer;
 }
 
+bool has_finished(MPI_Request& request) {
+  int done = 0;
+  MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+  return done != 0;
+}
+
 class MpiGroup final : public RankGroup {
  public:
   MpiGroup(const Job& job, MPI_Comm communicator)
@@ -28,20 +35,17 @@ class MpiGroup final : public RankGroup {
   void start_receive(int peer, std::span<std::byte> bytes) override { start(MPI_Irecv, peer, bytes); }
 
   void finish_transfers() override {
-    job_.wait_until([this] {
-      int done = 0;
-      MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &done, MPI_STATUSES_IGNORE);
-      return done != 0;
-    });
+    for (MPI_Request& request : requests_) job_.wait_until([&] { return has_finished(request); });
     requests_.clear();
   }
 
  private:
   template <class Transfer, class Bytes>
   void start(Transfer transfer, int peer, Bytes bytes) {
-    constexpr size_t kLargestTransfer = size_t{1} << 30;  // MPI counts in int
-    for (size_t at = 0; at < bytes.size(); at += kLargestTransfer) {
-      const auto count = static_cast<int>(std::min(bytes.size() - at, kLargestTransfer));
+    // Bytes move only while both ends poll. Each piece that arrives starts a new wait, so neither end dozes off.
+    constexpr size_t kPieceBytes = 128 << 10;
+    for (size_t at = 0; at < bytes.size(); at += kPieceBytes) {
+      const auto count = static_cast<int>(std::min(bytes.size() - at, kPieceBytes));
       transfer(&bytes[at], count, MPI_BYTE, peer, kTransferTag, communicator_, &requests_.emplace_back());
     }
   }
@@ -107,11 +111,7 @@ class MpiJob final : public Job {
   };
 
   void forget_delivered() {
-    posted_.remove_if([](Posted& posted) {
-      int done = 0;
-      MPI_Test(&posted.request, &done, MPI_STATUS_IGNORE);
-      return done != 0;
-    });
+    posted_.remove_if([](Posted& posted) { return has_finished(posted.request); });
   }
 
   std::deque<MpiGroup> groups_;
@@ -122,6 +122,9 @@ class MpiJob final : public Job {
 }  // namespace talus
 
 talus::Job* talus_join_job() {
+  // Where ranks outnumber cores, Open MPI yields in every poll, and on a busy host each yield costs whole time slices.
+  // Job::wait_until sleeps instead.
+  setenv("OMPI_MCA_mpi_yield_when_idle", "0", 0);
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);  // any compute thread may run a collective
   if (provided < MPI_THREAD_SERIALIZED) return nullptr;
