@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
-project(talus VERSION 0.1.0 LANGUAGES CXX)
+project(talus VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "LLM inference engine and OpenAI-compatible server")
 
 option(TALUS_TESTS "Build the tests" ON)
+option(TALUS_PYTHON "Build the Python module; Python_EXECUTABLE must have nanobind" OFF)
 option(TALUS_WERROR "Treat compiler warnings as errors" OFF)
 option(TALUS_AVX512 "On x86-64, build the AVX-512 kernels" ON)
 set(TALUS_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
@@ -15,12 +16,16 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 # Bottom first: a folder includes only folders before it.
-set(TALUS_MODULES base device backends checkpoint text layers models runtime sampling speculation worker parallel grammar engine server cli)
+set(TALUS_MODULES base device backends checkpoint text layers models runtime sampling speculation worker parallel
+                  grammar engine server flags api cli)
 foreach(module IN LISTS TALUS_MODULES)
-  if(EXISTS "${PROJECT_SOURCE_DIR}/src/${module}/CMakeLists.txt")
-    add_subdirectory(src/${module})
-  endif()
+  add_subdirectory(src/${module})
 endforeach()
+
+if(TALUS_PYTHON)
+  add_subdirectory(python)
+endif()
+include(cmake/install.cmake)
 
 if(TALUS_TESTS)
   enable_testing()

@@ -15,31 +15,50 @@ CONFIGURE := cmake -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 NINJA := ninja -j$(JOBS)
 CTEST := ctest -j$(JOBS) --output-on-failure --no-tests=error
 VENV := .venv/bin
+WITH_PYTHON := -DTALUS_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(VENV)/python
 
 .PHONY: run build test test-slow build-tests build-packages test-packages lint lint-quick lint-symbols lint-tidy clean
-.PHONY: sanitize sanitize-address sanitize-thread test-arm fuzz
+.PHONY: sanitize sanitize-address sanitize-thread test-arm fuzz package wheel test-install
 .NOTPARALLEL:
 
 build: build-packages
 	$(CONFIGURE) -B build -DTALUS_TESTS=OFF
-	$(NINJA) -C build talus cuda_module
+	$(NINJA) -C build installed_parts
 
 run: build
 	build/talus serve "$(MODEL)" $(ARGS)
 
-test: build-tests .venv/python-test.txt
+test: build-tests
 	$(CTEST) --test-dir build
 	$(VENV)/pytest
 
-test-slow: build-tests .venv/python-test.txt .venv/python-slow.txt
+test-slow: build-tests .venv/python-slow.txt
 	$(VENV)/pytest -m slow
 
-build-tests: test-packages
-	$(CONFIGURE) -B build -DTALUS_TESTS=ON
+build-tests: .venv/python-test.txt
+	$(CONFIGURE) -B build -DTALUS_TESTS=ON $(WITH_PYTHON)
 	$(NINJA) -C build
 
 clean:
-	rm -rf build build-*/ .deps .venv
+	rm -rf build build-*/ .deps .venv dist
+
+# Packages, for the CPU. Each lands in dist/.
+
+package: build-packages
+	@$(INSTALL) dpkg-dev file libopenmpi-dev
+	$(CONFIGURE) -B build-package -DTALUS_TESTS=OFF -DTALUS_CUDA=OFF
+	$(NINJA) -C build-package package
+	install -D -m 644 -t dist build-package/talus_*.deb
+
+# auditwheel copies in the libraries that other distributions may lack. MPI's must be the one that mpirun belongs to.
+wheel: .venv/python-test.txt
+	rm -rf build-wheel/unrepaired
+	CXX=c++ CMAKE_ARGS="$(CMAKE_FLAGS) -DTALUS_CUDA=OFF" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+	  $(VENV)/pip wheel --quiet --no-deps --wheel-dir build-wheel/unrepaired .
+	PATH="$(CURDIR)/$(VENV):$$PATH" auditwheel repair --exclude 'libmpi.so*' --wheel-dir dist build-wheel/unrepaired/*.whl
+
+test-install: package wheel
+	$(VENV)/pytest tests/python/test_packages.py -m packages
 
 # Set-up
 
@@ -70,8 +89,8 @@ lint-symbols: build-tests
 	tools/check_kernel_symbols.sh build
 
 # One translation unit for each target, and one set of kernels.
-lint-tidy: test-packages
-	$(CONFIGURE) -B build-tidy -DCMAKE_UNITY_BUILD=ON -DTALUS_AVX512=OFF -DTALUS_WERROR=OFF
+lint-tidy: .venv/python-test.txt
+	$(CONFIGURE) -B build-tidy $(WITH_PYTHON) -DCMAKE_UNITY_BUILD=ON -DTALUS_AVX512=OFF -DTALUS_WERROR=OFF
 	run-clang-tidy -quiet -j$(JOBS) -p build-tidy '^(?!.*(talus_kernels_generic|/_deps/)).*\.(cpp|cxx)$$'
 
 # Sanitizers

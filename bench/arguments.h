@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/log.h"
-#include "cli/engine_flags.h"
+#include "flags/engine_flags.h"
 
 namespace talus::bench {
 

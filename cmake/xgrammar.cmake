@@ -12,6 +12,9 @@ file(LOCK "${TALUS_DEPS_DIR}/lock" GUARD FILE)
 if(NOT EXISTS "${xgrammar_unit}")
   if(NOT EXISTS "${xgrammar_archive}")
     message(STATUS "Fetching ${xgrammar_name}")
+    if(SKBUILD)
+      set(TALUS_PIP_PYTHON "${Python_EXECUTABLE}")  # the wheel's build requirements include pip
+    endif()
     find_program(TALUS_PIP_PYTHON python3 REQUIRED DOC "A Python that has pip")
     execute_process(COMMAND "${TALUS_PIP_PYTHON}" "${CMAKE_CURRENT_LIST_DIR}/fetch_sdist.py" xgrammar
                             "${xgrammar_name}.tar.gz" "${xgrammar_archive}.part" RESULT_VARIABLE failed)

@@ -2,13 +2,12 @@
 
 #include <dlfcn.h>
 
-#include <filesystem>
-
 #include "backends/cpu/cpu_device.h"
 #include "backends/cpu/isa.h"
 #include "backends/cuda/module.h"
 #include "backends/reference/reference_device.h"
 #include "base/error.h"
+#include "base/installation.h"
 #include "base/version.h"
 
 namespace talus {
@@ -16,19 +15,14 @@ namespace {
 
 // It stays loaded, since its devices and errors may outlive any owner here.
 const CudaModule& load_cuda_module() {
-  const std::filesystem::path beside = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  const std::filesystem::path lib = beside.parent_path() / "lib";
-  for (const std::filesystem::path& folder : {beside, lib}) {
-    const std::filesystem::path file = folder / "libtalus-cuda.so";
-    if (!std::filesystem::exists(file)) continue;
-    void* const library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (library == nullptr) fail("--device cuda cannot load {}: {}", file.string(), dlerror());
-    const auto* const module = static_cast<const CudaModule*>(dlsym(library, "talus_cuda_module"));
-    if (module == nullptr || module->version != version()) fail("{} is not from talus {}", file.string(), version());
-    return *module;
-  }
-  fail("--device cuda needs libtalus-cuda.so in {} or {}; it is built when CMake finds nvcc", beside.string(),
-       lib.string());
+  const auto file = find_companion("libtalus-cuda.so");
+  if (!file)
+    fail("--device cuda needs libtalus-cuda.so in talus's folder or its ../lib; it is built when CMake finds nvcc");
+  void* const library = dlopen(file->c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) fail("--device cuda cannot load {}: {}", file->string(), dlerror());
+  const auto* const module = static_cast<const CudaModule*>(dlsym(library, "talus_cuda_module"));
+  if (module == nullptr || module->version != version()) fail("{} is not from talus {}", file->string(), version());
+  return *module;
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/interrupt.h"
 #include "base/log.h"
 
 namespace talus {
@@ -25,6 +26,7 @@ Progress::~Progress() {
 }
 
 void Progress::advance(size_t bytes) {
+  InterruptCheck::poll();
   const std::scoped_lock lock(mutex_);
   const auto now = std::chrono::steady_clock::now();
   if (done_bytes_ == 0) next_report_ = now + (terminal_ ? kFirstBarDelay : kProgressLineInterval);

@@ -15,7 +15,7 @@ class Progress {
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
-  // Thread-safe. The clock starts at the first call.
+  // Thread-safe. The clock starts at the first call. Throws what an InterruptCheck does.
   void advance(size_t bytes);
 
  private:

@@ -1,6 +1,5 @@
 find_package(CLI11 REQUIRED)
-find_package(yaml-cpp REQUIRED)
-talus_module(cli PUBLIC talus_engine PRIVATE yaml-cpp talus_backends EXCLUDE "/main\\.cpp$")
+talus_module(cli PUBLIC talus_flags PRIVATE talus_backends EXCLUDE "/main\\.cpp$")
 
 add_executable(talus main.cpp)
 target_link_libraries(talus PRIVATE talus_cli talus_server CLI11::CLI11)

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cli/bench_report.h"
-#include "cli/flag.h"
 #include "engine/loader.h"
+#include "flags/flag.h"
 
 namespace talus {
 

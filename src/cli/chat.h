@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "cli/flag.h"
 #include "engine/loader.h"
+#include "flags/flag.h"
 
 namespace talus {
 

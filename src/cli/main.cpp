@@ -8,12 +8,12 @@
 #include "base/version.h"
 #include "cli/bench.h"
 #include "cli/chat.h"
-#include "cli/config_file.h"
-#include "cli/engine_flags.h"
-#include "cli/foreign_flags.h"
 #include "cli/plan_command.h"
-#include "cli/server_flags.h"
-#include "cli/spellings.h"
+#include "flags/config_file.h"
+#include "flags/engine_flags.h"
+#include "flags/foreign_flags.h"
+#include "flags/server_flags.h"
+#include "flags/spellings.h"
 #include "grammar/compiler_main.h"
 #include "parallel/launch.h"
 
@@ -22,7 +22,6 @@ namespace {
 
 constexpr FlagSpec kGeneralFlags[] = {
     {"config", FlagKind::value, "A YAML file of flags; the command line overrides it"},
-    {"log-level", FlagKind::value, "debug, info, warning, error or off [info]"},
 };
 
 struct Command {
@@ -133,13 +132,6 @@ FlagValues read_values(const CLI::App& app, std::span<const FlagSpec> specs, con
   return values;
 }
 
-LogLevel read_log_level(const FlagValues& values) {
-  using enum LogLevel;
-  if (!values.contains("log-level")) return info;
-  return FlagValue("log-level", values.at("log-level"))
-      .choice<LogLevel>({{"debug", debug}, {"info", info}, {"warning", warning}, {"error", error}, {"off", off}});
-}
-
 void run_command_line(const std::vector<std::string>& given) {
   if (run_as_own_rank(given)) return;
   std::vector<std::string> arguments = given;
@@ -168,9 +160,7 @@ void run_command_line(const std::vector<std::string>& given) {
   if (chosen == nullptr) fail("the first argument must be a command: serve, batch, chat, bench or plan; see --help");
   refuse_extras(app);
   const FlagValues values = read_values(*app.get_subcommand(chosen->name), specs, dotted);
-  set_log_level(read_log_level(values));
   EngineConfig engine = engine_config(values);
-  engine.parallel.log_level = read_log_level(values);
   engine.parallel.on_failure = stop_after_losing_ranks;
   if (chosen->name == "plan" || !run_as_launched_rank(given, engine.parallel.layout)) chosen->run(values, engine);
 }

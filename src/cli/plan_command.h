@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cli/flag.h"
 #include "engine/loader.h"
+#include "flags/flag.h"
 
 namespace talus {
 

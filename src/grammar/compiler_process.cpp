@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/installation.h"
 #include "base/log.h"
 #include "grammar/channel.h"
 #include "grammar/compiler_main.h"
@@ -60,6 +61,7 @@ void CompilerProcess::start() {
   const auto refuse = [](int code) {
     fail("cannot start a grammar compiler: {}", std::generic_category().message(code));
   };
+  const std::filesystem::path program = helper_program();
   int sockets[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0) refuse(errno);
   posix_spawn_file_actions_t actions;
@@ -70,7 +72,7 @@ void CompilerProcess::start() {
   std::string argument(kGrammarCompilerArgument);
   char* const arguments[] = {name.data(), argument.data(), nullptr};
   pid_t child = -1;
-  const int code = posix_spawn(&child, "/proc/self/exe", &actions, nullptr, arguments, environ);
+  const int code = posix_spawn(&child, program.c_str(), &actions, nullptr, arguments, environ);
   posix_spawn_file_actions_destroy(&actions);
   close(sockets[1]);
   if (code != 0) {

@@ -3,17 +3,15 @@
 #include <dlfcn.h>
 
 #include "base/error.h"
+#include "base/installation.h"
 
 namespace talus {
 
-std::filesystem::path own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+std::filesystem::path own_program() { return canonical(helper_program()); }
 
 std::filesystem::path find_mpi_module() {
-  std::filesystem::path module = own_program().replace_filename("libtalus_mpi.so");
-  if (!exists(module)) {
-    fail("more than one rank needs {}; install libopenmpi-dev and openmpi-bin, then build again", module.string());
-  }
-  return module;
+  if (const auto module = find_companion("libtalus_mpi.so")) return *module;
+  fail("more than one rank needs libtalus_mpi.so; install libopenmpi-dev and openmpi-bin, then build again");
 }
 
 Job& join_job() {

@@ -46,9 +46,9 @@ class Job {
   std::chrono::microseconds spin_{1000};
 };
 
-// The running program.
+// The talus program, by a path that other processes can use.
 std::filesystem::path own_program();
-// The module that implements Job, beside the program. If it was not built, this is an Error that says what to install.
+// The module that implements Job. If it was not built, this is an Error that says what to install.
 std::filesystem::path find_mpi_module();
 // Loads the module and starts MPI.
 Job& join_job();

@@ -62,16 +62,20 @@ std::string render_chat(const Service& service, const Fields& fields) {
   if (fields.is_set("chat_template")) {
     reject("chat_template", "A request cannot bring its own 'chat_template'. Start talus with --chat-template.");
   }
+  return render_chat_with(*service.model.chat_template, service, fields);
+}
+
+std::string render_chat_with(const ChatTemplate& chat_template, const Service& service, const Fields& fields) {
   const Json* messages = fields.array("messages");
   if (messages == nullptr || messages->empty()) reject("messages", "'messages' must be a non-empty list.");
   const bool continues = fields.boolean("continue_final_message").value_or(false);
   const bool prompts = fields.boolean("add_generation_prompt").value_or(!continues);
   const Json variables = template_variables(service, fields);
-  return service.model.chat_template->render({.messages = *messages,
-                                              .tools = read_tools(fields),
-                                              .variables = &variables,
-                                              .add_generation_prompt = prompts,
-                                              .continue_final_message = continues});
+  return chat_template.render({.messages = *messages,
+                               .tools = read_tools(fields),
+                               .variables = &variables,
+                               .add_generation_prompt = prompts,
+                               .continue_final_message = continues});
 }
 
 }  // namespace talus

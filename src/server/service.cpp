@@ -48,7 +48,7 @@ Service::Service(ServerConfig server_config, const EngineConfig& engine_config, 
 
 const Tokenizer& Service::require_tokenizer(std::string_view parameter) const {
   if (!model.tokenizer) {
-    reject(std::string(parameter), "This server has no tokenizer (--skip-tokenizer-init), so it takes only token ids.");
+    reject(std::string(parameter), "There is no tokenizer (--skip-tokenizer-init), so only token ids are taken.");
   }
   return *model.tokenizer;
 }

@@ -1,11 +1,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "cli/config_file.h"
-#include "cli/engine_flags.h"
-#include "cli/foreign_flags.h"
-#include "cli/server_flags.h"
-#include "cli/spellings.h"
+#include "flags/config_file.h"
+#include "flags/engine_flags.h"
+#include "flags/foreign_flags.h"
+#include "flags/server_flags.h"
+#include "flags/spellings.h"
 #include "support/files.h"
 
 namespace talus::test {

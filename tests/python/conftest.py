@@ -11,6 +11,7 @@ import os
 import re
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 ROOT = Path(__file__).resolve().parents[2]
 TALUS = Path(os.environ.get("TALUS_BUILD", ROOT / "build")).resolve() / "talus"
+sys.path.insert(0, str(TALUS.parent / "python"))  # the talus package of that build
 CHECKPOINTS = ROOT / "tests" / "data" / "checkpoints"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PATIENCE = 300  # seconds; only a failing test waits this long
@@ -62,10 +64,12 @@ class Response:
 class Server:
     """`talus serve MODEL FLAGS...` on a free loopback port. Leaving the `with` block checks for a clean exit."""
 
-    def __init__(self, model: str | Path, *flags: object, env: dict[str, str] | None = None) -> None:
+    def __init__(
+        self, model: str | Path, *flags: object, env: dict[str, str] | None = None, program: Path = TALUS
+    ) -> None:
         self._log = tempfile.NamedTemporaryFile(prefix="talus-", suffix=".log")  # noqa: SIM115
         self.process = subprocess.Popen(
-            [str(TALUS), "serve", str(model), "--port", "0", *map(str, flags)],
+            [str(program), "serve", str(model), "--port", "0", *map(str, flags)],
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,

@@ -3,8 +3,11 @@
 import hashlib
 import json
 import os
+import signal
 import subprocess
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -291,3 +294,22 @@ def test_names_that_are_paths_never_reach_the_hub(hub):
         assert "neither a folder nor a hub name" in hub.refusal(model=model)
     assert "--revision" in hub.refusal("open", "revision=../../escaped")
     assert not hub.requests
+
+
+def test_ctrl_c_ends_a_download_from_python(hub):
+    class InterruptingLog(list):
+        def append(self, download):
+            if download[0] == SHARD:
+                process.send_signal(signal.SIGINT)
+                time.sleep(0.2)  # signals are checked ten times a second
+
+    hub.downloads = InterruptingLog()
+    environment = {
+        "HF_HOME": hub.home,
+        "HF_ENDPOINT": hub.endpoint,
+        "PYTHONPATH": PROBE.resolve().parents[1] / "python",
+    }
+    command = [sys.executable, "-c", f"import talus; talus.LLM({MODEL!r})"]
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        assert process.communicate(timeout=120)[1].endswith("KeyboardInterrupt\n")
+    assert not (hub.snapshot / SHARD).exists()

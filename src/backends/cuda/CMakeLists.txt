@@ -1,8 +1,5 @@
 option(TALUS_CUDA "Build libtalus-cuda.so if nvcc is found" ON)
 
-# Builds the module if it can be built, and else nothing.
-add_custom_target(cuda_module)
-
 # talus_cuda_module(TARGET FOLDER): the host code as FOLDER/libtalus-cuda.so. The caller adds kernels and a runtime.
 function(talus_cuda_module target folder)
   file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/backends/cuda/*.cpp")
@@ -47,7 +44,6 @@ add_custom_command(
   VERBATIM)
 
 talus_cuda_module(talus_cuda "${PROJECT_BINARY_DIR}")
-add_dependencies(cuda_module talus_cuda)
 target_sources(talus_cuda PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/kernels.o")
 target_link_libraries(talus_cuda PRIVATE CUDA::cudart_static CUDA::cublasLt)
 target_compile_definitions(talus_cuda PRIVATE TALUS_NCCL_LIBRARY="libnccl.so.2")

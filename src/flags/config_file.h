@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "cli/flag.h"
+#include "flags/flag.h"
 
 namespace talus {
 

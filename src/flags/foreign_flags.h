@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/flag.h"
+#include "flags/flag.h"
 #include "layers/placement.h"
 
 namespace talus {

@@ -1,11 +1,11 @@
-#include "cli/config_file.h"
+#include "flags/config_file.h"
 
 #include <yaml-cpp/yaml.h>
 
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
-#include "cli/spellings.h"
+#include "flags/spellings.h"
 
 namespace talus {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "cli/flag.h"
+#include "flags/flag.h"
 
 namespace talus {
 

@@ -1,4 +1,4 @@
-#include "cli/flag.h"
+#include "flags/flag.h"
 
 #include <algorithm>
 #include <charconv>

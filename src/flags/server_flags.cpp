@@ -1,4 +1,4 @@
-#include "cli/server_flags.h"
+#include "flags/server_flags.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -129,13 +129,20 @@ ServerConfig server_config(const FlagValues& values) {
   return config;
 }
 
-std::vector<FlagSpec> batch_flag_specs() {
-  std::vector<FlagSpec> specs = specs_of(batch_flags());
-  for (const std::string_view name : {"served-model-name", "tool-call-parser", "structured-outputs-config",
-                                      "reasoning-parser", "default-chat-template-kwargs", "generation-config",
-                                      "override-generation-config", "return-tokens-as-token-ids"}) {
+std::vector<FlagSpec> server_flag_specs(std::initializer_list<std::string_view> names) {
+  std::vector<FlagSpec> specs;
+  for (const std::string_view name : names) {
     specs.push_back(std::ranges::find(server_flags(), name, [](const auto& flag) { return flag.spec.name; })->spec);
   }
+  return specs;
+}
+
+std::vector<FlagSpec> batch_flag_specs() {
+  std::vector<FlagSpec> specs = specs_of(batch_flags());
+  std::ranges::copy(server_flag_specs({"served-model-name", "tool-call-parser", "structured-outputs-config",
+                                       "reasoning-parser", "default-chat-template-kwargs", "generation-config",
+                                       "override-generation-config", "return-tokens-as-token-ids"}),
+                    std::back_inserter(specs));
   return specs;
 }
 

@@ -1,4 +1,4 @@
-#include "cli/spellings.h"
+#include "flags/spellings.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

@@ -1,15 +1,22 @@
-#include "cli/engine_flags.h"
+#include "flags/engine_flags.h"
 
 #include <algorithm>
 #include <cctype>
 
 #include "base/log.h"
-#include "cli/foreign_flags.h"
+#include "flags/foreign_flags.h"
 
 namespace talus {
 namespace {
 
 constexpr int kLargestParallelSize = 1024;
+
+void set_logging(EngineConfig& config, const FlagValue& value) {
+  using enum LogLevel;
+  config.parallel.log_level =
+      value.choice<LogLevel>({{"debug", debug}, {"info", info}, {"warning", warning}, {"error", error}, {"off", off}});
+  set_log_level(config.parallel.log_level);
+}
 
 void set_quantization(EngineConfig& config, const FlagValue& value) {
   config.worker.device.quantization = value.choice<Quantization>({{"int8", Quantization::int8},
@@ -117,6 +124,8 @@ std::span<const Flag<EngineConfig>> engine_flags() {
   using C = EngineConfig&;
   using V = const FlagValue&;
   static const Flag<EngineConfig> flags[] = {
+      // First, since reading the others may warn.
+      {{"log-level", value, "debug, info, warning, error or off [info]"}, set_logging},
       {{"model", value, "The same as MODEL"}, [](C c, V v) { c.checkpoint.model = v.text(); }},
       {{"revision", value, "Branch, tag or commit of a hub model [main]"},
        [](C c, V v) { c.checkpoint.revision = v.text(); }},

@@ -1,4 +1,4 @@
-#include "cli/foreign_flags.h"
+#include "flags/foreign_flags.h"
 
 #include <algorithm>
 

@@ -1,12 +1,13 @@
 #pragma once
 
-#include "cli/flag.h"
+#include "flags/flag.h"
 #include "server/batch.h"
 #include "server/server.h"
 
 namespace talus {
 
 std::span<const Flag<ServerConfig>> server_flags();
+std::vector<FlagSpec> server_flag_specs(std::initializer_list<std::string_view> names);
 
 // Also reads VLLM_API_KEY.
 ServerConfig server_config(const FlagValues& values);

@@ -1,0 +1,126 @@
+// talus as a library. Names and defaults follow vLLM's offline API.
+// A bad flag or request throws std::invalid_argument. Any other failure throws std::runtime_error.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace talus {
+
+using Token = std::int32_t;
+
+struct SamplingParams {
+  int n = 1;              // choices for the prompt
+  float temperature = 1;  // 0: greedy
+  float top_p = 1;
+  int top_k = 0;  // 0: off
+  float min_p = 0;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  float repetition_penalty = 1;
+  std::optional<std::uint64_t> seed{};  // absent: drawn from the `seed` flag
+  std::optional<int> max_tokens = 16;   // a choice also ends when the context is full
+  int min_tokens = 0;
+  std::vector<std::string> stop{};
+  std::vector<Token> stop_token_ids{};
+  bool ignore_eos = false;
+  bool include_stop_str_in_output = false;
+  bool skip_special_tokens = true;
+  std::optional<int> logprobs{};  // how many of the likeliest tokens to report beside each one
+  std::optional<int> prompt_logprobs{};
+  std::map<Token, float> logit_bias{};
+  std::string structured_outputs{};  // a JSON object, as in the HTTP API; empty: the output is free
+};
+
+struct Prompt {
+  std::vector<Token> tokens;
+  SamplingParams params{};
+};
+
+struct Message {
+  std::string role;
+  std::string content;
+};
+
+// Of one token, in the model's own distribution.
+struct Logprobs {
+  float logprob = 0;
+  int rank = 0;                              // 1 for the likeliest token
+  std::vector<std::pair<Token, float>> top;  // likeliest first
+};
+
+// One choice: the whole of it from LLM::generate, or its next part from LLM::stream.
+struct Output {
+  int prompt = 0;  // its index among the prompts
+  int choice = 0;
+  std::vector<Token> tokens;
+  std::string text;                // valid UTF-8; empty without a tokenizer
+  std::vector<Logprobs> logprobs;  // one for each of `tokens`, if asked for
+
+  // In a choice's first part.
+  std::vector<Logprobs> prompt_logprobs;  // one for each prompt token after the first, if asked for
+  int cached_prompt_tokens = 0;
+
+  // In a choice's last part.
+  std::string finish_reason;  // "stop" or "length"
+  std::variant<std::monostate, std::string, Token>
+      stop_reason;  // the member of `stop` or `stop_token_ids` that matched
+};
+
+// Prompts that are being answered. One thread at a time may use it. Destroying it aborts the unfinished ones.
+class Generation {
+ public:
+  Generation(Generation&&) noexcept;
+  Generation& operator=(Generation&&) noexcept;
+  ~Generation();
+
+  // Waits for an output of any choice. Empty once all have finished.
+  std::optional<Output> next();
+
+ private:
+  friend class LLM;
+  class State;
+  explicit Generation(std::unique_ptr<State> state);
+  std::unique_ptr<State> state_;
+};
+
+// A loaded model. Any thread may use it, and all threads' prompts are batched together. Copies share the model, which
+// is freed with the last of them and of their generations.
+class LLM {
+ public:
+  // `model` is a folder or a hub name. `flags` are the command line's, without dashes: {{"quantization", "int8"}}.
+  explicit LLM(const std::string& model, const std::map<std::string, std::string>& flags = {});
+
+  std::vector<Token> encode(std::string_view text, bool add_special_tokens = true) const;
+  std::string decode(const std::vector<Token>& tokens, bool skip_special_tokens = false) const;
+  std::optional<Token> eos_token() const;
+
+  // The prompt for the assistant's next turn.
+  std::vector<Token> encode_chat(const std::vector<Message>& messages) const;
+  // The prompt's text for a JSON object with the fields of /v1/chat/completions, and any `chat_template` as text.
+  // Encode it without special tokens, which the template has placed.
+  std::string render_chat(std::string_view request) const;
+
+  // With what the model's publisher recommends.
+  SamplingParams default_sampling_params() const;
+
+  // Both check every prompt before they start any. A choice comes whole from the first, and step by step from the
+  // second.
+  Generation generate(const std::vector<Prompt>& prompts) const;
+  Generation stream(const std::vector<Prompt>& prompts) const;
+
+ private:
+  class Model;
+  Generation start(const std::vector<Prompt>& prompts, bool whole) const;
+
+  std::shared_ptr<Model> model_;
+};
+
+}  // namespace talus

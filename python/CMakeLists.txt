@@ -1,0 +1,22 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(talus_python NB_SUPPRESS_WARNINGS native.cpp)
+target_link_libraries(talus_python PRIVATE talus_api)
+# Other modules in the process may have their own XGrammar or fmt.
+target_link_options(talus_python PRIVATE LINKER:--exclude-libs,ALL)
+target_compile_options(nanobind-static PRIVATE -w)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+
+# BUILD/python is laid out as the wheel is, so that PYTHONPATH can name it.
+set(package "${CMAKE_CURRENT_BINARY_DIR}/talus")
+set_target_properties(talus_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY "${package}")
+file(MAKE_DIRECTORY "${package}")
+file(GLOB sources CONFIGURE_DEPENDS talus/*.py)
+foreach(file IN LISTS sources ITEMS "${PROJECT_BINARY_DIR}/talus" "${PROJECT_BINARY_DIR}/libtalus_mpi.so"
+                                    "${PROJECT_BINARY_DIR}/libtalus-cuda.so")
+  get_filename_component(name "${file}" NAME)
+  file(CREATE_LINK "${file}" "${package}/${name}" SYMBOLIC)
+endforeach()

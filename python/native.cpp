@@ -1,0 +1,97 @@
+// talus._native: include/talus/talus.h for the talus package, which gives it vLLM's shape. _native.pyi has the types.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+#include <talus/talus.h>
+
+#include "base/interrupt.h"
+#include "base/version.h"
+
+namespace nb = nanobind;
+
+namespace talus {
+namespace {
+
+// Lets other Python threads run, and Ctrl-C raise KeyboardInterrupt.
+struct WithoutInterpreter {
+  nb::gil_scoped_release released;
+  InterruptCheck signals{[] {
+    const nb::gil_scoped_acquire acquired;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }};
+};
+
+void bind_prompts(nb::module_& module) {
+  nb::class_<SamplingParams>(module, "SamplingParams")
+      .def(nb::init<>())
+      .def_rw("n", &SamplingParams::n)
+      .def_rw("temperature", &SamplingParams::temperature)
+      .def_rw("top_p", &SamplingParams::top_p)
+      .def_rw("top_k", &SamplingParams::top_k)
+      .def_rw("min_p", &SamplingParams::min_p)
+      .def_rw("presence_penalty", &SamplingParams::presence_penalty)
+      .def_rw("frequency_penalty", &SamplingParams::frequency_penalty)
+      .def_rw("repetition_penalty", &SamplingParams::repetition_penalty)
+      .def_rw("seed", &SamplingParams::seed)
+      .def_rw("max_tokens", &SamplingParams::max_tokens)
+      .def_rw("min_tokens", &SamplingParams::min_tokens)
+      .def_rw("stop", &SamplingParams::stop)
+      .def_rw("stop_token_ids", &SamplingParams::stop_token_ids)
+      .def_rw("ignore_eos", &SamplingParams::ignore_eos)
+      .def_rw("include_stop_str_in_output", &SamplingParams::include_stop_str_in_output)
+      .def_rw("skip_special_tokens", &SamplingParams::skip_special_tokens)
+      .def_rw("logprobs", &SamplingParams::logprobs)
+      .def_rw("prompt_logprobs", &SamplingParams::prompt_logprobs)
+      .def_rw("logit_bias", &SamplingParams::logit_bias)
+      .def_rw("structured_outputs", &SamplingParams::structured_outputs);
+  nb::class_<Prompt>(module, "Prompt").def(nb::init<std::vector<Token>, SamplingParams>());
+}
+
+void bind_outputs(nb::module_& module) {
+  nb::class_<Logprobs>(module, "Logprobs")
+      .def_ro("logprob", &Logprobs::logprob)
+      .def_ro("rank", &Logprobs::rank)
+      .def_ro("top", &Logprobs::top);
+  nb::class_<Output>(module, "Output")
+      .def_ro("prompt", &Output::prompt)
+      .def_ro("choice", &Output::choice)
+      .def_ro("tokens", &Output::tokens)
+      .def_ro("text", &Output::text)
+      .def_ro("logprobs", &Output::logprobs)
+      .def_ro("prompt_logprobs", &Output::prompt_logprobs)
+      .def_ro("cached_prompt_tokens", &Output::cached_prompt_tokens)
+      .def_ro("finish_reason", &Output::finish_reason)
+      .def_ro("stop_reason", &Output::stop_reason);
+  nb::class_<Generation>(module, "Generation")
+      .def("next", &Generation::next, nb::call_guard<WithoutInterpreter>())
+      // A traceback keeps the object alive, and its prompts must not run on.
+      .def("close", [](Generation& generation) { const Generation ended = std::move(generation); });
+}
+
+void bind_model(nb::module_& module) {
+  const nb::call_guard<WithoutInterpreter> slow;
+  nb::class_<LLM>(module, "LLM")
+      .def(nb::init<const std::string&, const std::map<std::string, std::string>&>(), slow)
+      .def("encode", &LLM::encode, slow)
+      .def("decode", &LLM::decode)
+      .def("eos_token", &LLM::eos_token)
+      .def("render_chat", &LLM::render_chat, slow)
+      .def("default_sampling_params", &LLM::default_sampling_params)
+      .def("generate", &LLM::generate, slow);
+}
+
+}  // namespace
+}  // namespace talus
+
+NB_MODULE(_native, module) {
+  nb::set_leak_warnings(false);  // a daemon thread may hold a model at exit
+  module.attr("version") = talus::version();
+  talus::bind_prompts(module);
+  talus::bind_outputs(module);
+  talus::bind_model(module);
+}

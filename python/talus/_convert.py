@@ -1,0 +1,75 @@
+"""Between vLLM's objects and the engine's."""
+
+import json
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, fields
+from typing import Any
+
+from talus import _native
+from talus.logprobs import Logprob
+from talus.outputs import CompletionOutput
+from talus.sampling_params import SamplingParams
+
+TokenText = Callable[[int], str | None]
+
+
+def flag_text(value: object) -> str:
+    """A keyword argument as the command line spells it."""
+    if isinstance(value, bool | dict):
+        return json.dumps(value, default=os.fspath)
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return str(value).removeprefix("torch.")  # scripts pass dtype=torch.bfloat16
+
+
+def native_params(params: SamplingParams) -> _native.SamplingParams:
+    if not isinstance(params, SamplingParams):
+        raise TypeError(f"sampling_params must be talus.SamplingParams, not {type(params).__name__}")
+    values: dict[str, Any] = {field.name: getattr(params, field.name) for field in fields(SamplingParams)}
+    del values["detokenize"], values["spaces_between_special_tokens"]
+    if isinstance(params.stop, str):
+        values["stop"] = [params.stop]
+    if isinstance(params.seed, int):
+        values["seed"] = None if params.seed == -1 else params.seed % 2**64  # vLLM reads -1 as no seed
+    if params.structured_outputs is not None:
+        values["structured_outputs"] = json.dumps(asdict(params.structured_outputs))
+    for name in ("logprobs", "prompt_logprobs"):
+        if values[name] is True:
+            values[name] = 1
+
+    native = _native.SamplingParams()
+    native.max_tokens = None
+    for name, value in values.items():
+        try:
+            if value is not None:
+                setattr(native, name, value)
+        except TypeError:
+            raise TypeError(f"SamplingParams.{name} cannot be {value!r:.100}") from None
+    return native
+
+
+def logprob_tables(
+    tokens: Sequence[int], scores: Sequence[_native.Logprobs], text_of: TokenText
+) -> list[dict[int, Logprob]]:
+    tables = []
+    for token, score in zip(tokens, scores, strict=True):
+        table = {token: Logprob(score.logprob, score.rank, text_of(token))}
+        for rank, (likely, logprob) in enumerate(score.top, 1):
+            table[likely] = Logprob(logprob, rank, text_of(likely))
+        tables.append(table)
+    return tables
+
+
+def completion_output(output: _native.Output, params: SamplingParams, text_of: TokenText) -> CompletionOutput:
+    scores = None if params.logprobs is None else output.logprobs
+    return CompletionOutput(
+        index=output.choice,
+        text=output.text if params.detokenize else "",
+        token_ids=output.tokens,
+        cumulative_logprob=None if scores is None else math.fsum(score.logprob for score in scores),
+        logprobs=None if scores is None else logprob_tables(output.tokens, scores, text_of),
+        finish_reason=output.finish_reason,
+        stop_reason=output.stop_reason,
+    )

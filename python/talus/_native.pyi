@@ -1,0 +1,57 @@
+from collections.abc import Sequence
+
+version: str
+
+class SamplingParams:
+    n: int
+    temperature: float
+    top_p: float
+    top_k: int
+    min_p: float
+    presence_penalty: float
+    frequency_penalty: float
+    repetition_penalty: float
+    seed: int | None
+    max_tokens: int | None
+    min_tokens: int
+    stop: list[str]
+    stop_token_ids: list[int]
+    ignore_eos: bool
+    include_stop_str_in_output: bool
+    skip_special_tokens: bool
+    logprobs: int | None
+    prompt_logprobs: int | None
+    logit_bias: dict[int, float]
+    structured_outputs: str
+
+class Prompt:
+    def __init__(self, tokens: Sequence[int], params: SamplingParams, /) -> None: ...
+
+class Logprobs:
+    logprob: float
+    rank: int
+    top: list[tuple[int, float]]
+
+class Output:
+    prompt: int
+    choice: int
+    tokens: list[int]
+    text: str
+    logprobs: list[Logprobs]
+    prompt_logprobs: list[Logprobs]
+    cached_prompt_tokens: int
+    finish_reason: str
+    stop_reason: str | int | None
+
+class Generation:
+    def next(self) -> Output | None: ...
+    def close(self) -> None: ...
+
+class LLM:
+    def __init__(self, model: str, flags: dict[str, str], /) -> None: ...
+    def encode(self, text: str, add_special_tokens: bool, /) -> list[int]: ...
+    def decode(self, tokens: Sequence[int], skip_special_tokens: bool, /) -> str: ...
+    def eos_token(self) -> int | None: ...
+    def render_chat(self, request: str, /) -> str: ...
+    def default_sampling_params(self) -> SamplingParams: ...
+    def generate(self, prompts: Sequence[Prompt], /) -> Generation: ...

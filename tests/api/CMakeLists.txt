@@ -1,0 +1,1 @@
+talus_test(api talus_api)
