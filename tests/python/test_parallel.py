@@ -99,6 +99,16 @@ def test_four_ranks_give_the_same_bits_however_they_are_run(layout):
         assert server.metric("vllm:spec_decode_num_draft_tokens_total") > 0
 
 
+def test_a_batch_too_large_for_one_transfer_matches_one_rank():
+    flags = [*COMMON, "--hf-overrides", '{"max_position_embeddings": 2048}', "--max-num-batched-tokens", 2048]
+    prompt = [index * index % 509 for index in range(1500)]
+    logprobs = []
+    for layout in ([], ["-tp", 2, "-pp", 2]):
+        with Server(CHECKPOINTS / "llama", *flags, *layout) as server:
+            logprobs.append(generate(server, prompt, max_tokens=1, echo=True)[1][1:])
+    assert logprobs[1] == pytest.approx(logprobs[0], abs=TOLERANCE)
+
+
 def test_a_grammar_constrains_the_last_stage():
     choices = ["left", "right"]
     with Server(CHECKPOINTS / "llama", "-pp", 2) as server:
