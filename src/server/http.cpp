@@ -1,5 +1,5 @@
-// The only file that includes Asio and Beast, which are slow to compile. It uses Beast's parser and Asio's readiness
-// waits alone: a write that fits the socket's buffer, as a token's does, then costs one system call and no timer.
+// The only file that includes Asio, which is slow to compile. It uses Asio's readiness waits alone: a write that fits
+// the socket's buffer, as a token's does, then costs one system call and no timer.
 #include "server/http.h"
 
 #include <sys/resource.h>
@@ -12,28 +12,26 @@
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/thread_pool.hpp>
-#include <boost/beast/http/parser.hpp>
-#include <boost/beast/http/string_body.hpp>
-#include <cctype>
 #include <chrono>
 #include <optional>
 #include <unordered_set>
 
 #include "base/log.h"
 #include "server/limits.h"
+#include "server/request_reader.h"
 #include "server/response_framer.h"
 
 namespace talus {
 namespace {
 
 namespace asio = boost::asio;
-namespace http = boost::beast::http;
 using asio::ip::tcp;
 using boost::system::error_code;
 using TimerClock = std::chrono::steady_clock;
 
 constexpr int kSlowStepThreads = 4;
 constexpr size_t kReadBytes = 64 << 10;
+static_assert(kReadBytes > kMaxHeaderBytes, "or reading would pause while the reader still waits for more");
 constexpr double kLingerSeconds = 5;
 constexpr double kAcceptRetrySeconds = 0.05;
 
@@ -47,19 +45,6 @@ void raise_open_file_limit() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-HttpRequest to_request(http::request<http::string_body> message) {
-  const std::string_view target = message.target();
-  HttpRequest request{.method = message.method() == http::verb::head ? "GET" : std::string(message.method_string()),
-                      .path = std::string(target.substr(0, target.find('?'))),
-                      .body = std::move(message.body())};
-  for (const auto& field : message) {
-    std::string name(field.name_string());
-    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    request.headers.emplace_back(std::move(name), std::string(field.value()));
-  }
-  return request;
 }
 
 }  // namespace
@@ -102,7 +87,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
     await_request();
   }
 
-  bool is_idle() const { return phase_ == Phase::reading && !parser_->got_some() && input_.empty(); }
+  bool is_idle() const { return phase_ == Phase::reading && !reader_->has_begun() && input_.empty(); }
 
   void close() {
     phase_ = Phase::closed;
@@ -131,9 +116,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
 
   void await_request() {
     phase_ = Phase::reading;
-    parser_.emplace();
-    parser_->header_limit(kMaxHeaderBytes);
-    parser_->body_limit(kMaxBodyBytes);
+    reader_.emplace();
     set_deadline(full_timeout());
     if (!input_.empty()) asio::post(loop_.io, [self = shared_from_this()] { self->parse(); });
     watch();
@@ -167,44 +150,36 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
 
   void parse() {
     if (phase_ != Phase::reading) return;
-    const bool had_header = parser_->is_header_done();
-    error_code error;
-    size_t used = 0;
-    while (!error && !parser_->is_done() && used < input_.size()) {
-      used += parser_->put(asio::const_buffer(input_.data() + used, input_.size() - used), error);
-    }
-    input_.erase(0, used);
-    const size_t new_body_bytes = parser_->get().body().size() - body_bytes_;
-    body_bytes_ += new_body_bytes;
-    loop_.open_body_bytes += new_body_bytes;
-
-    if (error == http::error::body_limit) {
-      refuse(413, fmt::format("The request body is larger than {}.", format_bytes(kMaxBodyBytes)));
-    } else if (error == http::error::header_limit || (error == http::error::need_more && input_.size() >= kReadBytes)) {
-      refuse(431, fmt::format("The request headers are larger than {}.", format_bytes(kMaxHeaderBytes)));
-    } else if (error && error != http::error::need_more) {
-      refuse(400, fmt::format("The request is not valid HTTP: {}.", error.message()));
-    } else if (new_body_bytes > 0 && loop_.open_body_bytes > kMaxOpenBodyBytes) {
-      refuse(429, "The server holds too many large requests. Try again later.");
-    } else if (parser_->is_done()) {
-      dispatch();
-    } else if (!had_header && parser_->is_header_done()) {
-      invite_body();
+    try {
+      const RequestReader::Progress progress = reader_->read(input_);
+      count_body_bytes();
+      if (progress == RequestReader::Progress::invite_body) invite_body();
+      if (progress == RequestReader::Progress::done) dispatch();
+    } catch (const StatusError& error) {
+      refuse(error.status(), error.what());
     }
     watch();
   }
 
+  void count_body_bytes() {
+    const size_t added = reader_->body_bytes() - body_bytes_;
+    body_bytes_ += added;
+    loop_.open_body_bytes += added;
+    if (added > 0 && loop_.open_body_bytes > kMaxOpenBodyBytes) {
+      throw StatusError(429, "", "The server holds too many large requests. Try again later.");
+    }
+  }
+
   void invite_body() {
-    if (!boost::beast::iequals(parser_->get()[http::field::expect], "100-continue")) return;
     constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
     error_code error;
     if (socket_.write_some(asio::const_buffer(kContinue.data(), kContinue.size()), error) != kContinue.size()) close();
   }
 
   void dispatch() {
-    framer_ = ResponseFramer({.keep_alive = parser_->keep_alive() && !loop_.draining,
-                              .can_chunk = parser_->get().version() >= 11,
-                              .head_only = parser_->get().method() == http::verb::head});
+    FramingOptions framing = reader_->response_framing();
+    framing.keep_alive &= !loop_.draining;
+    framer_ = ResponseFramer(framing);
     Wake wake = [&io = loop_.io, weak = weak_from_this()] {
       asio::post(io, [weak] {
         if (const auto self = weak.lock()) {
@@ -213,7 +188,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
         }
       });
     };
-    begin_reply(loop_.handler(to_request(parser_->release()), framer_.headers(), std::move(wake)));
+    begin_reply(loop_.handler(reader_->take(), framer_.headers(), std::move(wake)));
   }
 
   void refuse(int status, const std::string& message) {
@@ -223,7 +198,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
 
   void begin_reply(std::unique_ptr<Reply> reply) {
     phase_ = Phase::replying;
-    parser_.reset();
+    reader_.reset();
     clear_deadline();
     reply_ = std::move(reply);
     progress_ = ReplyProgress::more;
@@ -317,7 +292,7 @@ class HttpServer::Connection : public std::enable_shared_from_this<Connection> {
   std::atomic<Phase> phase_ = Phase::reading;
 
   std::string input_;  // read but not yet parsed
-  std::optional<http::request_parser<http::string_body>> parser_;
+  std::optional<RequestReader> reader_;
   size_t body_bytes_ = 0;  // this connection's part of Loop::open_body_bytes
   bool watching_ = false;
 

@@ -106,6 +106,7 @@ def test_a_stream_over_http_1_0_ends_by_closing(llama):
         (b"POST /tokenize HTTP/1.1\r\nContent-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n", 400),
         (b"POST /tokenize HTTP/1.1\r\nContent-Length: 40000000\r\n\r\n" + b"x" * 1_000_000, 413),
         (b"POST /tokenize HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nfffffff\r\n", 413),
+        (b"POST /tokenize HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1;" + b"x" * 100_000, 431),
         (b"GET /health HTTP/1.1\r\nX: " + b"x" * 100_000 + b"\r\n\r\n", 431),
         (b"GET /health HTTP/1.1\r\n" + b"X: x\r\n" * 50_000 + b"\r\n", 431),
     ],

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "server/http.h"
+#include "server/response_framer.h"
+
+namespace talus {
+
+// Turns the bytes of one HTTP request into an HttpRequest, however they are cut up.
+class RequestReader {
+ public:
+  enum class Progress {
+    waiting,
+    invite_body,  // the client sends no more until it gets "100 Continue"
+    done
+  };
+
+  RequestReader();
+  ~RequestReader();
+
+  // Removes from `input` what it can use, which leaves at most kMaxHeaderBytes unless the request is done.
+  // Throws StatusError if the request is malformed or past a limit.
+  Progress read(std::string& input);
+  bool has_begun() const;
+  size_t body_bytes() const;
+
+  // Once it is done, in this order.
+  FramingOptions response_framing() const;
+  HttpRequest take();
+
+ private:
+  class Parser;
+  std::unique_ptr<Parser> parser_;
+};
+
+}  // namespace talus
