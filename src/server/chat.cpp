@@ -60,9 +60,9 @@ class ChatWriter : public ChoiceWriter {
         logprobs_(request.sampling.logprobs.has_value()),
         prompt_logprobs_(request.sampling.prompt_logprobs),
         scores_(service.model.tokenizer.get(),
-                fields.boolean("return_tokens_as_token_ids").value_or(service.config.return_tokens_as_token_ids)) {
+                fields.boolean("return_tokens_as_token_ids").value_or(service.config.return_tokens_as_token_ids)),
+        parsers_(OutputParser::for_choices(parsing, request.choices)) {
     if (repeats_prompt()) prompt_ = request.prompt;
-    for (int choice = 0; choice < request.choices; ++choice) parsers_.emplace_back(parsing);
   }
 
   bool repeats_prompt() const { return token_ids_ || prompt_logprobs_; }

@@ -1,8 +1,10 @@
 """/v1/chat/completions, on a model built to recite fixed scripts and on a real one."""
 
 import json
+import re
 import shutil
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -194,6 +196,18 @@ def test_a_chat_gets_only_its_templates_bos(tmp_path):
         assert expected.count(509) == 1
         assert server.chat(messages=HELLO, **fields)["prompt_token_ids"] == expected
         assert server.complete(prompt="Hello", **fields)["choices"][0]["prompt_token_ids"] == expected
+
+
+def test_choices_share_one_copy_of_the_tools():
+    tools = [TOOLS[0] | {"unused": [0] * 200_000}]  # about 10 MiB once parsed
+
+    def peak_mib(n):
+        server.chat(messages=HELLO, tools=tools, n=n, max_tokens=1)
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) / 1024
+
+    with Server(CHECKPOINTS / "llama", "--threads", 1, "--tool-call-parser", "glm45") as server:
+        alone = peak_mib(1)
+        assert peak_mib(128) - alone < 400
 
 
 def test_continuing_the_final_message(llama):

@@ -25,6 +25,7 @@ class ArgumentType {
   unsigned allowed_;
 };
 
+// Copies share their contents.
 class ToolSchemas {
  public:
   // `tools` is the request's, or null. What is malformed in it says nothing about types.

@@ -14,12 +14,17 @@ void CallStream::add_arguments(std::string_view json) {
   output.tool_calls.back().arguments += json;
 }
 
-CallSplitter::CallSplitter(const ParserRequest& request) : schemas_(nullptr) {
+ToolSchemas CallSplitter::schemas_for(const ParserRequest& request) {
+  const ToolFormat format = request.formats.tools;
+  const bool has_markers = format != ToolFormat::none && format != ToolFormat::named_arguments;
+  return ToolSchemas(has_markers && call_syntax(format).form == CallForm::name_then_tags ? request.tools : nullptr);
+}
+
+CallSplitter::CallSplitter(const ParserRequest& request, ToolSchemas schemas) : schemas_(std::move(schemas)) {
   if (request.formats.tools == ToolFormat::named_arguments) {
     named_tool_ = request.named_tool;
   } else if (request.formats.tools != ToolFormat::none) {
     syntax_ = &call_syntax(request.formats.tools);
-    if (syntax_->form == CallForm::name_then_tags) schemas_ = ToolSchemas(request.tools);
     if (syntax_->starts_open) state_ = State::block;
   }
 }

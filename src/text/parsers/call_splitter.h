@@ -11,7 +11,10 @@ namespace talus::parsers {
 // Separates an answer into content and tool calls. White space next to calls is dropped, unless text follows it.
 class CallSplitter {
  public:
-  explicit CallSplitter(const ParserRequest& request);
+  // `schemas` is schemas_for(request).
+  CallSplitter(const ParserRequest& request, ToolSchemas schemas);
+  // Empty if the format has no use for them.
+  static ToolSchemas schemas_for(const ParserRequest& request);
 
   OutputDelta push(std::string_view text, bool is_last);
   int call_count() const { return stream_.call_count; }

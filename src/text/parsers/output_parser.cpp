@@ -18,8 +18,8 @@ void OutputDelta::append(const OutputDelta& later) {
 }
 
 struct OutputParser::Stages {
-  explicit Stages(const ParserRequest& request)
-      : reasoning(request.formats.reasoning, request.prompt), calls(request) {}
+  Stages(const ParserRequest& request, const parsers::ToolSchemas& schemas)
+      : reasoning(request.formats.reasoning, request.prompt), calls(request, schemas) {}
 
   OutputDelta push(std::string_view text, bool is_last) {
     OutputDelta delta;
@@ -32,10 +32,19 @@ struct OutputParser::Stages {
   parsers::CallSplitter calls;
 };
 
-OutputParser::OutputParser(const ParserRequest& request) : stages_(std::make_unique<Stages>(request)) {}
+OutputParser::OutputParser(std::unique_ptr<Stages> stages) : stages_(std::move(stages)) {}
+OutputParser::OutputParser(const ParserRequest& request)
+    : OutputParser(std::make_unique<Stages>(request, parsers::CallSplitter::schemas_for(request))) {}
 OutputParser::OutputParser(OutputParser&&) noexcept = default;
 OutputParser& OutputParser::operator=(OutputParser&&) noexcept = default;
 OutputParser::~OutputParser() = default;
+
+std::vector<OutputParser> OutputParser::for_choices(const ParserRequest& request, int choices) {
+  const parsers::ToolSchemas schemas = parsers::CallSplitter::schemas_for(request);
+  std::vector<OutputParser> made;
+  while (std::ssize(made) < choices) made.push_back(OutputParser(std::make_unique<Stages>(request, schemas)));
+  return made;
+}
 
 OutputDelta OutputParser::push(std::string_view text) { return stages_->push(text, false); }
 OutputDelta OutputParser::finish() { return stages_->push({}, true); }

@@ -80,6 +80,8 @@ class OutputParser {
   OutputParser(OutputParser&&) noexcept;
   OutputParser& operator=(OutputParser&&) noexcept;
   ~OutputParser();
+  // A parser for each of a request's choices. They share one copy of the tools, which may be megabytes.
+  static std::vector<OutputParser> for_choices(const ParserRequest& request, int choices);
 
   // `text` is valid UTF-8, and so is every string of the result.
   OutputDelta push(std::string_view text);
@@ -91,6 +93,8 @@ class OutputParser {
 
  private:
   struct Stages;
+  explicit OutputParser(std::unique_ptr<Stages> stages);
+
   std::unique_ptr<Stages> stages_;
 };
 
