@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "grammar/channel.h"
+#include "grammar/json_schema.h"
 #include "grammar/vocabulary.h"
 #include "grammar/xgrammar_log.h"
 
@@ -53,9 +54,10 @@ xgrammar::CompiledGrammar compile_spec(xgrammar::GrammarCompiler& compiler, cons
   if (spec.kind == GrammarSpec::Kind::regex) return compiler.CompileRegex(spec.text);
   if (spec.kind == GrammarSpec::Kind::ebnf) return compiler.CompileGrammar(spec.text);
   if (spec.kind == GrammarSpec::Kind::lark) return compiler.CompileLark(spec.text);
-  if (spec.exact) require_enforceable(spec.text);
-  if (!spec.compact) return compiler.CompileJSONSchema(spec.text);
-  return compiler.CompileJSONSchema(spec.text, false, std::nullopt, std::pair<std::string, std::string>(",", ":"));
+  const std::string schema = enforceable_schema(spec.text, spec.exact);
+  if (spec.exact) require_enforceable(schema);
+  if (!spec.compact) return compiler.CompileJSONSchema(schema);
+  return compiler.CompileJSONSchema(schema, false, std::nullopt, std::pair<std::string, std::string>(",", ":"));
 }
 
 }  // namespace

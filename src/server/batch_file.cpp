@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "server/json_text.h"
+#include "text/bpe/utf8.h"
 
 namespace talus {
 namespace {
@@ -19,8 +20,7 @@ void require_written(const std::ofstream& file, const std::filesystem::path& pat
 }  // namespace
 
 std::vector<NumberedLine> split_lines(std::string_view text) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = bpe::without_byte_order_mark(text);
   std::vector<NumberedLine> lines;
   for (size_t number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));

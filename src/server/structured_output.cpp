@@ -5,7 +5,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "grammar/json_schema.h"
 #include "server/json_text.h"
+#include "text/bpe/utf8.h"
 
 namespace talus {
 namespace {
@@ -13,37 +15,6 @@ namespace {
 using SpecKind = GrammarSpec::Kind;
 
 constexpr size_t kMaxOutputChoices = 1 << 16;
-
-bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::find(words, word) != words.end();
-}
-
-// Calls `visit` on a schema, or a list of them, and on every schema inside.
-template <class Schema, class Visit>
-void for_each_schema(Schema& schema, const Visit& visit) {
-  if (schema.is_array()) {
-    for (Schema& item : schema) for_each_schema(item, visit);
-  }
-  if (!schema.is_object()) return;
-  visit(schema);
-  for (auto member = schema.begin(); member != schema.end(); ++member) {
-    if (is_one_of(member.key(), {"properties", "patternProperties", "$defs", "definitions"})) {
-      for (Schema& inner : *member) for_each_schema(inner, visit);
-    } else if (!is_one_of(member.key(), {"const", "enum", "default", "examples"})) {
-      for_each_schema(*member, visit);
-    }
-  }
-}
-
-// XGrammar passes over these without a warning.
-void refuse_ignored_keywords(const Json& root, const std::string& field) {
-  for_each_schema(root, [&](const Json& schema) {
-    for (const char* keyword : {"not", "if", "dependentRequired", "dependentSchemas", "uniqueItems", "contains"}) {
-      if (!schema.contains(keyword) || schema.at(keyword) == false) continue;
-      reject(field, "'{}' has the schema keyword '{}', which talus cannot enforce.", field, keyword);
-    }
-  });
-}
 
 GrammarSpec schema_spec(const Json& schema, const std::string& field) {
   if (schema.is_string()) {
@@ -56,7 +27,6 @@ GrammarSpec schema_spec(const Json& schema, const std::string& field) {
     if (!parsed.is_string()) return schema_spec(parsed, field);
   }
   if (!schema.is_object() && !schema.is_boolean()) reject(field, "'{}' must be a JSON schema.", field);
-  refuse_ignored_keywords(schema, field);
   return {.text = dump_json(schema)};
 }
 
@@ -82,14 +52,23 @@ void check_nesting(std::string_view text, const std::string& field) {
 GrammarSpec regex_spec(std::string_view text, const std::string& field) {
   check_nesting(text, field);
   GrammarSpec spec{.kind = SpecKind::regex};
-  for (const char letter : text) {  // XGrammar takes a line break in a character class only as an escape
-    spec.text += letter == '\n' ? "\\n" : letter == '\r' ? "\\r" : std::string(1, letter);
+  bool escaped = false;
+  for (const char letter : text) {
+    if (letter == '\n' || letter == '\r') {  // XGrammar takes a line break in a character class only as an escape
+      append(spec.text, "{}{}", escaped ? "" : "\\", letter == '\n' ? 'n' : 'r');
+    } else {
+      spec.text += letter;
+    }
+    escaped = !escaped && letter == '\\';
   }
   return spec;
 }
 
 GrammarSpec grammar_spec(std::string_view text, const std::string& field) {
   check_nesting(text, field);
+  // XGrammar would take it for the end of the text.
+  if (text.find('\0') != text.npos) reject(field, "'{}' has a NUL character; write it as an escape.", field);
+  text = bpe::without_byte_order_mark(text);
   return {.kind = text.find("::=") != text.npos ? SpecKind::ebnf : SpecKind::lark, .text = std::string(text)};
 }
 
@@ -150,13 +129,9 @@ Json parameters_of(const Json& function) {
 std::string call_list_schema(const std::vector<const Json*>& functions, bool parallel) {
   std::string calls;
   for (size_t i = 0; i < functions.size(); ++i) {
-    // Each tool's references start from its own parameters, and two tools may use one name for different things.
-    const std::string root = fmt::format("#/items/anyOf/{}/properties/parameters", i);
     Json parameters = parameters_of(*functions[i]);
-    for_each_schema(parameters, [&](Json& schema) {
-      auto* reference = schema.contains("$ref") ? schema["$ref"].get_ptr<std::string*>() : nullptr;
-      if (reference != nullptr && reference->starts_with('#')) reference->replace(0, 1, root);
-    });
+    // Each tool's references start from its own parameters, and two tools may use one name for different things.
+    rebase_references(parameters, fmt::format("#/items/anyOf/{}/properties/parameters", i));
     append(calls,
            R"({}{{"type":"object","properties":{{"name":{{"const":{}}},"parameters":{}}},)"
            R"("required":["name","parameters"]}})",
@@ -204,9 +179,6 @@ std::optional<ForcedCall> read_forced_call(const Service& service, const Fields&
   // As at OpenAI, only a strict function is promised all of its schema.
   GrammarSpec spec{.exact = std::ranges::all_of(
                        functions, [](const Json* function) { return function->value("strict", Json()) == true; })};
-  if (spec.exact) {
-    for (const Json* function : functions) refuse_ignored_keywords(parameters_of(*function), "tools");
-  }
   spec.text = name->empty() ? call_list_schema(functions, fields.boolean("parallel_tool_calls").value_or(true))
                             : dump_json(parameters_of(*functions.front()));
   return ForcedCall{*name, finish_grammar_request(service, fields, {std::move(spec), "tools"})};

@@ -68,6 +68,8 @@ def compiler_processes(server):
         ("choice", ['a "b"', "c\\d\n", "歪|.\x01"], r'a "b"|c\\d\n|歪\|\.\x01'),
         ("grammar", 'root ::= "(" item ")"\nitem ::= [x-z] | "<" [0-3] ">"', r"\(([x-z]|<[0-3]>)\)"),
         ("grammar", 'start: "go " SIDE\nSIDE: "left" | "right"', "go (left|right)"),
+        ("grammar", '\ufeffroot ::= "a" x\r\n\r\nx ::= [bc]\r\n', "a[bc]"),
+        ("regex", "a\\\n[b\r]\\\\\n", "a\\\n[b\r]\\\\\n"),
         ("json", {"enum": [1, "two", None]}, '1|"two"|null'),
         ("json", '{"type": "boolean"}', "true|false"),
     ],
@@ -92,6 +94,42 @@ def test_any_json_object(llama, fields):
 def test_a_bounded_string_is_valid_json_of_whole_characters(llama, bound):
     replies = texts(llama, guided_json={"type": "string"} | bound, n=128, temperature=100)
     assert {len(json.loads(reply)) for reply in replies} == {6}
+
+
+ONE, TWO = {"const": 1}, {"const": 2}
+A_AND_B = {"type": "object", "properties": {"a": ONE, "b": TWO}}
+
+
+def only(name):
+    return {"properties": {name: {}}, "required": [name], "additionalProperties": False}
+
+
+@pytest.mark.parametrize(
+    ("schema", "values"),
+    [
+        (A_AND_B | {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}, [{"a": 1}, {"b": 2}, {"a": 1, "b": 2}]),
+        (A_AND_B | {"oneOf": [only("a"), only("b")]}, [{"a": 1}, {"b": 2}]),
+        (
+            A_AND_B | {"required": ["a", "b"], "allOf": [{"properties": {"c": ONE}, "required": ["c"]}]},
+            [{"a": 1, "b": 2, "c": 1}],
+        ),
+        ({"type": "integer", "minimum": 1, "anyOf": [{"maximum": 2}, {"const": 7}]}, [1, 2, 7]),
+        ({"required": ["a"], "additionalProperties": TWO, "maxProperties": 1}, [{"a": 2}]),
+        ({"$defs": {"n": ONE}, "$ref": "#/$defs/n", "type": "integer", "title": "N"}, [1]),
+    ],
+)
+def test_keywords_that_xgrammar_alone_would_pass_over(llama, schema, values):
+    replies = texts(llama, guided_json=schema, n=64, temperature=100, **COMPACT)
+    assert set(replies) == {json.dumps(value, separators=(",", ":")) for value in values}
+
+
+@pytest.mark.parametrize(
+    ("schema", "start"),
+    [({"type": "array", "minItems": 1}, r"\[[^\]]"), ({"type": "object", "required": ["b"]}, '{"b":')],
+)
+def test_a_container_that_says_nothing_of_its_contents_may_hold_any(llama, schema, start):
+    choices = llama.complete(prompt="a", n=8, seed=1, guided_json=schema, **COMPACT, **EVEN)["choices"]
+    assert all(re.match(start, choice["text"]) for choice in choices)
 
 
 def test_the_openai_client_parses_a_model_whole_and_streamed(llama):
@@ -280,6 +318,10 @@ BAD_CONSTRAINTS = [
     ("response_format", json_schema({"items": {"not": {"const": 1}}}), "'not'"),
     ("response_format", json_schema({"type": "integer", "minimum": 2, "maximum": 1}), "minimum"),
     ("response_format", json_schema({"description": "x" * (1 << 20)}), "larger than"),
+    ("guided_json", {"dependencies": {"a": ["b"]}}, "'dependencies'"),
+    ("guided_json", {"$defs": {"n": {"type": "integer"}}, "$ref": "#/$defs/n", "minimum": 1}, "'minimum'"),
+    ("guided_json", {"type": "integer", "minimum": 5, "anyOf": [{"minimum": 1}]}, "'minimum'"),
+    ("guided_json", {"required": ["a"], "patternProperties": {"a": ONE}}, "'required'"),
     ("guided_json", "{", "cannot be read"),
     ("guided_json", '{"items":' * 200 + "{}" + "}" * 200, "128"),
     ("guided_json", {"$ref": "#"}, ""),
@@ -291,6 +333,7 @@ BAD_CONSTRAINTS = [
     ("guided_choice", [1], "strings"),
     ("guided_grammar", "root ::= absent", "absent"),
     ("guided_grammar", "root ::= root", ""),
+    ("guided_grammar", 'root ::= "a"\0 "b"', "NUL"),
     ("guided_grammar", "root ::= " + "(" * 257 + '"a"' + ")" * 257, "256"),
     ("guided_grammar", "start: " + "[" * 200_000 + '"a"' + "]" * 200_000, ""),
     ("structured_outputs", {"regex": "a", "choice": ["a"]}, "exclude"),

@@ -19,6 +19,11 @@ int32_t first_code_point(std::string_view text);
 
 bool is_valid_utf8(std::string_view text);
 
+inline std::string_view without_byte_order_mark(std::string_view text) {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
+}
+
 // Removes the front of `bytes` and returns it as valid text, with one U+FFFD for each maximal invalid sequence.
 // An unfinished last character stays in `bytes`, unless they are `complete`.
 std::string take_utf8(std::string& bytes, bool complete);

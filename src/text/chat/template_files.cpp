@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "text/bpe/utf8.h"
 #include "text/chat/conversation.h"
 #include "text/jinja/operators.h"
 
@@ -30,10 +31,7 @@ Value setting(const Value& object, const char* key) {
 
 // An editor's byte-order mark is no part of the prompt.
 TemplateSource read_template(const std::filesystem::path& path) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  std::string text = read_file(path);
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  return {path.string(), std::move(text)};
+  return {path.string(), std::string(bpe::without_byte_order_mark(read_file(path)))};
 }
 
 // "chat_template" is a text, or a list of {"name": ..., "template": ...}.
