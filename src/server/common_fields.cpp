@@ -12,9 +12,10 @@ namespace {
 void refuse_unsupported(const Fields& fields, int choices) {
   const auto refuse = [](const char* name) { reject(name, "talus does not support '{}'.", name); };
   for (const char* name :
-       {"allowed_token_ids", "audio", "bad_words", "cache_salt", "functions", "kv_transfer_params", "logits_processors",
-        "logprob_token_ids", "prompt_embeds", "repetition_detection", "return_prompt_text", "return_token_offsets",
-        "suffix", "thinking_token_budget", "use_beam_search", "watermarking"}) {
+       {"allowed_token_ids", "audio", "bad_words", "cache_salt", "ec_transfer_params", "functions",
+        "kv_transfer_params", "logits_processors", "logprob_token_ids", "prompt_embeds", "repetition_detection",
+        "return_prompt_text", "return_token_offsets", "return_weight_versions", "suffix", "thinking_token_budget",
+        "use_beam_search", "watermarking"}) {
     if (fields.is_set(name)) refuse(name);
   }
   if (fields.find("web_search_options") != nullptr) refuse("web_search_options");
@@ -81,7 +82,9 @@ Request read_sampling(const Service& service, const Fields& fields) {
 }
 
 StreamOptions read_stream_options(const Fields& fields) {
-  StreamOptions options{.stream = fields.boolean("stream").value_or(false)};
+  StreamOptions options{.stream = fields.boolean("stream").value_or(false),
+                        .interval = fields.integer("stream_interval").value_or(1)};
+  if (options.interval < 1) reject("stream_interval", "'stream_interval' must be at least 1.");
   if (const std::optional<Fields> extra = fields.object("stream_options")) {
     options.final_usage = extra->boolean("include_usage").value_or(false);
     options.continuous_usage = options.final_usage && extra->boolean("continuous_usage_stats").value_or(false);

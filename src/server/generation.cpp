@@ -61,7 +61,8 @@ class GenerationReply : public Reply {
                              json_string(service.model_name()))),
         choices_(job.requests.size() * choices_per_prompt_),
         places_(service, static_cast<int>(choices_.size())),
-        mailbox_(std::make_shared<Mailbox>(job.requests, options_.stream, call.arrival, service.metrics, call.wake)) {
+        mailbox_(std::make_shared<Mailbox>(job.requests, options_.stream, call.arrival, service.metrics, call.wake,
+                                           options_.interval)) {
     for (size_t i = 0; i < choices_.size(); ++i) {
       choices_[i].usage.prompt = std::ssize(job.requests[i / choices_per_prompt_].prompt);
     }

@@ -40,6 +40,7 @@ struct StreamOptions {
   bool stream = false;
   bool final_usage = false;
   bool continuous_usage = false;
+  int interval = 1;  // the fewest tokens in an event, other than a choice's first and last
 };
 
 struct GenerationJob {

@@ -24,9 +24,10 @@ void merge_outputs(ChoiceOutput& earlier, ChoiceOutput&& later) {
 }  // namespace
 
 Mailbox::Mailbox(std::span<const Request> requests, bool stream, TimePoint arrival, std::shared_ptr<Metrics> metrics,
-                 Wake wake)
+                 Wake wake, int stream_interval)
     : choices_per_prompt_(requests.front().choices),
       stream_(stream),
+      stream_interval_(stream_interval),
       arrival_(arrival),
       metrics_(std::move(metrics)),
       wake_(std::move(wake)),
@@ -53,8 +54,8 @@ void Mailbox::post(int prompt, ChoiceOutput&& output) {
     merge_outputs(*choice.waiting, std::move(output));
   } else {
     choice.waiting = std::move(output);
-    if (stream_) ready_.push_back(index);
   }
+  if (stream_ && is_due(choice) && !std::exchange(choice.is_ready, true)) ready_.push_back(index);
   backlog_ += writing_work(*choice.waiting);
   if (!stream_ && open_choices_ == 0 && !failure_) {
     for (int each = 0; each < choices_.size(); ++each) ready_.push_back(each);
@@ -66,8 +67,11 @@ std::optional<ChoiceOutput> Mailbox::take() {
   const std::lock_guard lock(mutex_);
   if (failure_) return failure_;
   if (ready_.empty()) return std::nullopt;
-  std::optional<ChoiceOutput> output = std::exchange(choices_[ready_.front()].waiting, std::nullopt);
+  Choice& choice = choices_[ready_.front()];
   ready_.pop_front();
+  choice.is_ready = false;
+  choice.was_taken = true;
+  std::optional<ChoiceOutput> output = std::exchange(choice.waiting, std::nullopt);
   backlog_ -= writing_work(*output);
   return output;
 }
@@ -80,6 +84,10 @@ size_t Mailbox::backlog() const {
 void Mailbox::close() {
   const std::lock_guard lock(mutex_);
   wake_ = nullptr;
+}
+
+bool Mailbox::is_due(const Choice& choice) const {
+  return !choice.was_taken || choice.waiting->finished || std::ssize(choice.waiting->tokens) >= stream_interval_;
 }
 
 void Mailbox::measure(Prompt& prompt, Choice& choice, const ChoiceOutput& output) {

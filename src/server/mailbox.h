@@ -27,13 +27,14 @@ class Mailbox {
   using TimePoint = std::chrono::steady_clock::time_point;
 
   // Every request has the same number of choices. Without `stream`, nothing comes out until all of them have ended.
+  // With it, a choice's outputs between its first and its last wait until they have `stream_interval` tokens.
   Mailbox(std::span<const Request> requests, bool stream, TimePoint arrival, std::shared_ptr<Metrics> metrics,
-          Wake wake);
+          Wake wake, int stream_interval = 1);
 
   void post(int prompt, ChoiceOutput&& output);
   // The next waiting output, whose `choice` counts through the choices of all prompts. A failure comes out first.
   std::optional<ChoiceOutput> take();
-  // Tokens and logprobs that take() would now yield: a measure of the work of writing them.
+  // Tokens and logprobs that wait, if take() would now yield any: a measure of the work of writing them.
   size_t backlog() const;
   // Once this returns, the Wake is never called again.
   void close();
@@ -42,6 +43,8 @@ class Mailbox {
   struct Choice {
     std::optional<ChoiceOutput> waiting;
     std::optional<TimePoint> last_token;
+    bool is_ready = false;
+    bool was_taken = false;
   };
 
   struct Prompt {
@@ -50,10 +53,12 @@ class Mailbox {
     int longest_choice = 0;
   };
 
+  bool is_due(const Choice& choice) const;
   void measure(Prompt& prompt, Choice& choice, const ChoiceOutput& output);
 
   const int choices_per_prompt_;
   const bool stream_;
+  const int stream_interval_;
   const TimePoint arrival_;
   const std::shared_ptr<Metrics> metrics_;
 

@@ -74,6 +74,13 @@ def test_streamed_equals_whole(llama, extra):
             assert [value for part in parts for value in part["logprobs"][key]] == values
 
 
+def test_stream_interval_gathers_tokens(llama):
+    fields = {"prompt": [1, 2], "max_tokens": 1000, "ignore_eos": True, "seed": 1, "return_token_ids": True}
+    parts = [event["choices"][0]["token_ids"] for event in llama.complete(**fields, stream=True, stream_interval=50)]
+    assert sum(parts, []) == llama.complete(**fields)["choices"][0]["token_ids"]
+    assert all(len(part) >= 50 for part in parts[1:-1])
+
+
 def test_continuous_usage_counts_up(llama):
     options = {"include_usage": True, "continuous_usage_stats": True}
     events = llama.complete(prompt=[1, 2], max_tokens=9, stream=True, stream_options=options, **GREEDY)
@@ -237,6 +244,18 @@ def test_publishers_defaults_and_no_template(base_model):
         response = server.request("POST", "/v1/chat/completions", {"messages": [{"role": "user", "content": "Hi"}]})
         assert (response.status, b"--chat-template" in response.body) == (400, True)
         assert server.request("GET", "/tokenizer_info").json()["eos_token"] == "<|im_end|>"
+
+
+def test_each_files_end_token_stops_a_reply(tmp_path):
+    folder = shutil.copytree(CHECKPOINTS / "llama", tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"eos_token_id": 7}))
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [8, 9]}))
+    with Server(folder, "--threads", 1) as server:
+        for token in (7, 8, 9, 511):  # the last is the tokenizer's
+            fields = {"prompt": [1], "max_tokens": 3, "logit_bias": {token: 100}}
+            assert server.complete(**fields)["usage"]["completion_tokens"] == 1
+            assert server.complete(**fields, ignore_eos=True)["usage"]["completion_tokens"] == 3
 
 
 def test_operators_defaults(base_model):

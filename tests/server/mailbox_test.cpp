@@ -7,10 +7,11 @@ namespace {
 
 // Two prompts with two choices each.
 struct MailboxRig {
-  explicit MailboxRig(bool stream)
-      : mailbox(std::vector<Request>(2, {.choices = 2}), stream, std::chrono::steady_clock::now(),
-                std::make_shared<Metrics>("model", WorkerLimits{.max_model_len = 10, .num_blocks = 1}, true),
-                [this] { ++wakes; }) {}
+  explicit MailboxRig(bool stream, int interval = 1)
+      : mailbox(
+            std::vector<Request>(2, {.choices = 2}), stream, std::chrono::steady_clock::now(),
+            std::make_shared<Metrics>("model", WorkerLimits{.max_model_len = 10, .num_blocks = 1}, true),
+            [this] { ++wakes; }, interval) {}
 
   void finish(int prompt, int choice, FinishReason reason = FinishReason::stop) {
     mailbox.post(prompt, {.choice = choice, .finished = ChoiceSummary{.reason = reason}});
@@ -35,6 +36,18 @@ TEST(Mailbox, MergesWhatAStreamHasNotTakenAndWakesItOnce) {
   EXPECT_FALSE(rig.mailbox.take());
   rig.finish(0, 0);
   EXPECT_EQ(rig.wakes, 2);
+}
+
+TEST(Mailbox, AnIntervalHoldsBackAllButTheFirstAndLastOutputs) {
+  MailboxRig rig(true, 3);
+  std::vector<size_t> taken;
+  for (Token token = 0; token < 8; ++token) {
+    rig.mailbox.post(0, {.tokens = {token}});
+    if (token == 7) rig.finish(0, 0);
+    if (const auto output = rig.mailbox.take()) taken.push_back(output->tokens.size());
+  }
+  EXPECT_EQ(taken, (std::vector<size_t>{1, 3, 3, 1}));
+  EXPECT_EQ(rig.wakes, 4);
 }
 
 TEST(Mailbox, HoldsAWholeReplyUntilItsLastChoiceEnds) {
