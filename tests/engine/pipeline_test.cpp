@@ -13,27 +13,43 @@ class FakeRanks final : public Worker {
   }
 
   std::atomic<size_t> most_in_flight = 0;
+  std::atomic<int> tokens_of_released = 0;  // sampled for a sequence that was released before they were collected
 
   const WorkerLimits& limits() const override { return limits_; }
 
   void submit(const StepPlan& plan) override {
     const size_t replica = submitted_++ % replicas_.size();
+    for (const SequenceId id : plan.released) tokens_of_released += tokens_in_flight(id);
     replicas_[replica].submit(plan);
-    in_flight_.push_back(replicas_[replica].collect());
+    in_flight_.push_back({plan.steps, replicas_[replica].collect()});
     most_in_flight = std::max(most_in_flight.load(), in_flight_.size());
   }
 
   const StepResult& collect() override {
-    result_ = in_flight_.front();
+    result_ = in_flight_.front().result;
     in_flight_.pop_front();
     return result_;
   }
 
  private:
+  struct HeldStep {
+    std::vector<SequenceStep> steps;
+    StepResult result;
+  };
+
+  int tokens_in_flight(SequenceId id) const {
+    for (const HeldStep& held : in_flight_) {
+      const auto step = std::ranges::find(held.steps, id, &SequenceStep::id);
+      if (step != held.steps.end())
+        return static_cast<int>(held.result.sequences[step - held.steps.begin()].tokens.size());
+    }
+    return 0;
+  }
+
   WorkerLimits limits_;
   std::deque<FakeWorker> replicas_;
   size_t submitted_ = 0;
-  std::deque<StepResult> in_flight_;
+  std::deque<HeldStep> in_flight_;
   StepResult result_;
 };
 
@@ -70,6 +86,45 @@ TEST(Pipeline, PreemptionsAndAbortsInFlightChangeNoOtherReply) {
     for (size_t i = 0; i < requests.size(); ++i) EXPECT_EQ(rig.replies[i][0].tokens, alone.run(requests[i]).tokens);
     EXPECT_EQ(ranks.most_in_flight, 3 * limits.replicas);
   }
+}
+
+// Nothing is aborted, so a sequence that is released with a step in flight was preempted.
+TEST(Pipeline, OutputForAPreemptedSequenceIsNeitherLostNorRepeated) {
+  std::vector<Request> requests;
+  for (int i = 0; i < 24; ++i) {
+    Request& request = requests.emplace_back(greedy(counting(1 + i * 5 % 17, 1 + i % 2), 15 + i));
+    request.sampling.logprobs = 0;
+  }
+  Rig alone;
+  uint64_t generated = 0;
+  for (const Request& request : requests) generated += alone.run(request).tokens.size();
+
+  int tokens_of_preempted = 0;
+  for (int variant = 0; variant < 36; ++variant) {
+    SCOPED_TRACE(variant);
+    Rig rig;
+    const FakeRanks& ranks = use_fake_ranks(rig, {.vocab_size = 1000,
+                                                  .max_model_len = 64,
+                                                  .max_num_seqs = 8,
+                                                  .max_num_batched_tokens = 8 + variant,
+                                                  .block_size = 4,
+                                                  .num_blocks = 16 + variant / 6,
+                                                  .max_draft_length = 3,
+                                                  .block_lookahead = variant % 2,
+                                                  .pipeline_stages = 2 + variant % 3});
+    rig.submit_together(requests);
+    rig.wait();
+    for (size_t i = 0; i < requests.size(); ++i) {
+      EXPECT_EQ(rig.replies[i][0].tokens, alone.replies[i][0].tokens);
+      EXPECT_EQ(rig.replies[i][0].logprobs, alone.replies[i][0].logprobs);
+    }
+    const EngineStats stats = rig.engine->stats();
+    EXPECT_EQ(stats.generation_tokens, generated + 1) << "submit_together generates the one more";
+    EXPECT_EQ(stats.used_blocks + stats.running + stats.waiting, 0);
+    EXPECT_GT(stats.accepted_tokens, 0);
+    tokens_of_preempted += ranks.tokens_of_released;
+  }
+  EXPECT_GT(tokens_of_preempted, 100);
 }
 
 TEST(Replicas, RequestsGoByLoadAndCachedPrefix) {

@@ -49,6 +49,7 @@ VARIABLES = {
 EXPRESSIONS = r"""
 [s, w, n, big, f, d, (), (1,), "'", missing]
 d | tojson, d | tojson(indent=2), d | tojson(separators=(',', ':'), sort_keys=true), [s, w, f, big] | tojson(true)
+d | tojson(ensure_ascii=False), d | tojson(ensure_ascii=True)
 {1: 2, none: [], 2.5: {}, false: 0} | tojson(indent='\t'), [[1]] | tojson(indent=0)
 'a\x41\u00e9\U0001F600\101\q' "b", 1_000, 1.5e3, 2E-2, [[1, 2]].0.1
 s[1:3], s[-3:], s[::-1], s[9], s[99], s | length, s.find('界'), s.rfind('l'), s.count('l'), s.index('H')

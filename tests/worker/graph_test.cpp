@@ -64,6 +64,66 @@ TEST(Graphs, DummyRunsLeaveAFullCacheAsItWas) {
   }
 }
 
+struct DecodeOutcome {
+  std::vector<Token> tokens;  // sampled and drafted
+  std::vector<std::byte> cache;
+  uint64_t replays = 0;
+};
+
+// Samples four steps after a prompt that is longer than index_topk. A prompt fills the cache's last block.
+DecodeOutcome decode_together(const char* model, WorkerConfig config, int sequences) {
+  constexpr int kPrompt = 20;
+  config.max_num_seqs = 24;
+  config.max_num_batched_tokens = 512;
+  config.num_blocks = 4 * sequences;
+  const auto worker = load_worker(model, config);
+  StepPlan plan{.draft_length = config.speculation ? config.speculation->draft_length : 0};
+  for (int id = 0; id < sequences; ++id) {
+    SequenceStart& start = plan.started.emplace_back(first_step(kPrompt).started[0]);
+    start.id = start.tokens[0] = id;
+    plan.steps.push_back({id, 0, kPrompt, {}, {4 * id + 3, 4 * id + 2, 4 * id + 1, 4 * id}});
+  }
+  DecodeOutcome outcome;
+  for (int round = 0; round <= 4; ++round) {
+    worker->submit(plan);
+    plan.started.clear();
+    for (int id = 0; id < sequences; ++id) {
+      const SequenceResult& result = worker->collect().sequences[id];
+      for (const auto& tokens : {result.tokens, result.drafts})
+        std::ranges::copy(tokens, std::back_inserter(outcome.tokens));
+      SequenceStep& step = plan.steps[id];
+      step = {id, step.cached + step.count + static_cast<int>(result.tokens.size()) - 1, 1, result.drafts};
+    }
+  }
+  const Buffer& cache = worker->runtime().cache_storage();
+  outcome.cache.assign(cache.device, cache.device + cache.bytes);
+  outcome.replays = worker->collect().graphs.replays;
+  return outcome;
+}
+
+void expect_replay_equals_eager(const char* model, int sequences, int mtp_drafts, const std::vector<int>& sizes) {
+  WorkerConfig config = graph_config(GraphMode::none);
+  if (mtp_drafts > 0) config.speculation = {.method = DraftMethod::mtp, .draft_length = mtp_drafts};
+  const DecodeOutcome eager = decode_together(model, config, sequences);
+  config.graphs = {GraphMode::full_decode_only, sizes};
+  const DecodeOutcome replayed = decode_together(model, config, sequences);
+  EXPECT_GE(replayed.replays, 4) << model;
+  EXPECT_EQ(replayed.tokens, eager.tokens) << model;
+  EXPECT_TRUE(replayed.cache == eager.cache) << model;
+}
+
+TEST(Graphs, APaddingRowWritesNoSlot) {
+  for (const char* model : {"llama", "deepseek_v32"}) expect_replay_equals_eager(model, 3, 0, {4});
+}
+
+TEST(Graphs, ACaptureSizeNeedNotBeAMultipleOfAVerification) {
+  expect_replay_equals_eager("deepseek_v32_mtp", 2, 2, {8});
+}
+
+TEST(Graphs, SparseAttentionReplaysBesideMtpAndSamplingInAWideBatch) {
+  expect_replay_equals_eager("deepseek_v32_mtp", 20, 3, {});
+}
+
 TEST(Graphs, AReplayAllocatesNothing) {
   for (const char* model : {"qwen3", "deepseek_v32"}) {
     const auto allocations_in = [&](GraphMode mode) {
