@@ -133,6 +133,8 @@ fuzz: .venv/python-test.txt
 	$(NINJA) -C build-fuzz $(FUZZERS)
 	PYTHONPATH=tests/python $(VENV)/python tests/fuzz/seed.py build-fuzz/corpus
 	for name in $(FUZZERS); do \
-	  $(FIXED_ADDRESSES) build-fuzz/$$name -max_total_time=$(FUZZ_SECONDS) -timeout=60 -verbosity=0 -print_final_stats=1 \
-	    -artifact_prefix=build-fuzz/$$name- build-fuzz/corpus/$$name || exit; \
+	  $(FIXED_ADDRESSES) build-fuzz/$$name -max_total_time=$(FUZZ_SECONDS) -timeout=60 -print_funcs=0 \
+	    -artifact_prefix=build-fuzz/$$name- build-fuzz/corpus/$$name 2>build-fuzz/$$name.log \
+	    || { grep -v '^#[0-9]' build-fuzz/$$name.log; exit 1; }; \
+	  grep -HE '^(#[0-9]+\s+(INITED|DONE)|Done)' build-fuzz/$$name.log; \
 	done

@@ -1,12 +1,14 @@
-// Any reply parses without an exception, and to the same result whole as in pieces.
+// Any reply parses without an exception, into valid UTF-8, and to the same result whole as in pieces.
 // The first three bytes choose the formats and the size of the pieces. The rest spell the reply.
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 
+#include "text/bpe/utf8.h"
 #include "text/parsers/call_syntax.h"
 #include "text/parsers/output_parser.h"
 
@@ -41,6 +43,8 @@ std::vector<std::string> parse_in_pieces(const ParserRequest& request, std::stri
   whole.append(parser.finish());
   std::vector<std::string> fields = {whole.reasoning, whole.content};
   for (const ToolCallDelta& call : whole.tool_calls) fields.insert(fields.end(), {call.name, call.arguments});
+  if (parser.tool_call_count() != std::ssize(whole.tool_calls)) std::abort();
+  if (!std::ranges::all_of(fields, bpe::is_valid_utf8)) std::abort();
   return fields;
 }
 
@@ -51,7 +55,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace talus;
   if (size < 3) return 0;
   static const Json tools = parse_json(R"([{"function": {"name": "f", "parameters": {"properties":
-      {"s": {"type": "string"}, "n": {"type": "integer"}, "o": {"type": ["string", "null"]}}}}}])");
+      {"s": {"type": "string"}, "n": {"type": "integer"}, "o": {"type": ["string", "null"]},
+       "a": {"anyOf": [{"type": "boolean"}, {"enum": ["x", [1]]}]}}}}}])");
   const auto format = static_cast<ToolFormat>(data[0] % (static_cast<int>(ToolFormat::named_arguments) + 1));
   const ParserRequest request{
       {format, static_cast<ReasoningFormat>(data[1] % 3)}, &tools, data[1] < 0x80 ? "" : "<think>", "f"};
