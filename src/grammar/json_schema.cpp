@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "text/bpe/utf8.h"
 
 namespace talus {
 namespace {
@@ -48,6 +49,18 @@ void for_each_schema(Json& schema, const Visit& visit) {
   }
 }
 
+// XGrammar keeps raw quotes and control characters out of a string only if its pattern is printable ASCII.
+std::string with_ascii_escapes(std::string_view pattern) {
+  std::string result;
+  for (bool escaped = false; !pattern.empty(); pattern.remove_prefix(bpe::character_length(pattern[0]))) {
+    const int32_t code = bpe::first_code_point(pattern);
+    result +=
+        code >= ' ' && code <= '~' ? std::string(1, pattern[0]) : fmt::format("{}u{{{:x}}}", escaped ? "" : "\\", code);
+    escaped = !escaped && code == '\\';
+  }
+  return result;
+}
+
 class SchemaRewriter {
  public:
   explicit SchemaRewriter(bool exact) : exact_(exact) {}
@@ -59,6 +72,9 @@ class SchemaRewriter {
     const auto* overriding =
         std::ranges::find_if(kOverridingKeywords, [&](auto word) { return has_any(schema, {word}); });
     if (overriding == kOverridingKeywords.end()) {
+      if (auto* pattern = schema.contains("pattern") ? schema["pattern"].get_ptr<std::string*>() : nullptr) {
+        *pattern = with_ascii_escapes(*pattern);
+      }
       open_bare_containers(schema);
       list_required_properties(schema);
     } else if (*overriding == "$ref") {

@@ -90,7 +90,9 @@ def test_any_json_object(llama, fields):
     assert any(values)
 
 
-@pytest.mark.parametrize("bound", [{"minLength": 6, "maxLength": 6}, {"pattern": "^.{6}$"}])
+@pytest.mark.parametrize(
+    "bound", [{"minLength": 6, "maxLength": 6}, {"pattern": "^.{6}$"}, {"pattern": "^[^é\n]{4}\\歪😀$"}]
+)
 def test_a_bounded_string_is_valid_json_of_whole_characters(llama, bound):
     replies = texts(llama, guided_json={"type": "string"} | bound, n=128, temperature=100)
     assert {len(json.loads(reply)) for reply in replies} == {6}
