@@ -2,21 +2,21 @@
 
 from html import escape
 
-COLOURS = ["#0b6e99", "#8c8c8c", "#c9a227", "#7a5195"]
+COLOURS = ["#0b6e99", "#8c8c8c", "#c9a227", "#7a5195", "#4c9a5f"]
 LABEL_WIDTH = 160
 BAR_WIDTH = 420
 BAR_HEIGHT = 14
 
 
-def bar_chart(engines: list[str], groups: dict[str, list[float]]) -> str:
-    """Each group has one rate for each engine, and is scaled to its own fastest."""
+def bar_chart(engines: list[str], groups: dict[str, dict[str, float]]) -> str:
+    """Each group has the rates of some engines, and is scaled to its own fastest."""
     shapes = []
     y = 12
     for name, rates in groups.items():
         shapes.append(f'<text x="8" y="{y + 11}">{escape(name)}</text>')
-        for number, (engine, rate) in enumerate(zip(engines, rates, strict=True)):
-            width = round(BAR_WIDTH * rate / max(rates))
-            colour = COLOURS[number % len(COLOURS)]
+        for engine, rate in rates.items():
+            width = round(BAR_WIDTH * rate / max(rates.values()))
+            colour = COLOURS[engines.index(engine) % len(COLOURS)]
             shapes.append(
                 f'<rect x="{LABEL_WIDTH}" y="{y}" width="{width}" height="{BAR_HEIGHT - 2}" fill="{colour}"/>'
             )

@@ -1,24 +1,28 @@
 #!/usr/bin/env python3
-"""Measures the machine's ceilings, then times talus beside builds of the llama.cpp family, in turns.
+"""Measures the machine's ceilings, then times talus beside its peers, in turns.
 
     compare.py CONFIG_FOLDER --peer llama.cpp=PATH/build/bin --gguf int8=Q8_0.gguf --chart speed.svg
 
 It prints a table of tokens/s and of talus's ratio to each peer. talus runs the config on random weights. Each GGUF must
 have the same shape, with every matrix in the named precision, and for http a vocabulary. A decode starts from an empty
 context. http:32 sends 32 requests at once, of 128 tokens in and 64 out, and counts them all.
+
+vLLM runs the config on random bf16 weights. OpenVINO GenAI needs exported models of the same shape. Both take the http
+work through their Python APIs, which spares them the HTTP.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import random
-import statistics
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from chart import bar_chart
@@ -28,6 +32,9 @@ PROMPT_TOKENS = 128
 REPLY_TOKENS = 64
 # KIND:SIZE[:WEIGHTS[:ROUNDS]]. The last two take minutes a round.
 DEFAULT_WORK = ["prefill:512", "decode:32", "prefill:4096:int8:1", "http:32:int8:1"]
+
+# Tokens a second for a kind of work and its size.
+Rate = Callable[[str, int], float]
 
 
 def output_of(command: Sequence[object]) -> Any:
@@ -75,7 +82,7 @@ def talus_rate(args: argparse.Namespace, precision: str, kind: str, size: int) -
     return float(report["tests"][0]["tokens_per_second"]["median"])
 
 
-def peer_rate(args: argparse.Namespace, folder: Path, gguf: str, kind: str, size: int) -> float:
+def llama_cpp_rate(args: argparse.Namespace, folder: Path, gguf: str, kind: str, size: int) -> float:
     model = ["-m", gguf, "-t", args.threads, "-fa", 1]
     repacks = b"run-time-repack" in subprocess.run([folder / "llama-bench", "--help"], capture_output=True).stdout
     if kind == "http":
@@ -88,37 +95,97 @@ def peer_rate(args: argparse.Namespace, folder: Path, gguf: str, kind: str, size
     return float(output_of([folder / "llama-bench", *model, *tests, "-r", 1, "-o", "json"])[0]["avg_ts"])
 
 
-def main() -> None:
+@contextlib.contextmanager
+def python_peer(python: str, engine: str, model: str, threads: int) -> Iterator[Rate]:
+    """It starts at its first use and then stays loaded, since loading can take minutes."""
+    command = [python, str(Path(__file__).with_name("python_peer.py")), engine, model, str(threads)]
+    with contextlib.ExitStack() as running:
+
+        @cache
+        def process() -> Any:
+            pipe = subprocess.PIPE
+            return running.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
+
+        def seconds(*work: int) -> float:
+            print(*work, file=process().stdin, flush=True)
+            if not (answer := process().stdout.readline()):
+                raise OSError(f"{engine} has ended")
+            return float(answer)
+
+        def rate(kind: str, size: int) -> float:
+            if kind == "http":
+                return size * (PROMPT_TOKENS + REPLY_TOKENS) / seconds(size, PROMPT_TOKENS, REPLY_TOKENS)
+            if kind == "prefill":
+                return size / seconds(1, size, 1)
+            return size / (seconds(1, 1, size + 1) - seconds(1, 1, 1))
+
+        yield rate
+
+
+def open_peers(args: argparse.Namespace, stack: contextlib.ExitStack) -> dict[str, dict[str, Rate]]:
+    """By name, then by the precisions that each has weights for."""
+    peers: dict[str, dict[str, Rate]] = {
+        name: {precision: partial(llama_cpp_rate, args, Path(folder), file) for precision, file in args.gguf}
+        for name, folder in args.peer
+    }
+    if args.openvino:
+        peers["OpenVINO GenAI"] = {
+            precision: stack.enter_context(python_peer(args.openvino, "openvino", folder, args.threads))
+            for precision, folder in args.ir
+        }
+    if args.vllm:
+        peers["vLLM"] = {"bf16": stack.enter_context(python_peer(args.vllm, "vllm", args.model, args.threads))}
+    return peers
+
+
+def measure_row(engines: dict[str, Rate], kind: str, size: int, rounds: int) -> dict[str, tuple[float, float]]:
+    """Each engine's median rate, and the median of talus's ratio to it."""
+    turns = [{name: rate(kind, size) for name, rate in engines.items()} for _ in range(rounds)]
+    return {
+        name: (median(turn[name] for turn in turns), median(turn["talus"] / turn[name] for turn in turns))
+        for name in engines
+    }
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    pairs: dict[str, Any] = {"nargs": "+", "default": [], "type": lambda word: word.split("=", 1)}
     parser.add_argument("model", help="a folder with config.json")
     parser.add_argument("--talus", default="build/talus")
-    parser.add_argument("--peer", nargs="+", required=True, metavar="NAME=FOLDER", help="holds llama-bench")
-    parser.add_argument("--gguf", nargs="+", required=True, metavar="bf16|int8|int4=FILE")
+    parser.add_argument("--peer", **pairs, metavar="NAME=FOLDER", help="holds llama-bench")
+    parser.add_argument("--gguf", **pairs, metavar="bf16|int8|int4=FILE")
+    parser.add_argument("--openvino", metavar="PYTHON", help="an interpreter that has openvino_genai")
+    parser.add_argument("--ir", **pairs, metavar="bf16|int8|int4=FOLDER", help="OpenVINO's exported models")
+    parser.add_argument("--vllm", metavar="PYTHON", help="an interpreter that has vLLM's CPU build")
     parser.add_argument("--work", nargs="+", default=DEFAULT_WORK, metavar="prefill|decode|http:N[:WEIGHTS[:ROUNDS]]")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     args = parser.parse_args()
-    peers = dict(peer.split("=", 1) for peer in args.peer)
+    if not (args.peer and args.gguf or args.openvino and args.ir or args.vllm):
+        parser.error("give --peer with --gguf, --openvino with --ir, or --vllm")
+    return args
 
+
+def main() -> None:
+    args = parse_arguments()
     print_ceilings(args)
-    print(f"\n| Work | Weights | talus | {' | '.join(f'{name} | ratio' for name in peers)} |")
-    print("|---" * (3 + 2 * len(peers)) + "|")
     medians = {}
-    for work in args.work:
-        kind, size, only, rounds = f"{work}::".split(":")[:4]
-        for precision, gguf in (entry.split("=", 1) for entry in args.gguf):
-            if only not in ("", precision):
-                continue
-            engines = [partial(talus_rate, args, precision)]
-            engines += [partial(peer_rate, args, Path(folder), gguf) for folder in peers.values()]
-            turns = [[rate(kind, int(size)) for rate in engines] for _ in range(int(rounds or args.rounds))]
-            rates = [statistics.median(column) for column in zip(*turns, strict=True)]
-            medians[f"{kind} {size}, {precision}"] = rates
-            cells = [f"{rates[0]:.1f}"]
-            for peer in range(1, len(engines)):
-                cells += [f"{rates[peer]:.1f}", f"{statistics.median(turn[0] / turn[peer] for turn in turns):.2f}"]
-            print(f"| {kind} {size} | {precision} | {' | '.join(cells)} |", flush=True)
+    with contextlib.ExitStack() as stack:
+        peers = open_peers(args, stack)
+        print(f"\n| Work | Weights | talus | {' | '.join(f'{name} | ratio' for name in peers)} |")
+        print("|---" * (3 + 2 * len(peers)) + "|")
+        for work in args.work:
+            kind, size, only, rounds = f"{work}::".split(":")[:4]
+            for precision in [only] if only else ["bf16", "int8", "int4"]:
+                rivals = {name: rates[precision] for name, rates in peers.items() if precision in rates}
+                if not rivals:
+                    continue
+                engines: dict[str, Rate] = {"talus": partial(talus_rate, args, precision), **rivals}
+                row = measure_row(engines, kind, int(size), int(rounds or args.rounds))
+                medians[f"{kind} {size}, {precision}"] = {name: rate for name, (rate, _) in row.items()}
+                cells = ["{:.1f} | {:.2f}".format(*row[name]) if name in row else " | " for name in peers]
+                print(f"| {kind} {size} | {precision} | {row['talus'][0]:.1f} | {' | '.join(cells)} |", flush=True)
     if args.chart:
         args.chart.write_text(bar_chart(["talus", *peers], medians))
 
