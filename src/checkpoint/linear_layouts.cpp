@@ -70,10 +70,6 @@ class LinearReader {
     return weight != nullptr ? *weight : files.at(module + ".weight");
   }
 
-  static bool is_quantized(Encoding encoding) {
-    return encoding == Encoding::fp8 || encoding == Encoding::int8 || encoding == Encoding::int4;
-  }
-
   const FileTensor& part(std::string_view suffix) const { return files_.at(fmt::format("{}.{}", module_, suffix)); }
   bool has_part(std::string_view suffix) const { return files_.find(fmt::format("{}.{}", module_, suffix)) != nullptr; }
 

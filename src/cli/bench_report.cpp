@@ -35,7 +35,8 @@ std::vector<OpTotal> op_totals(const BenchResult& result, const Roofline& roofli
   std::map<std::string, OpTotal> by_name;
   for (const OpTiming& op : result.ops) {
     OpTotal& total = by_name.try_emplace(op.name, OpTotal{op.name}).first->second;
-    const double peak = op.integer ? roofline.integer_operations : roofline.float_operations;
+    const double peak =
+        op.integer_bits > 0 ? roofline.integer_operations * 8 / op.integer_bits : roofline.float_operations;
     total.calls += weight;
     total.seconds += weight * 1e-9 * static_cast<double>(op.duration_ns);
     total.roofline_seconds += weight * std::max(op.bytes / roofline.bytes, op.operations / peak);

@@ -13,7 +13,7 @@ enum class Precision {
 enum class Quantization { none, int8, int4 };
 
 struct DeviceOptions {
-  std::string name = "cpu";  // "cpu", or "reference" for plain loops
+  std::string name = "cpu";  // "cpu", "cuda", or "reference" for plain loops
   std::string isa;           // the CPU's instruction set; empty picks the best that the host has
   int threads = 0;           // 0: every usable core
   Precision precision = Precision::fast;
@@ -31,14 +31,14 @@ struct OpTiming {
   int64_t duration_ns = 0;
   double operations = 0;  // a multiply-add counts as two
   double bytes = 0;       // of weights and cache read
-  bool integer = false;   // whether the operations were on integers
+  int integer_bits = 0;   // of the operands; 0 for floats
 };
 
 // Measured on all of a device's threads; per second.
 struct Roofline {
   double bytes = 0;
   double float_operations = 0;
-  double integer_operations = 0;
+  double integer_operations = 0;  // on 8 bits; 16 bits take twice as long
 };
 
 }  // namespace talus

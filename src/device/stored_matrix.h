@@ -15,6 +15,14 @@ enum class Encoding : uint8_t {
   int4,  // two codes a byte, low nibble first, each meaning nibble - 8
 };
 
+constexpr int bits_of(Encoding encoding) {
+  if (encoding == Encoding::f32) return 32;
+  if (encoding == Encoding::bf16 || encoding == Encoding::f16) return 16;
+  return encoding == Encoding::int4 ? 4 : 8;
+}
+
+constexpr bool is_quantized(Encoding encoding) { return bits_of(encoding) <= 8; }
+
 // A weight matrix in host memory as a checkpoint holds it, row-major, with no alignment promised.
 // For the three quantised encodings, element (r, c) is code * scale[r / block_rows][c / block_cols].
 struct StoredMatrix {

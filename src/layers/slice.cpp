@@ -9,8 +9,7 @@ namespace talus {
 
 StoredMatrix slice(const StoredMatrix& whole, Range kept_rows, Range kept_cols) {
   if (kept_rows.count == whole.rows && kept_cols.count == whole.cols) return whole;
-  constexpr size_t kBits[] = {32, 16, 16, 8, 8, 4};
-  const size_t skipped_bits = kept_cols.first * kBits[static_cast<int>(whole.encoding)];
+  const size_t skipped_bits = static_cast<size_t>(kept_cols.first) * bits_of(whole.encoding);
   if (skipped_bits % 8 != 0) fail("4-bit weights cannot be split between ranks at column {}", kept_cols.first);
   StoredMatrix part = whole;
   part.rows = kept_rows.count;

@@ -9,7 +9,7 @@ namespace {
 TEST(BenchReport, GivesMediansAndEachOpsRoofline) {
   // In each of two repetitions, one call is bound by bandwidth (1 s) and one by integer arithmetic (2 s).
   const OpTiming streaming{"matmul", 0, 2'000'000'000, 10, 100};
-  const OpTiming computing{"matmul", 0, 2'000'000'000, 4000, 10, true};
+  const OpTiming computing{"matmul", 0, 2'000'000'000, 2000, 10, 16};
   const BenchResult result{
       .test = {BenchKind::prefill, 1, 512, 1}, .rates = {30, 10}, .ops = {streaming, computing, streaming, computing}};
   const BenchReport report{.results = {result}, .roofline = Roofline{100, 1000, 2000}};

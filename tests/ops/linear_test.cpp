@@ -118,7 +118,9 @@ TEST_P(OpTest, LinearOnLargerTiles) {
 
 TEST_P(OpTest, EmbeddingReturnsStoredValuesExactly) {
   for (const StoredFormat& format : kStoredFormats) {
-    expect_matches_reference(options(Precision::fast), 0, [&](OpRig& rig) {
+    // The fast precision may hold bfloat16 in fixed point, which the next test bounds.
+    const Precision precision = format.encoding == Encoding::bf16 ? Precision::float32 : Precision::fast;
+    expect_matches_reference(options(precision), 0, [&](OpRig& rig) {
       const Weight& table = rig.random_weight({37, 75}, format.encoding, format.block_rows, format.block_cols);
       const Rows rows = rig.rows(5);
       const Matrix out = rig.view<float>(rows, 75);
@@ -126,6 +128,67 @@ TEST_P(OpTest, EmbeddingReturnsStoredValuesExactly) {
       return rig.read(out);
     });
   }
+}
+
+const Weight& load_as_bf16(OpRig& rig, Values& values, int cols) {
+  std::vector<uint16_t> codes;
+  for (float& value : values) value = bf16_to_float(codes.emplace_back(float_to_bf16(value)));
+  StoredMatrix stored = as_stored(values, cols);
+  stored.encoding = Encoding::bf16;
+  stored.data = reinterpret_cast<const std::byte*>(codes.data());
+  stored.row_bytes = cols * sizeof(uint16_t);
+  return rig.device().load_weight({stored.rows, cols}, [&](int) { return std::vector{stored}; });
+}
+
+TEST_P(OpTest, Bf16WeightsKeepFarMoreThanTheirOwnPrecision) {
+  constexpr int kCols = 700;
+  OpRig rig(options(Precision::fast));
+  Values weights = rig.normal(size_t{40} * kCols);
+  for (size_t i = 0; i < weights.size(); ++i) weights[i] = std::ldexp(weights[i], static_cast<int>(i / kCols) - 30);
+  std::fill_n(weights.begin(), kCols, 0.0f);
+  const Values kept = read_weight(rig, load_as_bf16(rig, weights, kCols));
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const float deviation = std::ldexp(1.0f, static_cast<int>(i / kCols) - 30);
+    ASSERT_NEAR(kept[i], weights[i], std::abs(weights[i]) >= deviation / 8 ? 0 : deviation / 3000) << i;
+  }
+}
+
+// Rows parallel to the inputs give the largest sums, and lone large values the largest codes.
+TEST_P(OpTest, Bf16ProductsAreAccurateAtTheExtremes) {
+  constexpr int kCols = 600;
+  OpRig rig(options(Precision::fast));
+  Values patterns = rig.normal(size_t{4} * kCols);
+  for (const int period : {1, 2, 7, 256, kCols}) {
+    for (const float peak : {0.99f, -1.0f, 1.99f, 3e4f}) {
+      for (int col = 0; col < kCols; ++col) patterns.push_back(col % period == 0 ? peak : 1e-3f);
+    }
+  }
+  const Weight& weight = load_as_bf16(rig, patterns, kCols);
+  const int count = weight.shape().rows;
+  const Matrix out = rig.view<float>(rig.rows(count), count);
+  rig.run(LinearOp{rig.view(out.rows, kCols, patterns), out, &weight, nullptr, false});
+  const Values actual = rig.read(out);
+  const auto dot = [&](int a, int b) {
+    return std::inner_product(&patterns[a * kCols], &patterns[a * kCols] + kCols, &patterns[b * kCols], 0.0);
+  };
+  // A GPU rounds its inputs to 16 bits of another kind.
+  const double tolerance = GetParam().name == "cpu" ? 6e-4 : 1e-2;
+  for (int i = 0; i < count * count; ++i) {
+    const auto [token, row] = std::div(i, count);
+    ASSERT_NEAR(actual[i], dot(token, row), tolerance * std::sqrt(dot(token, token) * dot(row, row))) << i;
+  }
+}
+
+TEST_P(OpTest, ABrokenBf16WeightOrInputShowsInItsOwnProductsAlone) {
+  OpRig rig(options(Precision::fast));
+  Values weights(size_t{2} * 300, 1.0f);
+  Values inputs = weights;
+  weights[299] = inputs[7] = NAN;
+  const Matrix out = rig.view<float>(rig.rows(2), 2);
+  rig.run(LinearOp{rig.view(out.rows, 300, inputs), out, &load_as_bf16(rig, weights, 300), nullptr, false});
+  const Values actual = rig.read(out);
+  EXPECT_TRUE(std::isnan(actual[0]) && std::isnan(actual[1]) && std::isnan(actual[2]));
+  EXPECT_NEAR(actual[3], 300, 0.1);
 }
 
 // Against rounding to the nearest of 2^bits levels that end at each block's extreme weight.
@@ -180,8 +243,8 @@ TEST_P(OpTest, QuantisedProductsDoNotOverflow) {
 TEST_P(OpTest, LinearRowsDoNotDependOnTheBatch) {
   for (const Quantization quantization : {Quantization::none, Quantization::int8, Quantization::int4}) {
     OpRig rig(options(same_bits_precision(), quantization));
-    const Weight& weight = rig.random_weight({.rows = 40, .cols = 100, .gated = true}, Encoding::bf16);
-    const Matrix in = rig.random_matrix(rig.rows(129), 100);
+    const Weight& weight = rig.random_weight({.rows = 40, .cols = 300, .gated = true}, Encoding::bf16);
+    const Matrix in = rig.random_matrix(rig.rows(129), 300);
     const auto first_rows = [&](int tokens) {
       const Matrix out = rig.view<float>(rig.rows(tokens), 40);
       rig.run(LinearOp{in.with_rows(out.rows), out, &weight, nullptr, false});

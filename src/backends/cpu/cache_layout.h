@@ -13,9 +13,7 @@ inline Encoding float_cache_encoding(const DeviceOptions& options) {
   return options.precision == Precision::float32 ? Encoding::f32 : Encoding::f16;
 }
 
-inline size_t element_bytes(Encoding encoding) {
-  return encoding == Encoding::f32 ? 4 : encoding == Encoding::f16 ? 2 : 1;
-}
+inline size_t element_bytes(Encoding encoding) { return bits_of(encoding) / 8; }
 
 inline HeadLayout head_layout(Encoding encoding, int dim, bool with_values) {
   const size_t run = kTileSlots * element_bytes(encoding);

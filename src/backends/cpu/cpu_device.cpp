@@ -21,6 +21,7 @@ namespace {
 int team_size(const DeviceOptions& options) { return options.threads > 0 ? options.threads : usable_cores(); }
 
 std::string describe_product(const PanelFormat& format) {
+  if (format.inputs == InputKind::int16) return "bfloat16 weights and their inputs in 16-bit fixed point";
   constexpr const char* kEncodings[] = {"float32", "bfloat16", "float16", "fp8", "int8", "int4"};
   const char* const inputs = format.inputs == InputKind::f32    ? "float32"
                              : format.inputs == InputKind::bf16 ? "bfloat16"

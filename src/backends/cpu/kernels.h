@@ -19,14 +19,17 @@ namespace talus::cpu {
 //   bf16  2 columns, [row][column]    int4  8 columns, [row][column % 4], each code + 8, the first four in low nibbles
 //
 // In the three on the right, the lines of each group of columns follow that group's 16 scales.
+// With InputKind::int16, a bf16 panel holds 16 scales and then int16 codes in the same order (kernels/fixed_point.cpp).
 constexpr int kPanelRows = 16;
 constexpr int kLineBytes = 64;
 constexpr int kBlockCols = 32;
+constexpr int kFixedPointBlocks = 8;  // that share an input scale and a 32-bit sum
 
 // How a token's inputs are prepared for a product.
 enum class InputKind : uint8_t {
   f32,
   bf16,
+  int16,  // codes, then a float scale for each kFixedPointBlocks
   // InputBlocks, then the row's scale as a float. The suffix names the weights that they will meet.
   for_int8,
   for_bounded_int8,
@@ -141,7 +144,7 @@ constexpr int kMaxTileRows = 8;
 
 struct Kernels {
   const char* name;
-  bool bf16_products;
+  InputKind bf16_inputs;  // the fastest for bfloat16 weights
   // Whether int8 products gain from weights whose norms are bounded (see kernels/quantize.cpp).
   bool bounds_int8;
 
@@ -149,6 +152,8 @@ struct Kernels {
   void (*multiply)(const PanelProduct& product);
   // Quantises [kBlockCols][kPanelRows] weights into 16 bfloat16 scales and their lines.
   void (*quantize_block)(Encoding encoding, const float* weights, std::byte* out);
+  // Turns the bf16 lines that follow a panel's first line into int16 codes, and writes their scales to that line.
+  void (*to_fixed_point)(int blocks, std::byte* panel);
 
   // `values` may be null, for a cache of keys alone.
   void (*store_head)(const HeadLayout& layout, const float* key, const float* value, std::byte* tile, int slot);

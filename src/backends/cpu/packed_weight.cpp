@@ -11,17 +11,14 @@ namespace {
 
 constexpr float kFp8ScaleFactor = 256;  // see Fp8Codec
 
-int bits_per_weight(Encoding encoding) {
-  constexpr int kBits[] = {32, 16, 16, 8, 8, 4};
-  return kBits[static_cast<int>(encoding)];
-}
+bool is_fixed_point(const PanelFormat& format) { return format.inputs == InputKind::int16; }
 
-bool has_scales(Encoding encoding) { return bits_per_weight(encoding) <= 8; }
+bool has_scales(const PanelFormat& format) { return is_quantized(format.encoding) || is_fixed_point(format); }
 
-size_t block_bytes(const PanelFormat& format) { return kPanelRows * kBlockCols * bits_per_weight(format.encoding) / 8; }
+size_t block_bytes(const PanelFormat& format) { return kPanelRows * kBlockCols * bits_of(format.encoding) / 8; }
 
 size_t scale_bytes(const PanelFormat& format) {
-  return has_scales(format.encoding) ? kPanelRows * (format.wide_scales ? 4 : 2) : 0;
+  return has_scales(format) ? kPanelRows * (format.wide_scales ? 4 : 2) : 0;
 }
 
 size_t group_offset(const PanelFormat& format, int group) {
@@ -46,7 +43,7 @@ Conversion choose_conversion(const StoredMatrix& stored, const WeightShape& shap
   const int wanted_bits = quantization == Quantization::none || shape.exact ? 32
                           : quantization == Quantization::int8              ? 8
                                                                             : 4;
-  if (wanted_bits < bits_per_weight(stored.encoding)) return Conversion::quantize;
+  if (wanted_bits < bits_of(stored.encoding)) return Conversion::quantize;
   if (!stored.quantized()) return Conversion::none;
   return stored.block_cols % kBlockCols == 0 || stored.block_cols >= shape.cols ? Conversion::none : Conversion::to_f32;
 }
@@ -57,7 +54,7 @@ InputKind choose_inputs(Encoding encoding, Conversion conversion, const Kernels&
     return conversion == Conversion::quantize && kernels.bounds_int8 ? InputKind::for_bounded_int8
                                                                      : InputKind::for_int8;
   }
-  return encoding == Encoding::bf16 && kernels.bf16_products ? InputKind::bf16 : InputKind::f32;
+  return encoding == Encoding::bf16 ? kernels.bf16_inputs : InputKind::f32;
 }
 
 PanelFormat choose_format(const StoredMatrix& stored, const WeightShape& shape, Conversion conversion,
@@ -73,6 +70,10 @@ PanelFormat choose_format(const StoredMatrix& stored, const WeightShape& shape, 
   }
   const bool float_inputs = shape.exact || context.options.precision == Precision::float32;
   format.inputs = float_inputs ? InputKind::f32 : choose_inputs(format.encoding, conversion, context.kernels);
+  if (is_fixed_point(format)) {
+    format.wide_scales = true;
+    format.blocks_per_group = format.blocks;
+  }
   format.bytes = block_offset(format, format.blocks - 1) + block_bytes(format);
   return format;
 }
@@ -117,7 +118,7 @@ void interleave_row(const PanelFormat& format, const std::byte* row, int cols, s
       interleave_block<uint32_t, Encoding::int8>, interleave_block<uint32_t, Encoding::int4>};
   const auto interleave = kInterleavers[static_cast<int>(format.encoding)];
   const size_t stride = block_bytes(format) / kPanelRows;
-  const size_t row_bytes = ceil_div(static_cast<size_t>(cols) * bits_per_weight(format.encoding), 8);
+  const size_t row_bytes = ceil_div(static_cast<size_t>(cols) * bits_of(format.encoding), 8);
   const int whole = cols / kBlockCols;
   for (int block = 0; block < whole; ++block) interleave(row + block * stride, lane + block_offset(format, block));
   if (whole == format.blocks) return;
@@ -152,7 +153,11 @@ void decode_panel(std::span<const StoredRow> rows, int blocks, float* values, st
 // `scratch` has room for a float32 panel and a row.
 void pack_panel(const PanelFormat& format, Conversion conversion, const Kernels& kernels,
                 std::span<const StoredRow> rows, float* scratch, std::byte* panel) {
-  if (conversion == Conversion::none) return copy_panel(format, rows, panel);
+  if (conversion == Conversion::none) {
+    copy_panel(format, rows, panel);
+    if (is_fixed_point(format)) kernels.to_fixed_point(format.blocks, panel);
+    return;
+  }
   if (conversion == Conversion::to_f32) return decode_panel(rows, format.blocks, scratch, panel);
   constexpr size_t kBlockFloats = size_t{kBlockCols} * kPanelRows;
   decode_panel(rows, format.blocks, scratch + format.blocks * kBlockFloats, reinterpret_cast<std::byte*>(scratch));
@@ -169,12 +174,14 @@ T read(const std::byte* address) {
 }
 
 // Column `col` of a block, before scaling.
-float decode_code(Encoding encoding, const std::byte* block, int lane, int col) {
+float decode_code(const PanelFormat& format, const std::byte* block, int lane, int col) {
+  const Encoding encoding = format.encoding;
   const auto unit = [&](int index) { return block + (index * kPanelRows + lane) * unit_bytes(encoding); };
   switch (encoding) {
     case Encoding::f32:
       return read<float>(unit(col));
     case Encoding::bf16:
+      if (is_fixed_point(format)) return read<int16_t>(unit(col / 2) + col % 2 * 2);
       return bf16_to_float(read<uint16_t>(unit(col / 2) + col % 2 * 2));
     case Encoding::f16:
       return f16_to_float(read<uint16_t>(unit(col)));
@@ -229,8 +236,9 @@ int PackedWeight::width(int half, int index) const {
 }
 
 size_t PackedWeight::input_bytes() const {
-  if (integer_inputs()) return format_.blocks * sizeof(InputBlock) + sizeof(float);
-  return static_cast<size_t>(format_.blocks) * kBlockCols * (format_.inputs == InputKind::f32 ? 4 : 2);
+  if (int8_inputs()) return format_.blocks * sizeof(InputBlock) + sizeof(float);
+  const size_t scales = is_fixed_point(format_) ? ceil_div(format_.blocks, kFixedPointBlocks) * sizeof(float) : 0;
+  return static_cast<size_t>(format_.blocks) * kBlockCols * (format_.inputs == InputKind::f32 ? 4 : 2) + scales;
 }
 
 void PackedWeight::decode_row(int row, float* out) const {
@@ -238,12 +246,12 @@ void PackedWeight::decode_row(int row, float* out) const {
   const int lane = row % kPanelRows;
   for (int block = 0; block < format_.blocks; ++block) {
     const std::byte* const scales = start + group_offset(format_, block / format_.blocks_per_group);
-    const float scale = !has_scales(format_.encoding) ? 1
-                        : format_.wide_scales         ? read<float>(scales + lane * 4)
-                                                      : bf16_to_float(read<uint16_t>(scales + lane * 2));
+    const float scale = !has_scales(format_)  ? 1
+                        : format_.wide_scales ? read<float>(scales + lane * 4)
+                                              : bf16_to_float(read<uint16_t>(scales + lane * 2));
     const std::byte* const codes = start + block_offset(format_, block);
     for (int col = 0; col < std::min(kBlockCols, shape().cols - block * kBlockCols); ++col) {
-      *out++ = decode_code(format_.encoding, codes, lane, col) * scale;
+      *out++ = decode_code(format_, codes, lane, col) * scale;
     }
   }
 }

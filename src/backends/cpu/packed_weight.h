@@ -36,7 +36,7 @@ class PackedWeight final : public Weight {
 
   // Bytes of one token's prepared inputs.
   size_t input_bytes() const;
-  bool integer_inputs() const { return format_.inputs != InputKind::f32 && format_.inputs != InputKind::bf16; }
+  bool int8_inputs() const { return format_.inputs >= InputKind::for_int8; }
 
   // One row of an ungated matrix.
   void decode_row(int row, float* out) const;

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "backends/cpu/packed_weight.h"
-#include "device/cache.h"
 #include "device/tensor.h"
 
 namespace talus::cpu {
@@ -68,7 +67,7 @@ struct Phase {
 struct Cost {
   double operations = 0;
   double bytes = 0;
-  bool integer = false;
+  int integer_bits = 0;
 };
 
 struct LoweredOp {

@@ -108,7 +108,8 @@ void Program::run_member(int member) {
     if (member == 0) {
       const int64_t duration = now_ns() - op_start;
       const Cost cost = stage.timed->cost ? stage.timed->cost() : Cost{};
-      clocks_.profile.push_back({stage.timed->name, op_start, duration, cost.operations, cost.bytes, cost.integer});
+      clocks_.profile.push_back(
+          {stage.timed->name, op_start, duration, cost.operations, cost.bytes, cost.integer_bits});
       op_start = now_ns();
     }
     team_.barrier(member, [] { return false; });  // a cost may read scratch that the next op overwrites

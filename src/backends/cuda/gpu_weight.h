@@ -9,14 +9,6 @@ namespace talus::cuda {
 // Rows are padded to a multiple of this many columns, and a scale covers a power of two of at least this many.
 constexpr int kGroupCols = 32;
 
-constexpr int bits_of(Encoding encoding) {
-  if (encoding == Encoding::f32) return 32;
-  if (encoding == Encoding::bf16 || encoding == Encoding::f16) return 16;
-  return encoding == Encoding::int4 ? 4 : 8;
-}
-
-constexpr bool is_quantized(Encoding encoding) { return bits_of(encoding) <= 8; }
-
 // A stack of matrices in GPU memory: row-major, in the codes of StoredMatrix, with scales for each row.
 struct WeightView {
   Encoding encoding;

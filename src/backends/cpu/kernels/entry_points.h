@@ -8,6 +8,8 @@ namespace talus::cpu::TALUS_ISA {
 void prepare_inputs(InputKind kind, const float* in, int cols, std::byte* out);
 void multiply(const PanelProduct& product);
 void quantize_block(Encoding encoding, const float* weights, std::byte* out);
+void to_fixed_point(int blocks, std::byte* panel);
+void prepare_int16_inputs(const float* in, int cols, std::byte* out);
 
 void store_head(const HeadLayout& layout, const float* key, const float* value, std::byte* tile, int slot);
 void store_latent(Encoding encoding, const float* in, int count, std::byte* out);

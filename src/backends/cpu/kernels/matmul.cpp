@@ -197,6 +197,59 @@ struct Bf16Kernel {
 };
 #endif
 
+#ifdef TALUS_INT16_PRODUCTS
+struct Int16Kernel {
+  template <int kVectors, int kRows>
+  static __attribute__((noinline)) void run(const Tile& tile) {
+    constexpr size_t kBlockBytes = kBlockCols * sizeof(int16_t);
+    constexpr size_t kGroupBytes = kFixedPointBlocks * kBlockBytes;
+    constexpr int kStepLines = 8;
+    Operands<kVectors, kRows> operands(tile);
+    const Floats zeros[kRows][kVectors] = {};
+    float* const totals = tile.sums;
+    store_sums(zeros, [&](int t) { return totals + t * kPairOutputs; });
+    Floats scales[kVectors];
+    operands.take_scales(scales);
+    const size_t end = operands.format.blocks * kBlockBytes;
+    for (size_t first = 0, input_scale = end; first < end; input_scale += sizeof(float)) {
+      Ints sums[kRows][kVectors] = {};
+      const size_t group_end = first + kGroupBytes < end ? first + kGroupBytes : end;
+#pragma GCC unroll 1
+      do {
+        TALUS_UNROLL
+        for (int line = 0; line < kStepLines; ++line) {
+          operands.template prefetch<kStepLines, kBlockCols / 2 / kStepLines>(line);
+          Words weights[kVectors];
+          TALUS_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            weights[v] = load<Words>(operands.weights(v) + line * kLineBytes + v % kPanelVectors * sizeof(Words));
+          }
+          TALUS_UNROLL
+          for (int t = 0; t < kRows; ++t) {
+            const Words x = splat_word(operands.inputs[t] + first + line * 4);
+            TALUS_UNROLL
+            for (int v = 0; v < kVectors; ++v) sums[t][v] = dot_int16(sums[t][v], weights[v], x);
+          }
+          hold_back_loads();
+        }
+        operands.skip(kStepLines * kLineBytes);
+        first += kStepLines * 4;
+      } while (first < group_end);
+      TALUS_UNROLL
+      for (int t = 0; t < kRows; ++t) {
+        const auto x_scale = (Floats)splat_word(operands.inputs[t] + input_scale);
+        TALUS_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          float* const total = totals + t * kPairOutputs + v * kLanes;
+          store(total, fma(to_floats(sums[t][v]) * scales[v], x_scale, load(total)));
+        }
+      }
+    }
+    tile.prefetcher = operands.prefetcher;
+  }
+};
+#endif
+
 // Sums a block in exact integers, then scales it into float sums, which stay in memory to leave the registers free.
 template <int kBits, bool kNarrow>
 struct IntegerKernel {
@@ -390,6 +443,12 @@ void multiply(const PanelProduct& product) {
     case InputKind::bf16:
 #ifdef TALUS_BF16_PRODUCTS
       return multiply_with<Bf16Kernel>(product);
+#else
+      __builtin_trap();
+#endif
+    case InputKind::int16:
+#ifdef TALUS_INT16_PRODUCTS
+      return multiply_with<Int16Kernel>(product);
 #else
       __builtin_trap();
 #endif

@@ -175,6 +175,8 @@ void prepare_inputs(InputKind kind, const float* in, int cols, std::byte* out) {
       return convert_inputs(in, cols, out, [](Floats values) { return values; });
     case InputKind::bf16:
       return convert_inputs(in, cols, out, [](Floats values) { return high_halves(round_to_bf16(values)); });
+    case InputKind::int16:
+      return prepare_int16_inputs(in, cols, out);
     case InputKind::for_int8:
       return quantize_inputs<InputKind::for_int8>(in, cols, out);
     case InputKind::for_bounded_int8:

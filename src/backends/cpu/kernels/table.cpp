@@ -2,17 +2,24 @@
 
 namespace talus::cpu::TALUS_ISA {
 
+#if defined(TALUS_BF16_PRODUCTS)
+constexpr InputKind kBf16Inputs = InputKind::bf16;
+#elif defined(TALUS_INT16_PRODUCTS)
+constexpr InputKind kBf16Inputs = InputKind::int16;
+#else
+constexpr InputKind kBf16Inputs = InputKind::f32;
+#endif
+
 extern const Kernels kKernels;
 
 constexpr Kernels kKernels = {
     .name = TALUS_ISA_NAME,
-#ifdef TALUS_BF16_PRODUCTS
-    .bf16_products = true,
-#endif
+    .bf16_inputs = kBf16Inputs,
     .bounds_int8 = kNarrowSums,
     .prepare_inputs = prepare_inputs,
     .multiply = multiply,
     .quantize_block = quantize_block,
+    .to_fixed_point = to_fixed_point,
     .store_head = store_head,
     .store_latent = store_latent,
     .attend = attend,

@@ -26,12 +26,4 @@ void lower(const ReduceScatterRowsOp& op, Lowering& to) { lower_collective(op, t
 void lower(const SendOp& op, Lowering& to) { lower_collective(op, to); }
 void lower(const ReceiveOp& op, Lowering& to) { lower_collective(op, to); }
 
-void lower(const ClearOp& op, Lowering& to) {
-  to.for_rows(op.out.rows, {writes(op.out)}, [op](int row, int /*member*/) { clear_row(op, row); });
-}
-
-void lower(const LocalIdsOp& op, Lowering& to) {
-  to.for_rows(op.out.rows, {reads(op.in), writes(op.out)}, [op](int row, int /*member*/) { local_ids_row(op, row); });
-}
-
 }  // namespace talus::cpu

@@ -142,7 +142,7 @@ void lower(const ExpertsOp& op, Lowering& to) {
   to.op.cost = [=, &gate_up, &down] {
     const Cost first = product_cost(gate_up, buckets.assignments(), buckets.used_experts());
     const Cost second = product_cost(down, buckets.assignments(), buckets.used_experts());
-    return Cost{first.operations + second.operations, first.bytes + second.bytes, first.integer};
+    return Cost{first.operations + second.operations, first.bytes + second.bytes, first.integer_bits};
   };
 }
 

@@ -32,8 +32,9 @@ inline PanelProduct pair_product(const PackedWeight& weight, int matrix, int pai
 }
 
 inline Cost product_cost(const PackedWeight& weight, double rows, double matrices_read) {
+  const int integer_bits = weight.int8_inputs() ? 8 : weight.format().inputs == InputKind::int16 ? 16 : 0;
   return {2 * rows * weight.shape().stored_rows() * weight.shape().cols,
-          matrices_read * static_cast<double>(weight.matrix_bytes()), weight.integer_inputs()};
+          matrices_read * static_cast<double>(weight.matrix_bytes()), integer_bits};
 }
 
 }  // namespace talus::cpu

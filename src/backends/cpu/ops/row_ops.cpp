@@ -1,4 +1,5 @@
 #include "backends/cpu/lowering.h"
+#include "backends/host/collectives.h"
 #include "backends/host/scalar_rows.h"
 
 namespace talus::cpu {
@@ -53,6 +54,14 @@ void lower(const RouteOp& op, Lowering& to) {
   const auto scratch = to.per_member<float>(route_scratch_floats(op));
   to.for_rows(op.logits.rows, {reads(op.logits), writes(op.experts), writes(op.weights), any_row(writes(scratch))},
               [op, scratch](int row, int member) { route_row(op, row, scratch.row(member)); });
+}
+
+void lower(const ClearOp& op, Lowering& to) {
+  to.for_rows(op.out.rows, {writes(op.out)}, [op](int row, int /*member*/) { clear_row(op, row); });
+}
+
+void lower(const LocalIdsOp& op, Lowering& to) {
+  to.for_rows(op.out.rows, {reads(op.in), writes(op.out)}, [op](int row, int /*member*/) { local_ids_row(op, row); });
 }
 
 }  // namespace talus::cpu

@@ -49,4 +49,12 @@ TALUS_INLINE Ints dot(Ints sums, Words weights, Words inputs) {
   return sums;
 }
 
+// Adds each lane's two products of 16-bit integers: twice the work of an fma, from the same multipliers.
+#define TALUS_INT16_PRODUCTS
+TALUS_INLINE Ints dot_int16(Ints sums, Words weights, Words inputs) {
+  sums = (Ints)((Words)sums + (Words)join_sums((Ints)weights, inputs));
+  asm("" : "+x"(sums));
+  return sums;
+}
+
 }  // namespace talus::cpu::TALUS_ISA

@@ -38,6 +38,11 @@ TALUS_INLINE Ints dot(Ints sums, Words weights, Words inputs) {
 TALUS_INLINE Floats dot_bf16(Floats sums, Words weights, Words inputs) {
   return _mm512_dpbf16_ps(sums, (__m512bh)weights, (__m512bh)inputs);
 }
+#else
+#define TALUS_INT16_PRODUCTS
+TALUS_INLINE Ints dot_int16(Ints sums, Words weights, Words inputs) {
+  return (Ints)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)weights, (__m512i)inputs);
+}
 #endif
 
 }  // namespace talus::cpu::TALUS_ISA
