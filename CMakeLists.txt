@@ -14,10 +14,11 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 # Bottom first: a folder includes only folders before it.
 set(TALUS_MODULES base device backends checkpoint text layers models runtime sampling speculation worker parallel
-                  grammar engine server flags api cli)
+                  grammar engine protocol server flags api cli)
 foreach(module IN LISTS TALUS_MODULES)
   add_subdirectory(src/${module})
 endforeach()

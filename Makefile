@@ -52,10 +52,11 @@ package: build-packages
 
 # auditwheel copies in the libraries that other distributions may lack. MPI's must be the one that mpirun belongs to.
 wheel: .venv/python-test.txt
-	rm -rf build-wheel/unrepaired
+	rm -rf build-wheel
 	CXX=c++ CMAKE_ARGS="$(CMAKE_FLAGS) -DTALUS_CUDA=OFF" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
-	  $(VENV)/pip wheel --quiet --no-deps --wheel-dir build-wheel/unrepaired .
-	PATH="$(CURDIR)/$(VENV):$$PATH" auditwheel repair --exclude 'libmpi.so*' --wheel-dir dist build-wheel/unrepaired/*.whl
+	  $(VENV)/pip wheel --quiet --no-deps --wheel-dir build-wheel .
+	PATH="$(CURDIR)/$(VENV):$$PATH" auditwheel repair --exclude 'libmpi.so*' --wheel-dir build-wheel/repaired build-wheel/*.whl
+	$(VENV)/python tools/add_library_licenses.py build-wheel/repaired/*.whl dist
 
 test-install: package wheel
 	$(VENV)/pytest tests/python/test_packages.py -m packages

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,10 @@ int run_tool(int argc, char** argv, Run run) {
     for (const std::string& word : std::vector<std::string>(argv + 1, argv + argc)) {
       const size_t equals = word.find('=');
       (equals == std::string::npos ? words : flags[word.substr(0, equals)]).push_back(word.substr(equals + 1));
+    }
+    for (const auto& [name, given] : flags) {
+      const auto name_of = [](const auto& flag) { return flag.spec.name; };
+      if (std::ranges::count(engine_flags(), name, name_of) == 0) fail("{} is not a flag of the engine", name);
     }
     run(engine_config(flags), words);
     return 0;

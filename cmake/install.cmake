@@ -40,6 +40,7 @@ install(EXPORT talus NAMESPACE talus:: FILE talus-config.cmake DESTINATION lib/c
 write_basic_package_version_file(talus-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES "${PROJECT_BINARY_DIR}/talus-config-version.cmake" DESTINATION lib/cmake/talus)
 install(FILES README.md CONTRIBUTING.md LICENSE NOTICE DESTINATION share/doc/talus)
+install(FILES NOTICE DESTINATION share/doc/talus RENAME copyright)
 install_licenses(share/doc/talus/licenses)
 install(DIRECTORY docs examples DESTINATION share/doc/talus PATTERN __pycache__ EXCLUDE)
 

@@ -1,4 +1,5 @@
 // talus._native: include/talus/talus.h for the talus package, which gives it vLLM's shape. _native.pyi has the types.
+#include <cxxabi.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -8,6 +9,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 #include <talus/talus.h>
+#include <unistd.h>
 
 #include "base/interrupt.h"
 #include "base/version.h"
@@ -17,13 +19,32 @@ namespace nb = nanobind;
 namespace talus {
 namespace {
 
+// An interpreter that is shutting down ends a daemon thread that asks for the GIL, by an unwinding that C++ destructors
+// turn into an abort. The thread sleeps instead, as it does in Python 3.14.
+void take_gil(PyThreadState* thread) {
+  try {
+    PyEval_RestoreThread(thread);
+  } catch (const abi::__forced_unwind&) {
+    for (;;) pause();
+  }
+}
+
 // Lets other Python threads run, and Ctrl-C raise KeyboardInterrupt.
-struct WithoutInterpreter {
-  nb::gil_scoped_release released;
-  InterruptCheck signals{[] {
-    const nb::gil_scoped_acquire acquired;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  }};
+class WithoutInterpreter {
+ public:
+  ~WithoutInterpreter() { take_gil(thread_); }
+
+ private:
+  void check_signals() const {
+    take_gil(thread_);
+    std::exception_ptr raised;
+    if (PyErr_CheckSignals() != 0) raised = std::make_exception_ptr(nb::python_error());
+    PyEval_SaveThread();
+    if (raised) std::rethrow_exception(raised);
+  }
+
+  PyThreadState* const thread_ = PyEval_SaveThread();
+  const InterruptCheck signals_{[this] { check_signals(); }};
 };
 
 void bind_prompts(nb::module_& module) {
@@ -66,7 +87,8 @@ void bind_outputs(nb::module_& module) {
       .def_ro("prompt_logprobs", &Output::prompt_logprobs)
       .def_ro("cached_prompt_tokens", &Output::cached_prompt_tokens)
       .def_ro("finish_reason", &Output::finish_reason)
-      .def_ro("stop_reason", &Output::stop_reason);
+      .def_ro("stop_reason", &Output::stop_reason)
+      .def_ro("error", &Output::error);
   nb::class_<Generation>(module, "Generation")
       .def("next", &Generation::next, nb::call_guard<WithoutInterpreter>())
       // A traceback keeps the object alive, and its prompts must not run on.
@@ -79,6 +101,13 @@ void bind_model(nb::module_& module) {
       .def(nb::init<const std::string&, const std::map<std::string, std::string>&>(), slow)
       .def("encode", &LLM::encode, slow)
       .def("decode", &LLM::decode)
+      .def("token_bytes",
+           [](const LLM& llm, Token token) {
+             const std::string bytes = llm.token_bytes(token);
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def("find_token", &LLM::find_token)
+      .def("vocabulary_size", &LLM::vocabulary_size)
       .def("eos_token", &LLM::eos_token)
       .def("render_chat", &LLM::render_chat, slow)
       .def("default_sampling_params", &LLM::default_sampling_params)

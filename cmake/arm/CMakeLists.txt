@@ -15,6 +15,7 @@ enable_testing()
 add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL SYSTEM)
 
 file(GLOB base_sources CONFIGURE_DEPENDS "${src}/base/*.cpp")
+list(FILTER base_sources EXCLUDE REGEX "/utf8")  # it needs utf8proc
 add_library(talus_base STATIC ${base_sources})
 target_include_directories(talus_base PUBLIC "${src}")
 target_compile_definitions(talus_base PUBLIC FMT_HEADER_ONLY PRIVATE SPDLOG_FMT_EXTERNAL TALUS_VERSION="")

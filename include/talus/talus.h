@@ -1,5 +1,6 @@
 // talus as a library. Names and defaults follow vLLM's offline API.
-// A bad flag or request throws std::invalid_argument. Any other failure throws std::runtime_error.
+// A bad request, or a flag that is unknown or malformed, throws std::invalid_argument. Any other failure, such as a
+// model that cannot be loaded with its flags, throws std::runtime_error.
 #pragma once
 
 #include <cstdint>
@@ -69,19 +70,20 @@ struct Output {
   int cached_prompt_tokens = 0;
 
   // In a choice's last part.
-  std::string finish_reason;  // "stop" or "length"
+  std::string finish_reason;  // "stop", "length" or "error"
   std::variant<std::monostate, std::string, Token>
-      stop_reason;  // the member of `stop` or `stop_token_ids` that matched
+      stop_reason;    // the member of `stop` or `stop_token_ids` that matched
+  std::string error;  // why this choice alone failed, such as a grammar that cannot be followed
 };
 
 // Prompts that are being answered. One thread at a time may use it. Destroying it aborts the unfinished ones.
-class Generation {
+class [[nodiscard]] Generation {
  public:
   Generation(Generation&&) noexcept;
   Generation& operator=(Generation&&) noexcept;
   ~Generation();
 
-  // Waits for an output of any choice. Empty once all have finished.
+  // Waits for the next output of any choice, in the order that they are ready. Empty once all have finished.
   std::optional<Output> next();
 
  private:
@@ -100,13 +102,19 @@ class LLM {
 
   std::vector<Token> encode(std::string_view text, bool add_special_tokens = true) const;
   std::string decode(const std::vector<Token>& tokens, bool skip_special_tokens = false) const;
+  // What the token stands for in the middle of a text, which need not be valid UTF-8.
+  std::string token_bytes(Token token) const;
+  // By its spelling in the vocabulary, such as "<|im_end|>".
+  std::optional<Token> find_token(std::string_view name) const;
   std::optional<Token> eos_token() const;
+  // One past the tokenizer's largest id.
+  int vocabulary_size() const;
 
   // The prompt for the assistant's next turn.
   std::vector<Token> encode_chat(const std::vector<Message>& messages) const;
-  // The prompt's text for a JSON object with the fields of /v1/chat/completions, and any `chat_template` as text.
-  // Encode it without special tokens, which the template has placed.
-  std::string render_chat(std::string_view request) const;
+  // The prompt's text for a JSON object with the fields of /v1/chat/completions. Encode it without special tokens,
+  // which the template has placed. `jinja`, unless empty, is a template to use in place of the model's.
+  std::string render_chat(std::string_view request, std::string_view jinja = {}) const;
 
   // With what the model's publisher recommends.
   SamplingParams default_sampling_params() const;

@@ -3,7 +3,8 @@
 import json
 import math
 import os
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -24,13 +25,23 @@ def flag_text(value: object) -> str:
     return str(value).removeprefix("torch.")  # scripts pass dtype=torch.bfloat16
 
 
+def refuse_if_set(options: Mapping[str, object]) -> None:
+    """For vLLM's options that talus lacks, which scripts often pass on unset."""
+    for name, value in options.items():
+        if value is not None and not (isinstance(value, bool | dict | list) and not value):
+            raise ValueError(f"talus does not support {name!r}")
+
+
 def native_params(params: SamplingParams) -> _native.SamplingParams:
     if not isinstance(params, SamplingParams):
         raise TypeError(f"sampling_params must be talus.SamplingParams, not {type(params).__name__}")
     values: dict[str, Any] = {field.name: getattr(params, field.name) for field in fields(SamplingParams)}
     del values["detokenize"], values["spaces_between_special_tokens"]
-    if isinstance(params.stop, str):
-        values["stop"] = [params.stop]
+    refuse_if_set({name: values.pop(name) for name in ("allowed_token_ids", "bad_words", "extra_args")})
+    values["stop"] = [params.stop] if isinstance(params.stop, str) else list(params.stop or [])
+    values["stop_token_ids"] = None if params.stop_token_ids is None else list(params.stop_token_ids)
+    values["logit_bias"] = {int(token): bias for token, bias in (params.logit_bias or {}).items()}
+    values |= {name: bool(values[name]) for name in ("ignore_eos", "include_stop_str_in_output", "skip_special_tokens")}
     if isinstance(params.seed, int):
         values["seed"] = None if params.seed == -1 else params.seed % 2**64  # vLLM reads -1 as no seed
     if params.structured_outputs is not None:
@@ -63,6 +74,8 @@ def logprob_tables(
 
 
 def completion_output(output: _native.Output, params: SamplingParams, text_of: TokenText) -> CompletionOutput:
+    if output.error:
+        warnings.warn(f"prompt {output.prompt}: {output.error}", RuntimeWarning, stacklevel=4)
     scores = None if params.logprobs is None else output.logprobs
     return CompletionOutput(
         index=output.choice,

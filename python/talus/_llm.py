@@ -5,11 +5,11 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 from talus import _native
-from talus._convert import completion_output, flag_text, logprob_tables, native_params
-from talus._tokenizer import Conversation, Tokenizer
+from talus._convert import completion_output, flag_text, logprob_tables, native_params, refuse_if_set
+from talus._tokenizer import Conversation, Tokenizer, render_chats
 from talus.inputs import PromptType
 from talus.outputs import RequestOutput
 from talus.sampling_params import SamplingParams
@@ -22,7 +22,7 @@ class LLM:
     """A loaded model. Any thread may use it, and all threads' prompts are batched together.
 
     `model` is a folder or a hub name. The keyword arguments are the command line's engine flags, with underscores.
-    A bad flag or prompt raises ValueError, and any other failure RuntimeError.
+    An unknown or malformed flag and a bad prompt raise ValueError. Any other failure raises RuntimeError.
     """
 
     def __init__(self, model: str | os.PathLike[str], **flags: Any) -> None:
@@ -39,13 +39,21 @@ class LLM:
     def get_default_sampling_params(self) -> SamplingParams:
         """With what the model's publisher recommends."""
         defaults = self._model.default_sampling_params()
-        names = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty", "max_tokens")
-        return SamplingParams(**{name: getattr(defaults, name) for name in names})
+        # The engine holds these in float32, whose six digits give back what the publisher wrote.
+        names = ("temperature", "top_p", "min_p", "repetition_penalty")
+        floats: dict[str, Any] = {name: float(f"{getattr(defaults, name):.6g}") for name in names}
+        return SamplingParams(top_k=defaults.top_k, max_tokens=defaults.max_tokens, **floats)
 
     def generate(
-        self, prompts: PromptType | Sequence[PromptType], sampling_params: Sampling = None, *, use_tqdm: Bar = True
+        self,
+        prompts: PromptType | Sequence[PromptType],
+        sampling_params: Sampling = None,
+        *,
+        use_tqdm: Bar = True,
+        **unsupported: None,
     ) -> list[RequestOutput]:
         """Completes the prompts, and returns their outputs in the same order."""
+        refuse_if_set(unsupported)
         batch: list[Any] = [prompts] if isinstance(prompts, str | Mapping) else list(prompts)
         if batch and isinstance(batch[0], int):
             batch = [batch]
@@ -62,20 +70,20 @@ class LLM:
         continue_final_message: bool = False,
         tools: list[dict[str, Any]] | None = None,
         chat_template_kwargs: dict[str, Any] | None = None,
+        chat_template_content_format: str = "auto",  # whatever it says, the template is tried to find its format
+        **unsupported: None,
     ) -> list[RequestOutput]:
         """Answers one conversation in OpenAI's form, or a list of them."""
-        is_single = bool(messages) and isinstance(messages[0], Mapping)
-        options = {
-            "chat_template": chat_template,
-            "add_generation_prompt": add_generation_prompt,
-            "continue_final_message": continue_final_message,
-            "tools": tools,
-            **(chat_template_kwargs or {}),
-        }
-        texts = [
-            self._tokenizer.apply_chat_template(conversation, tokenize=False, **options)
-            for conversation in cast(Sequence[Conversation], [messages] if is_single else messages)
-        ]
+        refuse_if_set(unsupported)
+        texts = render_chats(
+            self._model,
+            messages,
+            chat_template,
+            tools=tools,
+            add_generation_prompt=add_generation_prompt,
+            continue_final_message=continue_final_message,
+            chat_template_kwargs=chat_template_kwargs,
+        )
         prompts = [(text, self._tokenizer.encode(text, add_special_tokens=False)) for text in texts]
         return self._run(prompts, sampling_params, use_tqdm)
 
@@ -86,13 +94,15 @@ class LLM:
             return None, list(prompt)
         if not isinstance(prompt, Mapping):
             raise TypeError(f"a prompt must be a string, a dict or a list of token ids, not {type(prompt).__name__}")
-        if unknown := [key for key in prompt if key not in ("prompt", "prompt_token_ids") and prompt[key]]:
-            raise ValueError(f"talus does not support {unknown[0]!r} in a prompt")
+        refuse_if_set({key: value for key, value in prompt.items() if key not in ("prompt", "prompt_token_ids")})
         if prompt.get("prompt_token_ids") is not None:
             return prompt.get("prompt"), list(prompt["prompt_token_ids"])
         if not isinstance(prompt.get("prompt"), str):
             raise TypeError("a prompt's dict needs a string as 'prompt', or 'prompt_token_ids'")
         return self._read_prompt(prompt["prompt"])
+
+    def _token_text(self, token: int) -> str | None:
+        return self._model.token_bytes(token).decode(errors="replace") if self._has_text else None
 
     def _run(
         self, prompts: Sequence[tuple[str | None, list[int]]], sampling: Sampling, use_tqdm: Bar
@@ -110,7 +120,7 @@ class LLM:
 
         requests = [_native.Prompt(tokens, each) for (_, tokens), each in zip(prompts, converted, strict=True)]
         results = [RequestOutput(str(next(self._request_ids)), *prompt, None, [], True) for prompt in prompts]
-        text_of = functools.cache(lambda token: self._tokenizer.decode(token) if self._has_text else None)
+        text_of = functools.cache(self._token_text)
         with (
             contextlib.closing(self._model.generate(requests)) as generation,
             _progress(use_tqdm, len(results)) as done,

@@ -1,40 +1,88 @@
 """The calls that scripts make on a transformers tokenizer."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, overload
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, SupportsIndex
 
 from talus import _native
+from talus._convert import refuse_if_set
 
 Conversation = Sequence[Mapping[str, Any]]
+_TENSOR_OPTIONS = (
+    "return_tensors",
+    "return_dict",
+    "return_assistant_tokens_mask",
+    "padding",
+    "truncation",
+    "max_length",
+)
+
+
+def render_chats(model: _native.LLM, chats: Any, template: str | None, **fields: Any) -> list[str]:
+    """The prompts of one conversation or a list of them. `fields` are those of /v1/chat/completions."""
+    if isinstance(chats, str | Mapping):
+        raise TypeError("messages must be a list of messages, or a list of such lists")
+    batch = [chats] if is_one_chat(chats) else chats
+    return [model.render_chat(json.dumps({"messages": chat, **fields}), template or "") for chat in batch]
+
+
+def is_one_chat(chats: Any) -> bool:
+    return len(chats) > 0 and isinstance(chats[0], Mapping)
 
 
 class Tokenizer:
     def __init__(self, model: _native.LLM) -> None:
         self._model = model
-        self.eos_token_id = model.eos_token()
-        self.eos_token = None if self.eos_token_id is None else self.decode(self.eos_token_id)
+
+    def __len__(self) -> int:
+        return self._model.vocabulary_size()
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         str.encode(text)  # names a lone surrogate, or a wrong type
         return self._model.encode(text, add_special_tokens)
 
-    def decode(self, token_ids: int | Sequence[int], skip_special_tokens: bool = False) -> str:
-        return self._model.decode([token_ids] if isinstance(token_ids, int) else token_ids, skip_special_tokens)
+    def decode(self, token_ids: SupportsIndex | Iterable[SupportsIndex], skip_special_tokens: bool = False) -> str:
+        tokens = token_ids if isinstance(token_ids, Iterable) else [token_ids]
+        return self._model.decode([token.__index__() for token in tokens], skip_special_tokens)
 
-    @overload
-    def apply_chat_template(self, conversation: Conversation, *, tokenize: Literal[False], **options: Any) -> str: ...
+    def batch_decode(
+        self, sequences: Iterable[Iterable[SupportsIndex]], skip_special_tokens: bool = False
+    ) -> list[str]:
+        return [self.decode(tokens, skip_special_tokens) for tokens in sequences]
 
-    @overload
+    def convert_tokens_to_ids(self, tokens: str | Iterable[str]) -> Any:
+        """None for a spelling that the vocabulary lacks."""
+        return self._model.find_token(tokens) if isinstance(tokens, str) else list(map(self._model.find_token, tokens))
+
+    @property
+    def eos_token_id(self) -> int | None:
+        return self._model.eos_token()
+
+    @property
+    def eos_token(self) -> str | None:
+        return None if self.eos_token_id is None else self.decode(self.eos_token_id)
+
     def apply_chat_template(
-        self, conversation: Conversation, *, tokenize: Literal[True] = True, **options: Any
-    ) -> list[int]: ...
-
-    def apply_chat_template(
-        self, conversation: Conversation, *, tokenize: bool = True, **options: Any
-    ) -> str | list[int]:
-        """Takes `tools`, `chat_template`, `add_generation_prompt`, `continue_final_message` and template variables."""
-        request = {"messages": conversation, "add_generation_prompt": options.pop("add_generation_prompt", False)}
-        request |= {name: options.pop(name, None) for name in ("tools", "chat_template", "continue_final_message")}
-        text = self._model.render_chat(json.dumps(request | {"chat_template_kwargs": options}))
-        return self.encode(text, add_special_tokens=False) if tokenize else text
+        self,
+        conversation: Conversation | Sequence[Conversation],
+        tools: list[dict[str, Any]] | None = None,
+        *,
+        chat_template: str | None = None,
+        add_generation_prompt: bool = False,
+        continue_final_message: bool = False,
+        tokenize: bool = True,
+        **variables: Any,
+    ) -> Any:
+        """Token ids, or text without `tokenize`; a list of either for a list of conversations."""
+        refuse_if_set({name: variables.pop(name, None) for name in _TENSOR_OPTIONS})
+        texts = render_chats(
+            self._model,
+            conversation,
+            chat_template,
+            tools=tools,
+            add_generation_prompt=add_generation_prompt,
+            continue_final_message=continue_final_message,
+            chat_template_kwargs=variables,
+        )
+        prompts = [self.encode(text, add_special_tokens=False) if tokenize else text for text in texts]
+        return prompts[0] if is_one_chat(conversation) else prompts

@@ -1,6 +1,6 @@
 """What `LLM.generate` and `LLM.chat` return."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from talus.logprobs import Logprob
 
@@ -14,7 +14,8 @@ class CompletionOutput:
     token_ids: list[int]
     cumulative_logprob: float | None
     logprobs: list[dict[int, Logprob]] | None
-    finish_reason: str | None = None  # "stop" or "length"
+    _: KW_ONLY
+    finish_reason: str | None = None  # "stop", "length", or "error" after a warning
     stop_reason: int | str | None = None  # the stop token or string that matched
 
     def finished(self) -> bool:
@@ -31,4 +32,6 @@ class RequestOutput:
     prompt_logprobs: list[dict[int, Logprob] | None] | None
     outputs: list[CompletionOutput]
     finished: bool
+    _: KW_ONLY
+    metrics: None = None  # as in vLLM without statistics
     num_cached_tokens: int | None = None

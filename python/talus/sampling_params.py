@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 
-@dataclass
+@dataclass(kw_only=True)
 class StructuredOutputsParams:
     """The form that a reply must have. Set one of the first five."""
 
@@ -15,9 +15,12 @@ class StructuredOutputsParams:
     grammar: str | None = None  # EBNF or Lark
     json_object: bool | None = None
     disable_any_whitespace: bool = False
+    # These must stay unset.
+    whitespace_pattern: str | None = None
+    structural_tag: str | None = None
 
 
-@dataclass
+@dataclass(kw_only=True)
 class SamplingParams:
     n: int = 1
     presence_penalty: float = 0.0
@@ -41,6 +44,10 @@ class SamplingParams:
     include_stop_str_in_output: bool = False
     structured_outputs: StructuredOutputsParams | None = None
     logit_bias: dict[int, float] | None = None
+    # These must stay unset.
+    allowed_token_ids: list[int] | None = None
+    bad_words: list[str] | None = None
+    extra_args: dict[str, Any] | None = None
 
     def clone(self) -> "SamplingParams":
         return copy.deepcopy(self)

@@ -84,9 +84,10 @@ std::optional<Output> Generation::State::next() {
   auto [output, summary] = inbox_->take();
   if (!summary) return std::move(output);
   --open_choices_;
-  if (!summary->error_field.empty()) throw std::invalid_argument(summary->error);
-  if (summary->reason == FinishReason::error) throw std::runtime_error(summary->error);
-  output.finish_reason = summary->reason == FinishReason::length ? "length" : "stop";
+  const bool failed = summary->reason == FinishReason::error;
+  if (failed && summary->error_field.empty()) throw std::runtime_error(summary->error);
+  output.finish_reason = failed ? "error" : summary->reason == FinishReason::length ? "length" : "stop";
+  output.error = std::move(summary->error);
   output.stop_reason = std::move(summary->stopped_by);
   return std::move(output);
 }
@@ -96,6 +97,6 @@ Generation::Generation(Generation&&) noexcept = default;
 Generation& Generation::operator=(Generation&&) noexcept = default;
 Generation::~Generation() = default;
 
-std::optional<Output> Generation::next() { return state_->next(); }
+std::optional<Output> Generation::next() { return state_ ? state_->next() : std::nullopt; }
 
 }  // namespace talus

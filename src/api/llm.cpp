@@ -1,3 +1,6 @@
+#include <unistd.h>
+
+#include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "api/failures.h"
@@ -7,7 +10,7 @@
 #include "flags/foreign_flags.h"
 #include "flags/server_flags.h"
 #include "flags/spellings.h"
-#include "server/chat_prompt.h"
+#include "protocol/chat_prompt.h"
 
 namespace talus {
 namespace {
@@ -16,7 +19,7 @@ FlagValues library_flag_values(const std::string& model, const std::map<std::str
   std::vector<FlagSpec> specs = specs_of(engine_flags());
   std::ranges::copy(foreign_flag_specs(), std::back_inserter(specs));
   std::ranges::copy(server_flag_specs({"default-chat-template-kwargs", "disable-log-stats", "generation-config",
-                                       "override-generation-config", "structured-outputs-config"}),
+                                       "override-generation-config", "reasoning-parser", "structured-outputs-config"}),
                     std::back_inserter(specs));
   FlagValues values;
   for (const auto& [name, text] : flags) {
@@ -31,7 +34,25 @@ FlagValues library_flag_values(const std::string& model, const std::map<std::str
 }  // namespace
 
 class LLM::Model : public Service {
+ public:
   using Service::Service;
+
+  const Tokenizer& tokenizer() const {
+    return *blaming_the_caller([&] { return &require_tokenizer(""); });
+  }
+
+  // The latest is kept, since a batch of conversations gives the same text for each.
+  std::shared_ptr<const ChatTemplate> template_from(std::string_view jinja) {
+    require_tokenizer("messages");
+    const std::lock_guard lock(mutex_);
+    if (!latest_ || latest_->source() != jinja)
+      latest_ = compile_chat_template(model.tokenizer_folder, std::string(jinja));
+    return latest_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::shared_ptr<const ChatTemplate> latest_;
 };
 
 LLM::LLM(const std::string& model, const std::map<std::string, std::string>& flags) {
@@ -39,16 +60,25 @@ LLM::LLM(const std::string& model, const std::map<std::string, std::string>& fla
     const FlagValues values = library_flag_values(model, flags);
     return std::pair(server_config(values), engine_config(values));
   });
-  model_ = std::make_shared<Model>(server, engine);
+  // A forked child has none of the model's threads to join, and its ranks are the parent's.
+  model_.reset(new Model(server, engine), [owner = getpid()](const Model* unused) {
+    if (getpid() == owner) delete unused;
+  });
 }
 
 std::vector<Token> LLM::encode(std::string_view text, bool add_special_tokens) const {
-  return blaming_the_caller([&] { return model_->require_tokenizer("prompt").encode(text, add_special_tokens); });
+  return blaming_the_caller([&] { return model_->tokenizer().encode(text, add_special_tokens); });
 }
 
 std::string LLM::decode(const std::vector<Token>& tokens, bool skip_special_tokens) const {
-  return blaming_the_caller([&] { return model_->require_tokenizer("tokens").decode(tokens, skip_special_tokens); });
+  return model_->tokenizer().decode(tokens, skip_special_tokens);
 }
+
+std::string LLM::token_bytes(Token token) const { return std::string(model_->tokenizer().token_bytes(token)); }
+
+std::optional<Token> LLM::find_token(std::string_view name) const { return model_->tokenizer().find_token(name); }
+
+int LLM::vocabulary_size() const { return model_->tokenizer().size(); }
 
 std::optional<Token> LLM::eos_token() const {
   return model_->model.tokenizer ? model_->model.tokenizer->eos_token() : std::nullopt;
@@ -60,15 +90,11 @@ std::vector<Token> LLM::encode_chat(const std::vector<Message>& messages) const 
   return encode(render_chat(dump_json({{"messages", std::move(list)}})), false);
 }
 
-std::string LLM::render_chat(std::string_view request) const {
+std::string LLM::render_chat(std::string_view request, std::string_view jinja) const {
   return blaming_the_caller<Error>([&] {
     const Fields fields(request);
-    const std::string given(fields.string("chat_template").value_or(""));
-    if (given.empty()) return talus::render_chat(*model_, fields);
-    const LoadedModel& loaded = model_->model;
-    model_->require_tokenizer("messages");
-    return render_chat_with(*load_chat_template(loaded.tokenizer_folder, given, loaded.config.architecture), *model_,
-                            fields);
+    return jinja.empty() ? talus::render_chat(*model_, fields)
+                         : render_chat_with(*model_->template_from(jinja), *model_, fields);
   });
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
-#include "server/structured_output.h"
+#include "protocol/structured_output.h"
 
 namespace talus {
 namespace {
@@ -32,7 +32,9 @@ Request unconstrained_request(const Prompt& prompt, int max_model_len) {
                   .include_stop_in_output = params.include_stop_str_in_output,
                   .skip_special_tokens = params.skip_special_tokens};
   // Unlike its server, vLLM's library lets the context cut a reply short.
-  if (params.max_tokens > std::max<int64_t>(max_model_len - std::ssize(prompt.tokens), 0)) request.max_tokens.reset();
+  const auto room = static_cast<int>(std::max<int64_t>(max_model_len - std::ssize(prompt.tokens), 0));
+  if (params.max_tokens > room) request.max_tokens.reset();
+  if (!request.max_tokens) request.sampling.min_tokens = std::min(params.min_tokens, room);
   return request;
 }
 
@@ -66,6 +68,11 @@ std::vector<Request> requests_for(Service& service, const std::vector<Prompt>& p
       const auto [known, is_new] = constraints.try_emplace(prompt.params.structured_outputs);
       if (is_new) known->second = compile_constraint(service, prompt.params.structured_outputs);
       request.constraint = known->second;
+      // As in vLLM, only a parser that was asked for applies, since the prompt need not be a chat.
+      if (request.constraint.grammar && !service.config.reasoning_parser.empty()) {
+        request.constraint.reasoning =
+            opening_reasoning(service.formats.reasoning, service.model.tokenizer->decode(prompt.tokens, false));
+      }
       requests.push_back(std::move(request));
     } catch (const InvalidRequest& error) {
       if (prompts.size() == 1) throw;

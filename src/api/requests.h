@@ -2,7 +2,7 @@
 
 #include <talus/talus.h>
 
-#include "server/service.h"
+#include "protocol/service.h"
 
 namespace talus {
 

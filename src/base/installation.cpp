@@ -24,7 +24,7 @@ constexpr const char* kOwnProgram = "/proc/self/exe";
 std::optional<std::filesystem::path> find_companion(std::string_view name) {
   const auto beside = (kOwnLibrary.empty() ? std::filesystem::read_symlink(kOwnProgram) : kOwnLibrary).parent_path();
   for (const auto& folder : {beside, beside.parent_path() / "lib", beside.parent_path() / "bin"}) {
-    if (exists(folder / name)) return folder / name;
+    if (is_regular_file(folder / name)) return folder / name;
   }
   return std::nullopt;
 }

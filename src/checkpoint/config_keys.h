@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "checkpoint/json_field.h"
+#include "base/json_field.h"
 #include "checkpoint/model_config.h"
 
 namespace talus {

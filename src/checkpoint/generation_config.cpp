@@ -18,25 +18,29 @@ void add_eos_tokens(const JsonField& ids, int vocab_size, std::vector<Token>& to
 
 }  // namespace
 
+void GenerationConfig::override_with(const JsonField& object) {
+  const auto number = [&](std::optional<float>& field, std::string_view key, double least, double most) {
+    if (object[key].has_value()) field = static_cast<float>(object[key].number(least, most));
+  };
+  const auto integer = [&](std::optional<int>& field, std::string_view key, int least) {
+    if (object[key].has_value()) field = object[key].integer(least, kLargestInt);
+  };
+  number(temperature, "temperature", 0, 1e6);
+  number(top_p, "top_p", 0, 1);
+  if (top_p) top_p = std::max(*top_p, 1e-9f);  // as in transformers, 0 keeps the likeliest token
+  integer(top_k, "top_k", -1);
+  number(min_p, "min_p", 0, 1);
+  number(repetition_penalty, "repetition_penalty", 1e-6, 1e6);
+  integer(max_new_tokens, "max_new_tokens", 1);
+}
+
 GenerationConfig read_generation_config(const std::filesystem::path& folder, const ConfigKeys& keys, int vocab_size) {
   const std::filesystem::path path = folder / "generation_config.json";
   const JsonField file = std::filesystem::exists(path) ? JsonField::read(path) : JsonField::parse("{}", "");
-  const auto number = [&file](std::string_view key, double min, double max) {
-    return file[key].has_value() ? std::optional(static_cast<float>(file[key].number(min, max))) : std::nullopt;
-  };
-  const auto integer = [&file](std::string_view key, int min) {
-    return file[key].has_value() ? std::optional(file[key].integer(min, kLargestInt)) : std::nullopt;
-  };
-
   GenerationConfig generation;
   add_eos_tokens(file["eos_token_id"], vocab_size, generation.eos_tokens);
   add_eos_tokens(keys["eos_token_id"], vocab_size, generation.eos_tokens);
-  generation.temperature = number("temperature", 0, 1e6);
-  generation.top_p = number("top_p", 0, 1);
-  generation.top_k = integer("top_k", -1);
-  generation.min_p = number("min_p", 0, 1);
-  generation.repetition_penalty = number("repetition_penalty", 1e-6, 1e6);
-  generation.max_new_tokens = integer("max_new_tokens", 1);
+  generation.override_with(file);
   return generation;
 }
 

@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "base/progress.h"
 
@@ -37,9 +38,9 @@ class CacheFile {
 
   // Held until the file is closed. As in huggingface_hub, a file system without locks is no obstacle.
   void lock() {
-    if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
-    log_info("Waiting for another download, which holds {}", path_.string());
-    checked(flock(descriptor_, LOCK_EX));
+    const auto is_taken = [&] { return flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; };
+    if (is_taken()) log_info("Waiting for another download, which holds {}", path_.string());
+    for (; is_taken(); InterruptCheck::poll()) std::this_thread::sleep_for(kInterruptInterval);
   }
 
   void write(uint64_t offset, std::string_view bytes) {

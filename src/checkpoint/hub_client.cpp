@@ -1,5 +1,7 @@
 #include "checkpoint/hub_client.h"
 
+#include "base/interrupt.h"
+
 #include <curl/curl.h>
 
 #include <algorithm>
@@ -49,7 +51,7 @@ struct HubClient::Exchange {
 
   CURL* curl = nullptr;
   uint64_t received = 0;
-  std::exception_ptr sink_failure;
+  std::exception_ptr callback_failure;
   std::string commit;
 
   static size_t receive(char* data, size_t /*one*/, size_t size, void* self) {
@@ -59,11 +61,20 @@ struct HubClient::Exchange {
     try {
       (*exchange.sink)((status == 206 ? exchange.offset : 0) + exchange.received, {data, size});
     } catch (...) {
-      exchange.sink_failure = std::current_exception();
+      exchange.callback_failure = std::current_exception();
       return 0;
     }
     exchange.received += size;
     return size;
+  }
+
+  // libcurl calls this about once a second, even while nothing arrives.
+  static int check_interrupt(void* self, curl_off_t, curl_off_t, curl_off_t, curl_off_t) try {
+    InterruptCheck::poll();
+    return 0;
+  } catch (...) {
+    static_cast<Exchange*>(self)->callback_failure = std::current_exception();
+    return 1;
   }
 };
 
@@ -90,6 +101,9 @@ void HubClient::perform(const std::string& url, Exchange& exchange) {
   curl_easy_setopt(curl, CURLOPT_NOBODY, exchange.sink == nullptr ? 1L : 0L);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &Exchange::receive);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &exchange);
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, &Exchange::check_interrupt);
+  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &exchange);
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
   if (const char* certificates = std::getenv("SSL_CERT_FILE")) curl_easy_setopt(curl, CURLOPT_CAINFO, certificates);
   if (exchange.offset > 0) curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", exchange.offset).c_str());
   if (!settings_.token.empty() && origin_of(url) == origin_of(settings_.endpoint)) {
@@ -98,7 +112,7 @@ void HubClient::perform(const std::string& url, Exchange& exchange) {
   }
 
   const CURLcode result = curl_easy_perform(curl);
-  if (exchange.sink_failure) std::rethrow_exception(exchange.sink_failure);
+  if (exchange.callback_failure) std::rethrow_exception(exchange.callback_failure);
   if (result != CURLE_OK) {
     throw TransientError(
         fmt::format("{}: cannot get {} from the hub: {}", repository_, exchange.name, curl_easy_strerror(result)));

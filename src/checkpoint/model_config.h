@@ -9,6 +9,8 @@
 
 namespace talus {
 
+class JsonField;
+
 // Mistral without a sliding window is `llama`.
 enum class Family { llama, qwen2, qwen3, qwen3_moe, glm4_moe, minimax_m2, deepseek_v3, deepseek_v32, glm_moe_dsa };
 
@@ -98,6 +100,9 @@ struct GenerationConfig {
   std::optional<float> min_p;
   std::optional<float> repetition_penalty;
   std::optional<int> max_new_tokens;
+
+  // Takes the sampling defaults that `object` has, under the keys of generation_config.json.
+  void override_with(const JsonField& object);
 };
 
 }  // namespace talus

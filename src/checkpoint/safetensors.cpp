@@ -11,8 +11,8 @@
 #include <cerrno>
 #include <cstring>
 
+#include "base/json_field.h"
 #include "base/numeric.h"
-#include "checkpoint/json_field.h"
 
 namespace talus {
 namespace {

@@ -6,8 +6,8 @@
 #include <cstring>
 #include <map>
 
+#include "base/json_field.h"
 #include "base/numeric.h"
-#include "checkpoint/json_field.h"
 
 namespace talus {
 namespace {

@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "checkpoint/json_field.h"
+#include "base/json_field.h"
 #include "checkpoint/safetensors.h"
 
 namespace talus {

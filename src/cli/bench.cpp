@@ -74,7 +74,7 @@ class BenchRunner {
     const auto last_output = finished->get_future().get();
     const auto measured_from = test.kind == BenchKind::decode ? *first_output : start;
     result.rates.push_back(test.counted_tokens() / seconds_since(measured_from));
-    if (const auto fault = engine_.fault(std::numeric_limits<double>::infinity())) throw Error(*fault);
+    if (const auto fault = engine_.fault()) throw Error(*fault);
 
     const EngineStats after = engine_.stats();
     if (after.decode_tokens > before.decode_tokens) {

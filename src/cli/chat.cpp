@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/log.h"
+#include "base/utf8.h"
 
 namespace talus {
 namespace {
@@ -85,11 +86,10 @@ Request chat_request(const ChatConfig& config, const LoadedModel& model, const J
 
 // The next line that is not blank.
 std::optional<std::string> read_message(bool interactive) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   for (std::string line;;) {
     if (interactive) std::cerr << "> ";
     if (!std::getline(std::cin, line)) return std::nullopt;
-    if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
+    line = std::string(without_byte_order_mark(line));
     if (line.ends_with('\r')) line.pop_back();
     if (line.find_first_not_of(" \t") != std::string::npos) return line;
   }

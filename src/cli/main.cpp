@@ -16,6 +16,7 @@
 #include "flags/spellings.h"
 #include "grammar/compiler_main.h"
 #include "parallel/launch.h"
+#include "server/server.h"
 
 namespace talus {
 namespace {
@@ -49,10 +50,9 @@ void stop_after_losing_ranks() {
   }).detach();
 }
 
-void run_server(const FlagValues& values, const EngineConfig& flags) {
-  const ServerConfig server = server_config(values);
-  EngineConfig engine = flags;
-  engine.parallel.step_timeout_seconds = server.stuck_seconds;
+void run_server(const FlagValues& values, const EngineConfig& engine) {
+  ServerConfig server = server_config(values);
+  server.stuck_seconds = engine.parallel.step_timeout_seconds;
   serve(server, engine);
 }
 

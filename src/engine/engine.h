@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <memory>
 #include <optional>
 #include <string>
@@ -41,7 +42,7 @@ class Engine {
   // Never waits for a step.
   EngineStats stats() const;
   // Why the engine cannot serve: a step failed, or one has run for longer than `stuck_seconds`. Never waits for a step.
-  std::optional<std::string> fault(double stuck_seconds) const;
+  std::optional<std::string> fault(double stuck_seconds = HUGE_VAL) const;
   // With WorkerConfig::profile and no profile_file: the ops timed since the last call.
   std::vector<OpTiming> take_profile();
 

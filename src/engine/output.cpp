@@ -74,16 +74,6 @@ void append_token(Sequence& sequence, Token token, EngineClock::time_point now, 
 
 }  // namespace
 
-void constrain_step(Sequence& sequence, SequenceStep& step) {
-  const Request& request = sequence.owner->request;
-  step.masks.clear();
-  if (!request.constraint.grammar || step.cached + step.count < std::ssize(sequence.tokens)) return;
-  if (!sequence.matcher) {
-    sequence.matcher.emplace(request.constraint, request.sampling.ending_tokens, request.sampling.min_tokens);
-  }
-  sequence.matcher->fill_masks(step.drafts, step.masks);
-}
-
 std::optional<ChoiceOutput> apply_result(Sequence& sequence, const SequenceStep& step, const SequenceResult& result,
                                          const Tokenizer* tokenizer, EngineClock::time_point now) {
   OpenRequest& owner = *sequence.owner;

@@ -8,9 +8,6 @@
 
 namespace talus {
 
-// Sets a planned step's masks, and drops the drafts that the request's grammar forbids.
-void constrain_step(Sequence& sequence, SequenceStep& step);
-
 // Advances a sequence by a step's result, up to the first token that ends it. Returns what the client is to see, which
 // is nothing partway through the prompt. `tokenizer` may be null.
 std::optional<ChoiceOutput> apply_result(Sequence& sequence, const SequenceStep& step, const SequenceResult& result,

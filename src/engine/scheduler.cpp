@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
-#include "engine/output.h"
 
 namespace talus {
 namespace {
@@ -21,6 +20,17 @@ SequenceStart introduce(const Sequence& sequence) {
   start.sampling.choice = sequence.choice;
   if (!owner.lacks_prompt_logprobs()) start.sampling.prompt_logprobs.reset();
   return start;
+}
+
+// Sets a planned step's masks, and drops the drafts that the request's grammar forbids.
+void constrain_step(Sequence& sequence, SequenceStep& step) {
+  const Request& request = sequence.owner->request;
+  step.masks.clear();
+  if (!request.constraint.grammar || step.cached + step.count < std::ssize(sequence.tokens)) return;
+  if (!sequence.matcher) {
+    sequence.matcher.emplace(request.constraint, request.sampling.ending_tokens, request.sampling.min_tokens);
+  }
+  sequence.matcher->fill_masks(step.drafts, step.masks);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "text/bpe/utf8.h"
+#include "base/utf8.h"
 
 namespace talus {
 namespace {
@@ -74,7 +74,7 @@ void validate_stops(const Request& request, int vocab_size, bool has_tokenizer) 
     if (stop.empty() || stop.size() > kMaxStopStringBytes) {
       reject("stop", "a stop string must have 1 to {} bytes, got {}", kMaxStopStringBytes, stop.size());
     }
-    if (!bpe::is_valid_utf8(stop)) reject("stop", "a stop string is not UTF-8");
+    if (!is_valid_utf8(stop)) reject("stop", "a stop string is not UTF-8");
   }
 }
 

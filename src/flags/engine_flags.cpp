@@ -43,6 +43,9 @@ void set_capture_sizes(WorkerConfig& worker, std::vector<int> sizes) {
 }
 
 void set_compilation(EngineConfig& config, const FlagValue& value) {
+  if (value.text().size() == 1 && std::isdigit(static_cast<unsigned char>(value.text()[0])) != 0) {
+    return log_warning("a level for --compilation-config is ignored: talus compiles nothing at run time");
+  }
   const JsonField object = value.object();
   warn_of_unused_keys(object, value.flag(), {"cudagraph_mode", "cudagraph_capture_sizes"});
   if (object["cudagraph_mode"].has_value()) {
@@ -193,6 +196,9 @@ std::span<const Flag<EngineConfig>> engine_flags() {
        [](C c, V v) { c.parallel.layout.data = v.integer(1, kLargestParallelSize); }},
       {{"enable-expert-parallel", toggle, "Give each rank whole experts, not a slice of each", "-ep"},
        [](C c, V v) { c.parallel.layout.expert_parallel = v.enabled(); }},
+
+      {{"stuck-step-timeout", value, "Seconds in one step after which /health fails and ranks count as hung [300]"},
+       [](C c, V v) { c.parallel.step_timeout_seconds = v.number(0.001, kLongestTimeout); }},
 
       // The order of these four is their precedence, lowest first.
       {{"compilation-config", json, "Graphs: cudagraph_mode and cudagraph_capture_sizes", "-cc"}, set_compilation},

@@ -11,11 +11,12 @@
 #include <utility>
 #include <vector>
 
-#include "checkpoint/json_field.h"
+#include "base/json_field.h"
 
 namespace talus {
 
 constexpr int kLargestFlagInteger = std::numeric_limits<int>::max();
+constexpr double kLongestTimeout = 1e7;  // seconds
 
 // The words given for each flag, by its name without the dashes. A toggle's word is "true" or "false".
 using FlagValues = std::map<std::string, std::vector<std::string>, std::less<>>;

@@ -14,6 +14,11 @@ struct ForeignFlag {
   FlagSpec spec;
   Verdict verdict;
   std::string_view accepted;  // the value that asks for what talus does anyway, if there is one
+
+  // Python writes a float zero as 0.0.
+  bool accepts(std::string_view text) const {
+    return text == accepted || text == "auto" || (accepted == "0" && text == "0.0");
+  }
 };
 
 std::span<const ForeignFlag> foreign_flags() {
@@ -66,6 +71,11 @@ std::span<const ForeignFlag> foreign_flags() {
       {{"cpu-offload-gb", value, "weights stay on their device"}, refused, "0"},
       {{"logprobs-mode", value, "logprobs are those of the unadjusted logits"}, refused, "raw_logprobs"},
       {{"runner", value, "talus only generates"}, refused, "generate"},
+      {{"task", value, "talus only generates"}, refused, "generate"},
+      {{"limit-mm-per-prompt", json, "prompts are text"}, ignored},
+      {{"hf-token", value, "set HF_TOKEN"}, refused, "true"},
+      {{"tokenizer-revision", value, "the tokenizer follows --revision; for another, give its folder as --tokenizer"},
+       refused},
       {{"kv-cache-memory-bytes", value, "use --num-gpu-blocks-override or --gpu-memory-utilization"}, refused},
       {{"rope-scaling", json, "put rope_scaling in --hf-overrides"}, refused},
   };
@@ -101,7 +111,7 @@ void check_foreign_flags(const FlagValues& values, const ParallelLayout& layout)
   for (const Verdict verdict : {Verdict::refused, Verdict::per_host, Verdict::ignored}) {
     for (const ForeignFlag& flag : foreign_flags()) {
       const auto given = values.find(flag.spec.name);
-      if (flag.verdict != verdict || given == values.end() || given->second.back() == flag.accepted) continue;
+      if (flag.verdict != verdict || given == values.end() || flag.accepts(given->second.back())) continue;
       if (verdict == Verdict::ignored) {
         log_warning("--{} is ignored: {}", flag.spec.name, flag.spec.help);
       } else if (verdict == Verdict::per_host) {

@@ -6,38 +6,19 @@
 namespace talus {
 namespace {
 
-constexpr double kLongestTimeout = 1e7;  // seconds
-
-void override_generation(GenerationConfig& generation, const JsonField& object) {
-  const auto read = [&]<class T>(std::optional<T>& field, std::string_view key, double least, double most) {
-    if (!object[key].has_value()) return;
-    if constexpr (std::is_integral_v<T>) {
-      field = object[key].integer(static_cast<int>(least), static_cast<int>(most));
-    } else {
-      field = static_cast<T>(object[key].number(least, most));
-    }
-  };
-  read(generation.temperature, "temperature", 0, 1e6);
-  read(generation.top_p, "top_p", 1e-9, 1);
-  read(generation.top_k, "top_k", -1, kLargestFlagInteger);
-  read(generation.min_p, "min_p", 0, 1);
-  read(generation.repetition_penalty, "repetition_penalty", 1e-6, 1e6);
-  read(generation.max_new_tokens, "max_new_tokens", 1, kLargestFlagInteger);
-}
-
 void set_generation_source(ServerConfig& config, const FlagValue& value) {
   config.use_model_generation_config = value.text() == "auto";
   if (value.text() == "auto" || value.text() == "vllm") return;
   const auto file = std::filesystem::path(value.text()) / "generation_config.json";
   if (!std::filesystem::exists(file)) value.refuse("auto, vllm, or a folder that has a generation_config.json");
-  override_generation(config.generation_overrides, JsonField::read(file));
+  config.generation_overrides.override_with(JsonField::read(file));
 }
 
 void set_generation_overrides(ServerConfig& config, const FlagValue& value) {
   const JsonField object = value.object();
   warn_of_unused_keys(object, value.flag(),
                       {"temperature", "top_p", "top_k", "min_p", "repetition_penalty", "max_new_tokens"});
-  override_generation(config.generation_overrides, object);
+  config.generation_overrides.override_with(object);
 }
 
 void set_structured_outputs(ServerConfig& config, const FlagValue& value) {
@@ -113,8 +94,6 @@ std::span<const Flag<ServerConfig>> server_flags() {
        [](C c, V v) { c.max_queued_requests = v.integer(1); }},
       {{"shutdown-timeout", value, "Seconds that SIGTERM waits for open requests [30]"},
        [](C c, V v) { c.drain_seconds = v.number(0, kLongestTimeout); }},
-      {{"stuck-step-timeout", value, "Seconds in one step after which /health fails [300]"},
-       [](C c, V v) { c.stuck_seconds = v.number(0.001, kLongestTimeout); }},
       {{"client-timeout", value, "Seconds that a client may stall a read or a write [60]"},
        [](C c, V v) { c.client_timeout_seconds = v.number(0.001, kLongestTimeout); }},
   };

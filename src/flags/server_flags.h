@@ -1,8 +1,8 @@
 #pragma once
 
 #include "flags/flag.h"
-#include "server/batch.h"
-#include "server/server.h"
+#include "protocol/batch.h"
+#include "protocol/config.h"
 
 namespace talus {
 

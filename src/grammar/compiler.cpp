@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "grammar/channel.h"
 #include "grammar/compiler_process.h"
+#include "grammar/wire.h"
 
 namespace talus {
 namespace {

@@ -10,9 +10,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "grammar/channel.h"
 #include "grammar/json_schema.h"
 #include "grammar/vocabulary.h"
+#include "grammar/wire.h"
 #include "grammar/xgrammar_log.h"
 
 namespace talus {

@@ -4,8 +4,7 @@
 
 namespace talus {
 
-// A program that uses GrammarCompiler starts copies of itself with this one argument. Its main() must then return
-// grammar_compiler_main().
+// GrammarCompiler starts helper_program() with this one argument. Its main() must then return grammar_compiler_main().
 constexpr std::string_view kGrammarCompilerArgument = "--grammar-compiler-process";
 
 // Compiles what arrives on standard input, which is a socket, until that closes.

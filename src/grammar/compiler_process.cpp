@@ -13,8 +13,8 @@
 #include "base/error.h"
 #include "base/installation.h"
 #include "base/log.h"
-#include "grammar/channel.h"
 #include "grammar/compiler_main.h"
+#include "grammar/wire.h"
 
 namespace talus {
 namespace {

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "text/bpe/utf8.h"
+#include "base/utf8.h"
 
 namespace talus {
 namespace {
@@ -52,8 +52,8 @@ void for_each_schema(Json& schema, const Visit& visit) {
 // XGrammar keeps raw quotes and control characters out of a string only if its pattern is printable ASCII.
 std::string with_ascii_escapes(std::string_view pattern) {
   std::string result;
-  for (bool escaped = false; !pattern.empty(); pattern.remove_prefix(bpe::character_length(pattern[0]))) {
-    const int32_t code = bpe::first_code_point(pattern);
+  for (bool escaped = false; !pattern.empty(); pattern.remove_prefix(character_length(pattern[0]))) {
+    const int32_t code = first_code_point(pattern);
     result +=
         code >= ' ' && code <= '~' ? std::string(1, pattern[0]) : fmt::format("{}u{{{:x}}}", escaped ? "" : "\\", code);
     escaped = !escaped && code == '\\';

@@ -22,7 +22,6 @@ class Model {
 
   // Of the last stage.
   const TokenTable& head() const { return *head_; }
-  const ModelConfig& config() const { return config_; }
 
  private:
   // Sends or receives what `next_layer` needs from the layers before it.

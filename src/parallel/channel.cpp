@@ -23,17 +23,6 @@ int socket_result(int result) {
 
 Channel unconnected_channel() { return Channel(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)); }
 
-template <class Transfer, class Byte>
-bool transfer_all(Transfer transfer, int descriptor, Byte* bytes, size_t size) {
-  while (size > 0) {
-    const ssize_t moved = TEMP_FAILURE_RETRY(transfer(descriptor, bytes, size, MSG_NOSIGNAL));
-    if (moved <= 0) return false;
-    bytes += moved;
-    size -= moved;
-  }
-  return true;
-}
-
 bool socket_event(int descriptor, short event, int patience_ms) {
   pollfd request{descriptor, event, 0};
   return TEMP_FAILURE_RETRY(poll(&request, 1, patience_ms)) > 0;
@@ -88,20 +77,5 @@ bool Channel::readable(int patience_ms) const { return socket_event(descriptor_,
 void Channel::wait_for_hang_up() const { socket_event(descriptor_, POLLRDHUP, -1); }
 
 void Channel::hang_up() const { shutdown(descriptor_, SHUT_RDWR); }
-
-void Channel::send(std::string_view message) const {
-  const size_t size = message.size();
-  std::string frame(reinterpret_cast<const char*>(&size), sizeof size);
-  frame += message;
-  transfer_all(::send, descriptor_, frame.data(), frame.size());
-}
-
-std::optional<std::string> Channel::receive() const {
-  size_t size = 0;
-  if (!transfer_all(recv, descriptor_, reinterpret_cast<char*>(&size), sizeof size)) return std::nullopt;
-  std::string message(size, '\0');
-  if (!transfer_all(recv, descriptor_, message.data(), size)) return std::nullopt;
-  return message;
-}
 
 }  // namespace talus

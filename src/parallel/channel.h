@@ -7,6 +7,8 @@
 #include <string_view>
 #include <utility>
 
+#include "base/messages.h"
+
 namespace talus {
 
 // The local socket between the front, which has the engine, and the leading rank. It carries whole messages.
@@ -29,9 +31,8 @@ class Channel {
   void wait_for_hang_up() const;
   void hang_up() const;
 
-  // Once the other end is gone, the one does nothing and the other returns nothing.
-  void send(std::string_view message) const;
-  std::optional<std::string> receive() const;
+  void send(std::string_view message) const { send_message(descriptor_, message); }
+  std::optional<std::string> receive() const { return receive_message(descriptor_); }
 
  private:
   int descriptor_;

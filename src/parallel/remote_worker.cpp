@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/interrupt.h"
 #include "parallel/launch.h"
 #include "parallel/wire.h"
 
@@ -20,6 +21,7 @@ class RemoteWorker final : public Worker {
       : config_(std::move(config)), ranks_(orders.layout.ranks()) {
     ranks_.leader.send(wire::encode(orders));
     for (int replica = 0; replica < orders.layout.data; ++replica) {
+      while (!ranks_.leader.readable(static_cast<int>(kInterruptInterval.count()))) InterruptCheck::poll();
       const std::optional<std::string> answer = ranks_.leader.receive();
       if (!answer) fail("a rank ended while loading");
       wire::decode(*answer, limits_);

@@ -44,9 +44,8 @@ void SequenceSampling::append(Token generated) {
 }
 
 SampleRequest SequenceSampling::request(std::span<const Token> drafts) const {
-  constexpr float kGreedyBelow = 1e-5f;  // as in vLLM; the inverse of a smaller temperature could overflow
   return {.uniform = keyed_uniform(settings_.seed, settings_.choice, length_ + static_cast<int>(drafts.size())),
-          .temperature = settings_.temperature < kGreedyBelow ? 0 : settings_.temperature,
+          .temperature = settings_.temperature,
           .min_p = settings_.min_p,
           .top_p = settings_.top_p,
           .top_k = settings_.top_k,

@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
+#include "protocol/config.h"
 #include "server/http.h"
-#include "server/server.h"
 
 namespace talus {
 

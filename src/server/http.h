@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/reply.h"
+#include "protocol/reply.h"
 
 namespace talus {
 

@@ -6,7 +6,7 @@
 #include <cctype>
 
 #include "base/log.h"
-#include "server/limits.h"
+#include "protocol/limits.h"
 
 namespace talus {
 

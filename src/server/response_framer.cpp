@@ -1,6 +1,6 @@
 #include "server/response_framer.h"
 
-#include "server/json_text.h"
+#include "protocol/json_text.h"
 
 namespace talus {
 namespace {

@@ -5,9 +5,9 @@
 #include <ctime>
 
 #include "base/version.h"
+#include "protocol/endpoints.h"
+#include "protocol/random_id.h"
 #include "server/access.h"
-#include "server/endpoints.h"
-#include "server/random_id.h"
 
 namespace talus {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "protocol/service.h"
 #include "server/http.h"
-#include "server/service.h"
 
 namespace talus {
 

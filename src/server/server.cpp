@@ -1,10 +1,10 @@
 #include "server/server.h"
 
 #include "base/log.h"
+#include "protocol/json_text.h"
+#include "protocol/service.h"
 #include "server/http.h"
-#include "server/json_text.h"
 #include "server/routes.h"
-#include "server/service.h"
 #include "server/throughput_log.h"
 
 namespace talus {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/log.h"
-#include "server/json_text.h"
+#include "protocol/json_text.h"
 
 namespace talus {
 namespace {

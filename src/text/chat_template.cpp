@@ -76,4 +76,9 @@ std::unique_ptr<ChatTemplate> load_chat_template(const std::filesystem::path& fo
   return nullptr;
 }
 
+std::unique_ptr<ChatTemplate> compile_chat_template(const std::filesystem::path& folder, std::string text) {
+  return std::make_unique<JinjaChatTemplate>(chat::TemplateSources{{"chat_template", std::move(text)}},
+                                             chat::TemplateFiles(folder).special_tokens());
+}
+
 }  // namespace talus

@@ -34,4 +34,7 @@ class ChatTemplate {
 std::unique_ptr<ChatTemplate> load_chat_template(const std::filesystem::path& folder, const std::string& flag,
                                                  std::string_view architecture);
 
+// From Jinja text, which is never taken for a file's name, with the special tokens of the checkpoint in `folder`.
+std::unique_ptr<ChatTemplate> compile_chat_template(const std::filesystem::path& folder, std::string text);
+
 }  // namespace talus

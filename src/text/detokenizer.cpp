@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "text/bpe/utf8.h"
+#include "base/utf8.h"
 #include "text/tokenizer.h"
 
 namespace talus {
@@ -20,10 +20,10 @@ std::string Detokenizer::push(Token token) {
     held_ += tokenizer_->opening_bytes(token);
     text_begun_ = true;
   }
-  return bpe::take_utf8(held_, false);
+  return take_utf8(held_, false);
 }
 
-std::string Detokenizer::finish() { return bpe::take_utf8(held_, true); }
+std::string Detokenizer::finish() { return take_utf8(held_, true); }
 
 bool Detokenizer::is_shown(Token token) const {
   return !tokenizer_->token_bytes(token).empty() && !(skip_special_tokens_ && tokenizer_->is_special(token));

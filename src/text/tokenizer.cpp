@@ -6,13 +6,13 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json.h"
+#include "base/utf8.h"
 #include "text/bpe/added_tokens.h"
 #include "text/bpe/decoder.h"
 #include "text/bpe/model.h"
 #include "text/bpe/normalizer.h"
 #include "text/bpe/post_processor.h"
 #include "text/bpe/pre_tokenizer.h"
-#include "text/bpe/utf8.h"
 #include "text/detokenizer.h"
 
 namespace talus {
@@ -100,7 +100,7 @@ Tokenizer::Tokenizer(const std::filesystem::path& folder) {
 Tokenizer::~Tokenizer() = default;
 
 std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
-  if (!bpe::is_valid_utf8(text)) reject("", "the text is not valid UTF-8");
+  if (!is_valid_utf8(text)) reject("", "the text is not valid UTF-8");
   std::vector<Token> tokens;
   if (add_special_tokens) tokens = parts_->post_processor->before;
   bpe::Model::Scratch scratch;

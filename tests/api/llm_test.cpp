@@ -63,7 +63,7 @@ TEST_F(LibraryTest, MessagesGoThroughTheTemplate) {
 TEST_F(LibraryTest, FailuresAreStandardExceptions) {
   const LLM llm = load();
   EXPECT_THAT([&] { load("none"); }, ThrowsMessage<std::invalid_argument>(HasSubstr("--max-num-seqs")));
-  EXPECT_THAT([&] { llm.stream({Prompt{}}); }, ThrowsMessage<std::invalid_argument>(HasSubstr("empty")));
+  EXPECT_THAT([&] { return llm.stream({Prompt{}}); }, ThrowsMessage<std::invalid_argument>(HasSubstr("empty")));
   EXPECT_THROW(llm.render_chat("{"), std::invalid_argument);
   EXPECT_THROW(llm.encode("\xff"), std::invalid_argument);
   EXPECT_THROW(LLM(folder_.parent_path()), std::runtime_error);

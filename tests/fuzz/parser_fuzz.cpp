@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "text/bpe/utf8.h"
+#include "base/utf8.h"
 #include "text/parsers/call_syntax.h"
 #include "text/parsers/output_parser.h"
 
@@ -44,7 +44,7 @@ std::vector<std::string> parse_in_pieces(const ParserRequest& request, std::stri
   std::vector<std::string> fields = {whole.reasoning, whole.content};
   for (const ToolCallDelta& call : whole.tool_calls) fields.insert(fields.end(), {call.name, call.arguments});
   if (parser.tool_call_count() != std::ssize(whole.tool_calls)) std::abort();
-  if (!std::ranges::all_of(fields, bpe::is_valid_utf8)) std::abort();
+  if (!std::ranges::all_of(fields, is_valid_utf8)) std::abort();
   return fields;
 }
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "support/files.h"
-#include "text/bpe/utf8.h"
 #include "text/tokenizer.h"
 
 namespace talus {
@@ -26,7 +26,7 @@ std::string decode_bytes_as_ids(const Tokenizer& tokenizer, std::string_view byt
   std::vector<Token> ids;
   for (const char byte : bytes) ids.push_back(static_cast<uint8_t>(byte));
   std::string text = tokenizer.decode(ids, false);
-  if (!bpe::is_valid_utf8(text)) std::abort();
+  if (!is_valid_utf8(text)) std::abort();
   return text;
 }
 
@@ -37,7 +37,7 @@ void use_as_text(std::string_view input) {
     if (byte_level.decode(byte_level.encode(text, false), false) != text) std::abort();
   };
   check_round_trip(decode_bytes_as_ids(byte_level, input));
-  if (bpe::is_valid_utf8(input)) check_round_trip(input);
+  if (is_valid_utf8(input)) check_round_trip(input);
 }
 
 // Files may be refused, but only with an Error. Those that load give only ids that they have.
@@ -50,7 +50,7 @@ void use_as_files(std::string_view input) {
     decode_bytes_as_ids(tokenizer, input);
     const std::vector<Token> ids = tokenizer.encode(input, true);
     if (std::ranges::any_of(ids, [&](Token id) { return id < 0 || id >= tokenizer.size(); })) std::abort();
-    if (!bpe::is_valid_utf8(tokenizer.decode(ids, true))) std::abort();
+    if (!is_valid_utf8(tokenizer.decode(ids, true))) std::abort();
   } catch (const Error&) {
     return;
   }

@@ -35,6 +35,11 @@ PATIENCE = 300  # seconds; only a failing test waits this long
 T = TypeVar("T")
 
 
+def cases(checkpoint: str | Path) -> list[Any]:
+    """The reference outputs of a tiny checkpoint, by its name, or of any folder."""
+    return json.loads((CHECKPOINTS / checkpoint / "expected.json").read_text())["cases"]
+
+
 def wait_for(condition: Callable[[], T | None], seconds: float = PATIENCE) -> T:
     """The condition's first true value."""
     deadline = time.monotonic() + seconds

@@ -5,16 +5,12 @@ import shutil
 
 import numpy as np
 import pytest
-from conftest import CHECKPOINTS, Server
+from conftest import CHECKPOINTS, Server, cases
 from tokenizers import Tokenizer
 
 TOKENIZER = Tokenizer.from_file(str(CHECKPOINTS / "llama" / "tokenizer.json"))
 GREEDY = {"temperature": 0, "ignore_eos": True, "return_token_ids": True}
 EOS = 511
-
-
-def cases(family):
-    return json.loads((CHECKPOINTS / family / "expected.json").read_text())["cases"]
 
 
 CASE = cases("llama")[0]

@@ -1,13 +1,12 @@
 """Checks at published dimensions, which take too long for CI."""
 
-import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, Server
+from conftest import ROOT, Server, cases
 
 
 @pytest.mark.slow
@@ -17,7 +16,7 @@ def test_one_layer_at_deepseek_v32_dimensions_beyond_top_k(tmp_path):
     folder = Path(os.environ.get("TALUS_TEST_REAL_LAYER", tmp_path / preset))
     if not folder.exists():
         subprocess.run([sys.executable, ROOT / "tools/make_checkpoint.py", tmp_path, "--preset", preset], check=True)
-    (case,) = json.loads((folder / "expected.json").read_text())["cases"]
+    (case,) = cases(folder)
     assert len(case["prompt"]) > 2048  # index_topk
 
     with Server(folder, "--dtype", "float32", "--skip-tokenizer-init") as server:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import CHECKPOINTS, PATIENCE, REAL_MODEL, ROOT, Server
+from conftest import CHECKPOINTS, PATIENCE, REAL_MODEL, ROOT, Server, cases
 
 pytestmark = pytest.mark.packages
 QUESTION = "What is the capital of France?"
@@ -26,7 +26,7 @@ def check_program(program):
     with Server(REAL_MODEL, program=program) as server:
         reply = server.chat(messages=[{"role": "user", "content": QUESTION}], temperature=0, max_tokens=12)
         assert "Paris" in reply["choices"][0]["message"]["content"]
-    [case, *_] = json.loads((CHECKPOINTS / "qwen3" / "expected.json").read_text())["cases"]
+    [case, *_] = cases(CHECKPOINTS / "qwen3")
     with Server(CHECKPOINTS / "qwen3", "--dtype", "float32", "-tp", 2, "--threads", 1, program=program) as server:
         [choice] = server.complete(prompt=case["prompt"], temperature=0, max_tokens=4, return_token_ids=True)["choices"]
         assert choice["token_ids"] == case["greedy"][:4]
@@ -36,7 +36,7 @@ def check_program(program):
 def venv(tmp_path_factory):
     folder = tmp_path_factory.mktemp("venv")
     run(sys.executable, "-m", "venv", folder)
-    run(folder / "bin/pip", "install", newest("talus-*.whl"))
+    run(folder / "bin/pip", "install", newest("talus_llm-*.whl"))
     return folder
 
 
@@ -48,7 +48,7 @@ def prefix(tmp_path_factory):
 
 
 def test_the_wheel_is_small_and_its_command_serves(venv):
-    assert newest("talus-*.whl").stat().st_size < 25e6
+    assert newest("talus_llm-*.whl").stat().st_size < 25e6
     check_program(venv / "bin/talus")
 
 

@@ -4,7 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conftest import CHECKPOINTS, Server
+from conftest import CHECKPOINTS, Server, cases
 
 TOLERANCE = 1e-3
 COMMON = ["--dtype", "float32", "--skip-tokenizer-init", "--return-tokens-as-token-ids"]
@@ -38,10 +38,6 @@ EVERY_LAYOUT = [
 ]
 
 
-def cases_of(name):
-    return json.loads((CHECKPOINTS / name / "expected.json").read_text())["cases"]
-
-
 def generate(server, prompt, **fields):
     """The tokens of one reply, and their logprobs."""
     fields = {"max_tokens": 24, "temperature": 0, "logprobs": 0, "ignore_eos": True} | fields
@@ -63,13 +59,13 @@ def check_case(server, case):
 @pytest.mark.parametrize(("name", "layout"), EVERY_LAYOUT)
 def test_a_layout_matches_the_reference(name, layout):
     with Server(CHECKPOINTS / name, *COMMON, *layout.split(), "--max-num-batched-tokens", 64) as server:
-        together(lambda case: check_case(server, case), cases_of(name))
+        together(lambda case: check_case(server, case), cases(name))
 
 
 @pytest.mark.parametrize("flags", ["-tp 2 -dp 2 --device reference", "-dp 2 --threads 2"])
 def test_collectives_run_on_the_reference_device_and_among_threads(flags):
     with Server(CHECKPOINTS / "glm4_moe", *COMMON, "-ep", *flags.split()) as server:
-        check_case(server, cases_of("glm4_moe")[0])
+        check_case(server, cases("glm4_moe")[0])
 
 
 @pytest.mark.parametrize(
@@ -84,7 +80,7 @@ def test_collectives_run_on_the_reference_device_and_among_threads(flags):
 def test_four_ranks_give_the_same_bits_however_they_are_run(layout):
     name = "deepseek_v32_mtp"
     flags = ["--skip-tokenizer-init", "--return-tokens-as-token-ids", "--max-model-len", 96, *layout.split()]
-    prompt = cases_of(name)[2]["prompt"]
+    prompt = cases(name)[2]["prompt"]
     jobs = [(prompt[:length], seed) for seed, length in enumerate([3, 20, 37, 41, 50, 60, 64, 70])]
 
     def run(server, job):
@@ -124,14 +120,14 @@ def shared_experts():
 
 
 def test_an_idle_replica_joins_the_target_and_the_drafter(shared_experts):
-    check_case(shared_experts, cases_of("deepseek_v32_mtp")[0])
+    check_case(shared_experts, cases("deepseek_v32_mtp")[0])
     assert shared_experts.metric("vllm:spec_decode_num_accepted_tokens_total") > 0
     assert shared_experts.metric("talus:dummy_runs_total") >= shared_experts.metric("talus:graph_replays_total") > 0
     assert shared_experts.metric("talus:eager_steps_total") == 0
 
 
 def test_uneven_requests_reach_the_length_limit(shared_experts):
-    prompt = cases_of("deepseek_v32_mtp")[2]["prompt"]
+    prompt = cases("deepseek_v32_mtp")[2]["prompt"]
     prompts = [prompt[length : 2 * length] for length in (71, 70, 69, 68, 55, 38)]
 
     def run(tokens):

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import CHECKPOINTS, PATIENCE, TALUS, Server, wait_for
+from conftest import CHECKPOINTS, PATIENCE, TALUS, Server, cases, wait_for
 
 LLAMA = CHECKPOINTS / "llama"
 ENDLESS = ["--hf-overrides", '{"max_position_embeddings": 100000}']
@@ -210,7 +210,7 @@ def serve_on_two_hosts(folder):
 
 def check_two_hosts(job, second_network):
     assert any("Serving" in line for line in job.stderr)
-    case = json.loads((LLAMA / "expected.json").read_text())["cases"][0]
+    case = cases(LLAMA)[0]
     request = {"prompt": case["prompt"], "max_tokens": len(case["greedy"]), "temperature": 0, "logprobs": 0}
     connection = http.client.HTTPConnection("127.0.0.1", 8000, timeout=PATIENCE)
     connection.request("POST", "/v1/completions", json.dumps(request), {"Content-Type": "application/json"})

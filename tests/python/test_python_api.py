@@ -6,6 +6,7 @@ import functools
 import io
 import json
 import multiprocessing
+import os
 import re
 import subprocess
 import sys
@@ -17,7 +18,7 @@ import jinja2
 import numpy as np
 import pytest
 import tqdm
-from conftest import CHECKPOINTS, PATIENCE, TALUS, wait_for
+from conftest import CHECKPOINTS, PATIENCE, TALUS, cases, wait_for
 from tokenizers import Tokenizer
 
 from talus import LLM, SamplingParams, TokensPrompt
@@ -29,10 +30,6 @@ EXACT = {"dtype": "float32", "threads": 1, "log_level": "error"}
 HELLO = [{"role": "user", "content": "Hello, wörld"}]
 
 
-def cases(folder):
-    return json.loads((folder / "expected.json").read_text())["cases"]
-
-
 CASE = cases(LLAMA)[0]
 PROMPT = TokensPrompt(prompt_token_ids=CASE["prompt"])
 
@@ -42,7 +39,7 @@ def greedy(**settings):
 
 
 def run_python(code):
-    environment = {"PYTHONPATH": str(TALUS.parent / "python")}
+    environment = os.environ | {"PYTHONPATH": str(TALUS.parent / "python")}
     return subprocess.run(
         [sys.executable, "-c", code], env=environment, capture_output=True, text=True, timeout=PATIENCE, check=True
     )
@@ -127,7 +124,9 @@ def test_the_context_cuts_a_reply_short_and_defaults_follow_the_flags():
     llm = LLM(LLAMA, max_model_len=20, override_generation_config={"temperature": 0, "max_new_tokens": 7}, **EXACT)
     assert llm.generate(PROMPT)[0].outputs[0].token_ids == CASE["greedy"][:7]
     for most in (None, 1000):
-        assert llm.generate(PROMPT, greedy(max_tokens=most))[0].outputs[0].token_ids == CASE["greedy"][:15]
+        assert (
+            llm.generate(PROMPT, greedy(max_tokens=most, min_tokens=30))[0].outputs[0].token_ids == CASE["greedy"][:15]
+        )
 
 
 def test_a_repeated_prompt_counts_its_cached_tokens(llm):
@@ -164,6 +163,64 @@ def test_each_prompt_follows_its_own_grammar(llm):
     assert re.fullmatch("[0-9]{3}-[a-f]", code)
     assert answer in ("yes", "no")
     assert json.loads(value) in ([1], [2])
+
+
+def test_a_grammar_that_cannot_be_followed_fails_its_own_prompt_alone(llm):
+    doomed = constrained(grammar='root ::= "a" loop\nloop ::= loop')
+    with pytest.warns(RuntimeWarning, match="prompt 0: The grammar"):
+        failed, fine = (output.outputs[0] for output in llm.generate([PROMPT] * 2, [doomed, greedy()]))
+    assert (failed.finish_reason, fine.token_ids) == ("error", CASE["greedy"][:16])
+
+
+def test_a_reasoning_parser_leaves_the_thinking_free():
+    params = constrained(choice=["y"])
+    params.temperature = 0
+    for flags, is_free in ({}, False), ({"reasoning_parser": "qwen3"}, True):
+        assert (LLM(LLAMA, **flags, **EXACT).generate("<think>", params)[0].outputs[0].text != "y") == is_free
+
+
+def test_the_tokenizer_answers_as_the_library_does(llm):
+    tokenizer = llm.get_tokenizer()
+    assert len(tokenizer) == TOKENIZER.get_vocab_size()
+    assert tokenizer.convert_tokens_to_ids(["<|im_end|>", "no such"]) == [TOKENIZER.token_to_id("<|im_end|>"), None]
+    assert tokenizer.batch_decode(np.array([[70, 71], [72, 511]]), True) == TOKENIZER.decode_batch([[70, 71], [72]])
+    assert tokenizer.apply_chat_template([HELLO] * 2) == [tokenizer.apply_chat_template(HELLO)] * 2
+    with pytest.raises(ValueError, match="return_tensors"):
+        tokenizer.apply_chat_template(HELLO, return_tensors="pt")
+
+
+def test_a_template_is_never_read_from_a_file(llm, tmp_path):
+    (tmp_path / "note").write_text("private")
+    assert llm.chat(HELLO, chat_template=str(tmp_path / "note"))[0].prompt == str(tmp_path / "note")
+
+
+def test_options_that_talus_lacks_pass_only_while_unset():
+    llm = LLM(LLAMA, runner="auto", cpu_offload_gb=0.0, compilation_config=0, hf_token=True, **EXACT)
+    params = greedy(bad_words=[], allowed_token_ids=None, stop_token_ids={0}, logit_bias={"1": 0}, ignore_eos=1)
+    assert llm.generate(PROMPT, params, lora_request=None)[0].outputs[0].token_ids == CASE["greedy"][:16]
+    with pytest.raises(ValueError, match="lora_request"):
+        llm.chat(HELLO, lora_request=object())
+    with pytest.raises(ValueError, match="bad_words"):
+        llm.generate(PROMPT, greedy(bad_words=["x"]))
+
+
+def test_exit_is_clean_beside_a_busy_daemon_thread_and_a_fork_leaves_the_ranks():
+    result = run_python(
+        f"""if True:
+        import os, sys, threading, talus
+        llm = talus.LLM({str(LLAMA)!r}, log_level="error", tensor_parallel_size=2)
+        if os.fork() == 0:
+            sys.exit()
+        os.wait()
+        done = threading.Event()
+        def work():
+            while llm.generate("x", talus.SamplingParams(max_tokens=1), use_tqdm=False):
+                done.set()
+        threading.Thread(target=work, daemon=True).start()
+        print(done.wait(60))
+        """
+    )
+    assert result.stdout == "True\n"
 
 
 def constrained(**form):

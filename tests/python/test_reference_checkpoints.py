@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import cases
 
 ROOT = Path(__file__).resolve().parents[2]
 PROBE = Path(os.environ.get("TALUS_BUILD", ROOT / "build")) / "tests" / "checkpoint_probe"
@@ -62,7 +63,7 @@ def test_transformers_reproduces_expected_json(folder):
     import reference
 
     model = reference.load_model(folder)
-    for stored in json.loads((folder / "expected.json").read_text())["cases"]:
+    for stored in cases(folder):
         computed, _ = reference.run_prompt(model, stored["prompt"], len(stored["greedy"]))
         assert reference.largest_difference(stored, computed) <= reference.TOLERANCE
 

@@ -1,4 +1,4 @@
-#include "server/mailbox.h"
+#include "protocol/mailbox.h"
 
 #include <gtest/gtest.h>
 

@@ -5,8 +5,8 @@
 #include <limits>
 #include <random>
 
-#include "server/json_text.h"
-#include "server/logprobs.h"
+#include "protocol/json_text.h"
+#include "protocol/logprobs.h"
 
 namespace talus {
 namespace {

@@ -10,6 +10,7 @@
 #include "backends/cuda/queue.h"
 #include "backends/cuda/roofline.h"
 #include "base/error.h"
+#include "device/call_list.h"
 
 namespace talus::cuda {
 namespace {
@@ -32,30 +33,8 @@ class CapturedGraph final : public Graph {
   GraphExecutable graph_;
 };
 
-// Stands in for a graph while each op is to be timed.
-class TimedCalls final : public Graph {
- public:
-  TimedCalls(Device& device, std::span<const Call> calls) : device_(device), calls_(calls.begin(), calls.end()) {}
-
-  void replay() override {
-    for (const Call& call : calls_) device_.launch(call);
-  }
-
- private:
-  Device& device_;
-  std::vector<Call> calls_;
-};
-
 void enqueue_any(const Op& op, Launcher& to) {
-  std::visit(
-      [&](const auto& typed) {
-        if constexpr (requires { enqueue(typed, to); }) {
-          enqueue(typed, to);
-        } else {
-          fail("--device cuda has no kernel for op {} of device/ops.h", op.index());
-        }
-      },
-      op);
+  std::visit([&](const auto& typed) { enqueue(typed, to); }, op);
 }
 
 class CudaDevice final : public Device {
@@ -132,7 +111,7 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Graph> capture(std::span<const Call> calls) override {
-    if (profiler_) return std::make_unique<TimedCalls>(*this, calls);
+    if (profiler_) return std::make_unique<CallList>(*this, calls);
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiateWithFlags(&executable, record(calls).get(), 0), "build a graph");
     auto graph = std::make_unique<CapturedGraph>(gpu_, queue_, GraphExecutable(executable));

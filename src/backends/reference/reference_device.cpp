@@ -7,22 +7,10 @@
 #include "backends/host/host_device.h"
 #include "backends/reference/ops.h"
 #include "base/error.h"
+#include "device/call_list.h"
 
 namespace talus {
 namespace {
-
-class CallList final : public Graph {
- public:
-  CallList(Device& device, std::span<const Call> calls) : device_(device), calls_(calls.begin(), calls.end()) {}
-
-  void replay() override {
-    for (const Call& call : calls_) device_.launch(call);
-  }
-
- private:
-  Device& device_;
-  std::vector<Call> calls_;
-};
 
 class ReferenceDevice final : public HostDevice {
  public:

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/utf8.h"
 #include "text/bpe/unicode_versions.h"
-#include "text/bpe/utf8.h"
 
 namespace talus::bpe {
 namespace {

@@ -7,8 +7,8 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/bpe/unicode_versions.h"
-#include "text/bpe/utf8.h"
 
 namespace talus::bpe {
 namespace {

@@ -1,9 +1,9 @@
 #include "text/bpe/pre_tokenizer.h"
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/bpe/byte_alphabet.h"
 #include "text/bpe/normalizer.h"
-#include "text/bpe/utf8.h"
 
 namespace talus::bpe {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <span>
 
-#include "text/bpe/utf8.h"
+#include "base/utf8.h"
 
 namespace talus::bpe {
 namespace {

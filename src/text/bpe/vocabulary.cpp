@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "text/bpe/spec.h"
-#include "text/bpe/utf8.h"
 
 namespace talus::bpe {
 namespace {

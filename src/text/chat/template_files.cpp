@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "text/bpe/utf8.h"
+#include "base/utf8.h"
 #include "text/chat/conversation.h"
 #include "text/jinja/operators.h"
 
@@ -31,7 +31,7 @@ Value setting(const Value& object, const char* key) {
 
 // An editor's byte-order mark is no part of the prompt.
 TemplateSource read_template(const std::filesystem::path& path) {
-  return {path.string(), std::string(bpe::without_byte_order_mark(read_file(path)))};
+  return {path.string(), std::string(without_byte_order_mark(read_file(path)))};
 }
 
 // "chat_template" is a text, or a list of {"name": ..., "template": ...}.

@@ -239,11 +239,11 @@ class Evaluator {
 
 }  // namespace
 
-std::string Template::render(Members variables, int64_t max_steps) const {
+std::string Template::render(Members variables) const {
   Evaluator evaluator;
   const auto scope = std::make_shared<Scope>(nullptr);
   scope->variables = std::move(variables);
-  const StepBudget budget(max_steps);
+  const StepBudget budget(kMaxSteps);
   std::string out;
   try {
     evaluator.run(body_, *scope, out);

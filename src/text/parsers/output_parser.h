@@ -59,7 +59,6 @@ struct OutputDelta {
   std::string content;
   std::vector<ToolCallDelta> tool_calls;  // at most one entry for each index
 
-  bool empty() const { return reasoning.empty() && content.empty() && tool_calls.empty(); }
   // Joins a later delta to this one. The whole reply is the join of all its deltas.
   void append(const OutputDelta& later);
 };

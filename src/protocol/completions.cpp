@@ -1,0 +1,114 @@
+#include <algorithm>
+
+#include "protocol/common_fields.h"
+#include "protocol/endpoints.h"
+#include "protocol/limits.h"
+#include "protocol/logprobs.h"
+
+namespace talus {
+namespace {
+
+constexpr LengthRules kCompletionLengths = {
+    .prompt_field = "prompt", .max_tokens_field = "max_tokens", .default_max_tokens = 16, .add_special_tokens = true};
+
+class CompletionWriter : public ChoiceWriter {
+ public:
+  CompletionWriter(const Service& service, const Fields& fields, int choices_per_prompt)
+      : tokenizer_(service.model.tokenizer.get()),
+        choices_per_prompt_(choices_per_prompt),
+        echo_(fields.boolean("echo").value_or(false)),
+        token_ids_(fields.boolean("return_token_ids").value_or(false)),
+        logprobs_(read_logprob_count(fields, "logprobs")),
+        prompt_logprobs_(read_prompt_logprobs(fields)),
+        scores_(tokenizer_,
+                fields.boolean("return_tokens_as_token_ids").value_or(service.config.return_tokens_as_token_ids)) {}
+
+  bool repeats_prompt() const { return echo_ || token_ids_ || prompt_logprobs_; }
+
+  void ask_for_logprobs(SamplingSettings& sampling) const {
+    sampling.logprobs = logprobs_;
+    sampling.prompt_logprobs = echo_ ? std::max(logprobs_, prompt_logprobs_) : prompt_logprobs_;
+  }
+
+  // Without `text`, an echo decodes the tokens.
+  void add_prompt(const std::vector<Token>& tokens, std::optional<std::string_view> text) {
+    Prompt& prompt = prompts_.emplace_back();
+    if (repeats_prompt()) prompt.tokens = tokens;
+    if (echo_) prompt.text = text;
+  }
+
+  void write_choice(LazyJson& json, const ChoiceOutput& output, bool first) override {
+    const Prompt& prompt = prompts_[output.choice / choices_per_prompt_];
+    const ScoredTokens scored_prompt = {prompt.tokens, output.prompt_logprobs};
+    const bool echoes = echo_ && first;
+    json.add(R"(,"text":{},"finish_reason":{},"logprobs":)",
+             echoes ? json_string(text_of(prompt) + output.text) : json_string(output.text),
+             finish_reason_json(output));
+    if (logprobs_) {
+      if (offsets_.empty()) offsets_.resize(prompts_.size() * choices_per_prompt_);
+      scores_.add_completion(json, echoes ? scored_prompt : ScoredTokens{}, {output.tokens, output.logprobs},
+                             *logprobs_, offsets_[output.choice]);
+    } else {
+      json.add("null");
+    }
+    if (prompt_logprobs_) {
+      json.add(R"(,"prompt_logprobs":)");
+      scores_.add_prompt(json, scored_prompt, *prompt_logprobs_);
+    }
+    if (token_ids_ && first) {
+      json.add(R"(,"prompt_token_ids":)");
+      json.add_array(prompt.tokens);
+    }
+    if (token_ids_) {
+      json.add(R"(,"token_ids":)");
+      json.add_array(output.tokens);
+    }
+  }
+
+ private:
+  struct Prompt {
+    std::vector<Token> tokens;
+    std::optional<std::string> text;
+  };
+
+  std::string text_of(const Prompt& prompt) const {
+    if (prompt.text) return *prompt.text;
+    return tokenizer_ != nullptr ? tokenizer_->decode(prompt.tokens, false) : "";
+  }
+
+  const Tokenizer* tokenizer_;
+  const int choices_per_prompt_;
+  const bool echo_;
+  const bool token_ids_;
+  const std::optional<int> logprobs_;
+  const std::optional<int> prompt_logprobs_;
+  const LogprobWriter scores_;
+  std::vector<Prompt> prompts_;
+  std::vector<size_t> offsets_;  // for each choice, the characters before its next token
+};
+
+}  // namespace
+
+std::unique_ptr<Reply> create_completion(Service& service, const ApiCall& call) {
+  const Fields fields = service.read_request(call.body);
+  Request shared = read_sampling(service, fields);
+  auto writer = std::make_unique<CompletionWriter>(service, fields, shared.choices);
+  writer->ask_for_logprobs(shared.sampling);
+
+  GenerationJob job{.options = read_stream_options(fields),
+                    .id = "cmpl-" + read_request_id(fields, call),
+                    .object = "text_completion",
+                    .repeats_prompt = writer->repeats_prompt(),
+                    .grammar = read_output_format(service, fields)};
+  const bool truncates = fields.is_set("truncate_prompt_tokens");
+  for (RawPrompt& prompt : fields.prompts("prompt", kMaxPrompts)) {
+    const std::optional<std::string_view> text = truncates ? std::nullopt : prompt.text;
+    Request& request = job.requests.emplace_back(shared);
+    set_prompt(service, fields, kCompletionLengths, std::move(prompt), request);
+    writer->add_prompt(request.prompt, text);
+  }
+  job.writer = std::move(writer);
+  return start_generation(service, std::move(job), call);
+}
+
+}  // namespace talus

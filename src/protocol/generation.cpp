@@ -1,0 +1,249 @@
+#include "protocol/generation.h"
+
+#include <ctime>
+
+#include "protocol/limits.h"
+#include "protocol/mailbox.h"
+
+namespace talus {
+namespace {
+
+constexpr size_t kPieceBytes = 64 << 10;
+constexpr size_t kQuickBacklog = 256;  // about 100 microseconds of formatting
+
+// Places in the server's queue, held for as long as the reply lives.
+class QueuePlaces {
+ public:
+  QueuePlaces(Service& service, int count) : open_(service.open_choices), count_(count) {
+    // An idle server takes any request, or one larger than the limit could never run.
+    const int before = open_.fetch_add(count);
+    if (before == 0 || before + count <= service.config.max_queued_requests) return;
+    open_ -= count;
+    throw StatusError(429, "", fmt::format("The server's queue is full ({} open requests). Try again later.", before));
+  }
+  QueuePlaces(const QueuePlaces&) = delete;
+  ~QueuePlaces() { open_ -= count_; }
+
+ private:
+  std::atomic<int>& open_;
+  int count_;
+};
+
+struct Usage {
+  int64_t prompt = 0;
+  int64_t cached = 0;
+  int64_t completion = 0;
+};
+
+void add_usage(LazyJson& json, const Usage& usage) {
+  json.add(R"(,"usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
+           R"("prompt_tokens_details":{{"cached_tokens":{}}}}})",
+           usage.prompt, usage.completion, usage.prompt + usage.completion, usage.cached);
+}
+
+std::string stop_reason_json(const ChoiceSummary& summary) {
+  if (const auto* text = std::get_if<std::string>(&summary.stopped_by)) return json_string(*text);
+  if (const auto* token = std::get_if<Token>(&summary.stopped_by)) return std::to_string(*token);
+  return "null";
+}
+
+class GenerationReply : public Reply {
+ public:
+  GenerationReply(Service& service, GenerationJob& job, const ApiCall& call)
+      : engine_(service.engine()),
+        options_(job.options),
+        choices_per_prompt_(job.requests.front().choices),
+        repeats_prompt_(job.repeats_prompt),
+        writer_(std::move(job.writer)),
+        opening_(fmt::format(R"({}{{"id":{},"object":"{}","created":{},"model":{},"choices":[)",
+                             options_.stream ? "data: " : "", json_string(job.id), job.object, std::time(nullptr),
+                             json_string(service.model_name()))),
+        choices_(job.requests.size() * choices_per_prompt_),
+        places_(service, static_cast<int>(choices_.size())),
+        mailbox_(std::make_shared<Mailbox>(job.requests, options_.stream, call.arrival, service.metrics, call.wake,
+                                           options_.interval)) {
+    for (size_t i = 0; i < choices_.size(); ++i) {
+      choices_[i].usage.prompt = std::ssize(job.requests[i / choices_per_prompt_].prompt);
+    }
+    unsubmitted_ = std::move(job.requests);
+    if (!job.grammar) return;
+    constraint_ = {.reasoning = job.grammar->reasoning, .field = job.grammar->field};
+    ticket_.emplace(service.grammars, job.grammar->spec, call.wake);
+  }
+
+  ~GenerationReply() override {
+    mailbox_->close();
+    if (finished_ == choices_.size()) return;
+    for (const RequestId id : submitted_) engine_.abort(id);
+  }
+
+  bool is_slow() const override {
+    const bool prompt_is_due = repeats_prompt_ && started_ < choices_.size();
+    return !unsubmitted_.empty() || !json_.empty() || prompt_is_due || mailbox_->backlog() > kQuickBacklog;
+  }
+
+  ReplyProgress advance(ReplyPiece& piece) override {
+    if (!unsubmitted_.empty() && !submit()) return ReplyProgress::waiting;
+    if (options_.stream) piece.content_type = "text/event-stream; charset=utf-8";
+    while (true) {
+      json_.read(piece.body, kPieceBytes);
+      if (ended_ && json_.empty()) return ReplyProgress::done;
+      if (piece.body.size() >= kPieceBytes) return ReplyProgress::more;
+      output_ = mailbox_->take();
+      if (!output_) return ReplyProgress::waiting;
+      if (!options_.stream) piece.content_type = kJsonType;
+      if (is_failure(*output_)) {
+        write_failure(piece);
+      } else {
+        write_output();
+      }
+    }
+  }
+
+ private:
+  struct Choice {
+    Usage usage;
+    bool started = false;
+  };
+
+  // Returns false while the grammar is being compiled.
+  bool submit() {
+    try {
+      if (ticket_) constraint_.grammar = ticket_->get();
+    } catch (const InvalidRequest& error) {
+      reject(constraint_.field, "'{}' cannot be used: {}", constraint_.field, error.what());
+    }
+    if (ticket_ && !constraint_.grammar) return false;
+    for (Request& request : std::exchange(unsubmitted_, {})) {
+      request.constraint = constraint_;
+      OutputSink sink = [mailbox = mailbox_, prompt = static_cast<int>(submitted_.size())](ChoiceOutput&& output) {
+        mailbox->post(prompt, std::move(output));
+      };
+      submitted_.push_back(engine_.submit(std::move(request), std::move(sink)));
+    }
+    return true;
+  }
+
+  void write_output() {
+    const ChoiceOutput& output = *output_;
+    Choice& choice = choices_[output.choice];
+    const bool first = !std::exchange(choice.started, true);
+    if (first) {
+      ++started_;
+      choice.usage.cached = output.cached_prompt_tokens;
+    }
+    choice.usage.completion += std::ssize(output.tokens);
+
+    const std::string_view before = options_.stream || output.choice == 0 ? std::string_view(opening_) : ",";
+    json_.add(R"({}{{"index":{})", before, output.choice);
+    writer_->write_choice(json_, output, first);
+    if (output.finished) json_.add(R"(,"stop_reason":{})", stop_reason_json(*output.finished));
+    json_.add("}}");
+    if (options_.stream) {
+      json_.add("]");
+      writer_->write_extras(json_);
+      if (options_.continuous_usage) add_usage(json_, choice.usage);
+      json_.add("}}\n\n");
+    }
+    if (output.finished && ++finished_ == choices_.size()) write_ending();
+  }
+
+  void write_ending() {
+    ended_ = true;
+    if (!options_.stream) {
+      json_.add("]");
+      writer_->write_extras(json_);
+      add_usage(json_, total_usage());
+      return json_.add("}}");
+    }
+    if (options_.final_usage) {
+      json_.add("{}]", opening_);
+      add_usage(json_, total_usage());
+      json_.add("}}\n\n");
+    }
+    json_.add("data: [DONE]\n\n");
+  }
+
+  void write_failure(ReplyPiece& piece) {
+    ended_ = true;
+    const std::string& cause = output_->finished->error;
+    const std::string& field = output_->finished->error_field;
+    const int status = field.empty() ? 500 : 400;
+    const std::string error = error_json(status, cause.empty() ? "The engine ended the request early." : cause, field);
+    if (options_.stream) return json_.add("data: {}\n\ndata: [DONE]\n\n", error);
+    piece.status = status;
+    json_.add("{}", error);
+  }
+
+  // A prompt counts once, however many choices it has.
+  Usage total_usage() const {
+    Usage total;
+    for (size_t i = 0; i < choices_.size(); ++i) {
+      total.completion += choices_[i].usage.completion;
+      if (i % choices_per_prompt_ != 0) continue;
+      total.prompt += choices_[i].usage.prompt;
+      total.cached += choices_[i].usage.cached;
+    }
+    return total;
+  }
+
+  Engine& engine_;
+  const StreamOptions options_;
+  const int choices_per_prompt_;
+  const bool repeats_prompt_;
+  const std::unique_ptr<ChoiceWriter> writer_;
+  const std::string opening_;  // a reply or an event, up to its first choice
+  std::vector<Choice> choices_;
+  const QueuePlaces places_;
+  const std::shared_ptr<Mailbox> mailbox_;
+  Constraint constraint_;
+  std::optional<GrammarCompiler::Ticket> ticket_;
+  std::vector<Request> unsubmitted_;
+  std::vector<RequestId> submitted_;
+
+  std::optional<ChoiceOutput> output_;  // json_ refers to it
+  LazyJson json_;
+  size_t started_ = 0;
+  size_t finished_ = 0;
+  bool ended_ = false;
+};
+
+// The most that a request's logprobs can take up while they wait to be written.
+size_t logprob_bytes(const Request& request) {
+  const auto bytes = [](std::optional<int> alternatives, size_t tokens) {
+    return alternatives ? tokens * (sizeof(TokenLogprobs) + *alternatives * sizeof(std::pair<Token, float>)) : 0;
+  };
+  return request.choices * (bytes(request.sampling.logprobs, request.max_tokens.value_or(0)) +
+                            bytes(request.sampling.prompt_logprobs, request.prompt.size()));
+}
+
+void check_job(const Engine& engine, const GenerationJob& job) {
+  size_t choices = 0;
+  size_t bytes = 0;
+  for (const Request& request : job.requests) {
+    engine.validate(request);
+    choices += request.choices;
+    bytes += logprob_bytes(request);
+  }
+  if (choices > kMaxChoicesInReply) {
+    reject("n", "The prompts times 'n' make {} choices; the limit is {}.", choices, kMaxChoicesInReply);
+  }
+  if (bytes > kMaxLogprobBytes) {
+    reject("logprobs", "The request asks for too many logprobs. Lower 'max_tokens' or 'n', or send fewer prompts.");
+  }
+  if (const auto fault = engine.fault()) throw StatusError(503, "", *fault);
+}
+
+}  // namespace
+
+std::unique_ptr<Reply> start_generation(Service& service, GenerationJob job, const ApiCall& call) {
+  check_job(service.engine(), job);
+  return std::make_unique<GenerationReply>(service, job, call);
+}
+
+std::string_view finish_reason_json(const ChoiceOutput& output) {
+  if (!output.finished) return "null";
+  return output.finished->reason == FinishReason::length ? R"("length")" : R"("stop")";
+}
+
+}  // namespace talus

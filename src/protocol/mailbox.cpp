@@ -1,0 +1,112 @@
+#include "protocol/mailbox.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+namespace talus {
+namespace {
+
+size_t writing_work(const ChoiceOutput& output) {
+  const auto entries = [](const std::vector<TokenLogprobs>& list) {
+    return list.empty() ? 0 : list.size() * (1 + list.front().top.size());
+  };
+  return 1 + output.tokens.size() + entries(output.logprobs) + entries(output.prompt_logprobs);
+}
+
+void merge_outputs(ChoiceOutput& earlier, ChoiceOutput&& later) {
+  earlier.tokens.insert(earlier.tokens.end(), later.tokens.begin(), later.tokens.end());
+  earlier.text += later.text;
+  std::ranges::move(later.logprobs, std::back_inserter(earlier.logprobs));
+  earlier.finished = std::move(later.finished);
+}
+
+}  // namespace
+
+Mailbox::Mailbox(std::span<const Request> requests, bool stream, TimePoint arrival, std::shared_ptr<Metrics> metrics,
+                 Wake wake, int stream_interval)
+    : choices_per_prompt_(requests.front().choices),
+      stream_(stream),
+      stream_interval_(stream_interval),
+      arrival_(arrival),
+      metrics_(std::move(metrics)),
+      wake_(std::move(wake)),
+      choices_(requests.size() * choices_per_prompt_),
+      open_choices_(choices_.size()) {
+  for (const Request& request : requests) prompts_.push_back({request.max_tokens.value_or(0), request.choices});
+}
+
+void Mailbox::post(int prompt, ChoiceOutput&& output) {
+  const std::lock_guard lock(mutex_);
+  const int index = output.choice += prompt * choices_per_prompt_;
+  Choice& choice = choices_[index];
+  measure(prompts_[prompt], choice, output);
+  if (!wake_) return;
+
+  const bool was_empty = ready_.empty();
+  if (output.finished) --open_choices_;
+  if (is_failure(output)) {
+    failure_ = std::move(output);
+    return wake_();
+  }
+  if (choice.waiting) {
+    backlog_ -= writing_work(*choice.waiting);
+    merge_outputs(*choice.waiting, std::move(output));
+  } else {
+    choice.waiting = std::move(output);
+  }
+  if (stream_ && is_due(choice) && !std::exchange(choice.is_ready, true)) ready_.push_back(index);
+  backlog_ += writing_work(*choice.waiting);
+  if (!stream_ && open_choices_ == 0 && !failure_) {
+    for (int each = 0; each < choices_.size(); ++each) ready_.push_back(each);
+  }
+  if (was_empty && !ready_.empty()) wake_();
+}
+
+std::optional<ChoiceOutput> Mailbox::take() {
+  const std::lock_guard lock(mutex_);
+  if (failure_) return failure_;
+  if (ready_.empty()) return std::nullopt;
+  Choice& choice = choices_[ready_.front()];
+  ready_.pop_front();
+  choice.is_ready = false;
+  choice.was_taken = true;
+  std::optional<ChoiceOutput> output = std::exchange(choice.waiting, std::nullopt);
+  backlog_ -= writing_work(*output);
+  return output;
+}
+
+size_t Mailbox::backlog() const {
+  const std::lock_guard lock(mutex_);
+  return ready_.empty() ? 0 : backlog_;
+}
+
+void Mailbox::close() {
+  const std::lock_guard lock(mutex_);
+  wake_ = nullptr;
+}
+
+bool Mailbox::is_due(const Choice& choice) const {
+  return !choice.was_taken || choice.waiting->finished || std::ssize(choice.waiting->tokens) >= stream_interval_;
+}
+
+void Mailbox::measure(Prompt& prompt, Choice& choice, const ChoiceOutput& output) {
+  const TimePoint now = std::chrono::steady_clock::now();
+  const auto seconds_since = [now](TimePoint then) { return std::chrono::duration<double>(now - then).count(); };
+  if (!output.tokens.empty()) {
+    if (choice.last_token) {
+      metrics_->observe_token_gap(seconds_since(*choice.last_token));
+    } else {
+      metrics_->observe_first_token(seconds_since(arrival_));
+    }
+    choice.last_token = now;
+  }
+  if (!output.finished) return;
+  metrics_->observe_choice(*output.finished, seconds_since(arrival_));
+  prompt.longest_choice = std::max(prompt.longest_choice, output.finished->generated_tokens);
+  if (--prompt.open_choices == 0) {
+    metrics_->observe_prompt(choices_per_prompt_, prompt.max_tokens, prompt.longest_choice);
+  }
+}
+
+}  // namespace talus

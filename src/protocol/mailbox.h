@@ -1,0 +1,75 @@
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/request.h"
+#include "protocol/metrics.h"
+#include "protocol/reply.h"
+
+namespace talus {
+
+// Whether the engine ended the choice for a reason of its own.
+inline bool is_failure(const ChoiceOutput& output) {
+  return output.finished &&
+         (output.finished->reason == FinishReason::error || output.finished->reason == FinishReason::abort);
+}
+
+// Carries one HTTP request's outputs from the engine's thread to its reply, and times them on the way.
+// Outputs of one choice merge while they wait, so a slow reader costs a few bytes a token and never stalls the engine.
+class Mailbox {
+ public:
+  using TimePoint = std::chrono::steady_clock::time_point;
+
+  // Every request has the same number of choices. Without `stream`, nothing comes out until all of them have ended.
+  // With it, a choice's outputs between its first and its last wait until they have `stream_interval` tokens.
+  Mailbox(std::span<const Request> requests, bool stream, TimePoint arrival, std::shared_ptr<Metrics> metrics,
+          Wake wake, int stream_interval = 1);
+
+  void post(int prompt, ChoiceOutput&& output);
+  // The next waiting output, whose `choice` counts through the choices of all prompts. A failure comes out first.
+  std::optional<ChoiceOutput> take();
+  // Tokens and logprobs that wait, if take() would now yield any: a measure of the work of writing them.
+  size_t backlog() const;
+  // Once this returns, the Wake is never called again.
+  void close();
+
+ private:
+  struct Choice {
+    std::optional<ChoiceOutput> waiting;
+    std::optional<TimePoint> last_token;
+    bool is_ready = false;
+    bool was_taken = false;
+  };
+
+  struct Prompt {
+    int max_tokens = 0;
+    int open_choices = 0;
+    int longest_choice = 0;
+  };
+
+  bool is_due(const Choice& choice) const;
+  void measure(Prompt& prompt, Choice& choice, const ChoiceOutput& output);
+
+  const int choices_per_prompt_;
+  const bool stream_;
+  const int stream_interval_;
+  const TimePoint arrival_;
+  const std::shared_ptr<Metrics> metrics_;
+
+  mutable std::mutex mutex_;
+  Wake wake_;
+  std::vector<Prompt> prompts_;
+  std::vector<Choice> choices_;
+  size_t open_choices_;
+  std::deque<int> ready_;  // choices that take() may yield
+  size_t backlog_ = 0;
+  std::optional<ChoiceOutput> failure_;
+};
+
+}  // namespace talus

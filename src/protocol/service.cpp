@@ -1,0 +1,66 @@
+#include "protocol/service.h"
+
+#include <algorithm>
+
+#include "protocol/reply.h"
+
+namespace talus {
+namespace {
+
+// Finds mistakes in the flags before the model takes its time to load.
+ServerConfig checked(ServerConfig config) {
+  if (config.model_names.empty()) config.model_names = {config.model_root};
+  choose_output_formats(config.tool_parser, config.reasoning_parser, "", "");
+  try {
+    if (!config.chat_template_kwargs.empty()) const Fields parsed(config.chat_template_kwargs);
+  } catch (const Error&) {
+    fail("--default-chat-template-kwargs must be a JSON object");
+  }
+  return config;
+}
+
+GenerationConfig request_defaults(const ServerConfig& config, const GenerationConfig& publishers) {
+  GenerationConfig defaults = config.generation_overrides;
+  if (!config.use_model_generation_config) return defaults;
+  const auto inherit = [&](auto field) {
+    if (!(defaults.*field)) defaults.*field = publishers.*field;
+  };
+  inherit(&GenerationConfig::temperature);
+  inherit(&GenerationConfig::top_p);
+  inherit(&GenerationConfig::top_k);
+  inherit(&GenerationConfig::min_p);
+  inherit(&GenerationConfig::repetition_penalty);
+  inherit(&GenerationConfig::max_new_tokens);
+  return defaults;
+}
+
+}  // namespace
+
+Service::Service(ServerConfig server_config, const EngineConfig& engine_config, const Loader& load)
+    : config(checked(std::move(server_config))),
+      model(load(engine_config)),
+      formats(choose_output_formats(config.tool_parser, config.reasoning_parser,
+                                    model.chat_template ? model.chat_template->source() : "",
+                                    model.config.architecture)),
+      defaults(request_defaults(config, model.generation)),
+      metrics(std::make_shared<Metrics>(model_name(), engine().limits(), engine_config.prefix_caching)),
+      grammars(model.tokenizer, engine().limits().vocab_size, model.eos_tokens()) {}
+
+const Tokenizer& Service::require_tokenizer(std::string_view parameter) const {
+  if (!model.tokenizer) {
+    reject(std::string(parameter), "There is no tokenizer (--skip-tokenizer-init), so only token ids are taken.");
+  }
+  return *model.tokenizer;
+}
+
+Fields Service::read_request(std::string_view body) const {
+  Fields fields(body);
+  const std::string_view name = fields.string("model").value_or("");
+  if (!name.empty() && std::ranges::find(config.model_names, name) == config.model_names.end()) {
+    throw StatusError(404, "model",
+                      fmt::format("The model `{:.200}` does not exist. This server has `{}`.", name, model_name()));
+  }
+  return fields;
+}
+
+}  // namespace talus

@@ -1,0 +1,193 @@
+#include "protocol/structured_output.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/utf8.h"
+#include "grammar/json_schema.h"
+#include "protocol/json_text.h"
+
+namespace talus {
+namespace {
+
+using SpecKind = GrammarSpec::Kind;
+
+constexpr size_t kMaxOutputChoices = 1 << 16;
+
+GrammarSpec schema_spec(const Json& schema, const std::string& field) {
+  if (schema.is_string()) {
+    Json parsed;
+    try {
+      parsed = parse_json(schema.get_ref<const std::string&>());
+    } catch (const Error& error) {
+      reject(field, "'{}' cannot be read: {}", field, error.what());
+    }
+    if (!parsed.is_string()) return schema_spec(parsed, field);
+  }
+  if (!schema.is_object() && !schema.is_boolean()) reject(field, "'{}' must be a JSON schema.", field);
+  return {.text = dump_json(schema)};
+}
+
+GrammarSpec any_object_spec() { return {.text = R"({"type":"object"})"}; }
+
+GrammarSpec choice_spec(const std::vector<std::string>& choices, const std::string& field) {
+  if (choices.empty()) reject(field, "'{}' must not be empty.", field);
+  std::string rule;
+  for (const std::string& choice : choices)
+    append(rule, "{} {}", rule.empty() ? "root ::=" : " |", json_string(choice));
+  return {.kind = SpecKind::ebnf, .text = std::move(rule)};
+}
+
+// A quick refusal for the plain cases. The compiler's own limits stop the rest.
+void check_nesting(std::string_view text, const std::string& field) {
+  int depth = 0;
+  for (size_t i = 0; i < text.size(); i += text[i] == '\\' ? 2 : 1) {
+    depth += (text[i] == '(') - (text[i] == ')');
+    if (depth > kMaxGrammarNesting) reject(field, "'{}' nests more than {} parentheses.", field, kMaxGrammarNesting);
+  }
+}
+
+GrammarSpec regex_spec(std::string_view text, const std::string& field) {
+  check_nesting(text, field);
+  GrammarSpec spec{.kind = SpecKind::regex};
+  bool escaped = false;
+  for (const char letter : text) {
+    if (letter == '\n' || letter == '\r') {  // XGrammar takes a line break in a character class only as an escape
+      append(spec.text, "{}{}", escaped ? "" : "\\", letter == '\n' ? 'n' : 'r');
+    } else {
+      spec.text += letter;
+    }
+    escaped = !escaped && letter == '\\';
+  }
+  return spec;
+}
+
+GrammarSpec grammar_spec(std::string_view text, const std::string& field) {
+  check_nesting(text, field);
+  // XGrammar would take it for the end of the text.
+  if (text.find('\0') != text.npos) reject(field, "'{}' has a NUL character; write it as an escape.", field);
+  text = without_byte_order_mark(text);
+  return {.kind = text.find("::=") != text.npos ? SpecKind::ebnf : SpecKind::lark, .text = std::string(text)};
+}
+
+// vLLM's options: in structured_outputs, or in older requests at the top level behind "guided_".
+void read_vllm_formats(const Fields& fields, const std::string& path, const std::string& prefix,
+                       std::vector<GrammarRequest>& found) {
+  const auto field = [&](const char* name) { return path + prefix + name; };
+  for (const char* name : {"structural_tag", "whitespace_pattern"}) {
+    if (fields.is_set(prefix + name)) reject(field(name), "talus does not support '{}'.", field(name));
+  }
+  if (const Json* schema = fields.find(prefix + "json")) {
+    found.push_back({schema_spec(*schema, field("json")), field("json")});
+  }
+  if (fields.boolean(prefix + "json_object").value_or(false))
+    found.push_back({any_object_spec(), field("json_object")});
+  if (const auto regex = fields.string(prefix + "regex")) {
+    found.push_back({regex_spec(*regex, field("regex")), field("regex")});
+  }
+  if (fields.array(prefix + "choice") != nullptr) {
+    found.push_back(
+        {choice_spec(fields.strings(prefix + "choice", kMaxOutputChoices), field("choice")), field("choice")});
+  }
+  if (const auto text = fields.string(prefix + "grammar"))
+    found.push_back({grammar_spec(*text, field("grammar")), field("grammar")});
+}
+
+std::optional<GrammarSpec> read_response_format(const Fields& fields) {
+  const std::string field = "response_format";
+  const std::optional<Fields> format = fields.object(field);
+  const std::string_view type = format ? format->string("type").value_or("text") : "text";
+  if (type == "text") return std::nullopt;
+  if (type == "json_object") return any_object_spec();
+  if (type != "json_schema") reject(field, "The type of '{}' must be 'text', 'json_object' or 'json_schema'.", field);
+  const std::optional<Fields> described = format->object("json_schema");
+  const Json* schema = described ? described->find("schema") : nullptr;
+  if (schema == nullptr) reject(field, "'{}' of type 'json_schema' needs 'json_schema.schema'.", field);
+  return schema_spec(*schema, field);
+}
+
+GrammarRequest finish_grammar_request(const Service& service, const Fields& fields, GrammarRequest request) {
+  service.require_tokenizer(request.field);
+  if (request.spec.text.size() > kMaxGrammarBytes) {
+    reject(request.field, "'{}' makes a grammar larger than {}.", request.field, format_bytes(kMaxGrammarBytes));
+  }
+  const std::optional<Fields> options = fields.object("structured_outputs");
+  request.spec.compact = service.config.compact_json || (options && options->is_set("disable_any_whitespace"));
+  return request;
+}
+
+Json parameters_of(const Json& function) {
+  Json parameters = function.value("parameters", Json());
+  if (parameters.empty()) parameters = {{"properties", Json::object()}, {"additionalProperties", false}};
+  if (!parameters.contains("type")) parameters["type"] = "object";
+  return parameters;
+}
+
+// The form that ToolFormat::required_array reads.
+std::string call_list_schema(const std::vector<const Json*>& functions, bool parallel) {
+  std::string calls;
+  for (size_t i = 0; i < functions.size(); ++i) {
+    Json parameters = parameters_of(*functions[i]);
+    // Each tool's references start from its own parameters, and two tools may use one name for different things.
+    rebase_references(parameters, fmt::format("#/items/anyOf/{}/properties/parameters", i));
+    append(calls,
+           R"({}{{"type":"object","properties":{{"name":{{"const":{}}},"parameters":{}}},)"
+           R"("required":["name","parameters"]}})",
+           i > 0 ? "," : "", dump_json(functions[i]->at("name")), dump_json(parameters));
+  }
+  return fmt::format(R"({{"type":"array","minItems":1,{}"items":{{"anyOf":[{}]}}}})",
+                     parallel ? "" : R"("maxItems":1,)", calls);
+}
+
+// Absent if the model may answer without a call, and empty if any tool will do.
+std::optional<std::string_view> read_forced_name(const Fields& fields) {
+  const Json* choice = fields.find("tool_choice");
+  if (choice == nullptr || *choice == "auto" || *choice == "none") return std::nullopt;
+  if (*choice == "required") return "";
+  const auto function = choice->is_object() ? fields.object("tool_choice")->object("function") : std::nullopt;
+  if (function && function->is_set("name")) return function->string("name");
+  reject("tool_choice", "'tool_choice' must be 'auto', 'none', 'required' or a named function.");
+}
+
+}  // namespace
+
+std::optional<GrammarRequest> read_output_format(const Service& service, const Fields& fields) {
+  std::vector<GrammarRequest> found;
+  if (auto spec = read_response_format(fields)) found.push_back({std::move(*spec), "response_format"});
+  if (const auto options = fields.object("structured_outputs")) {
+    read_vllm_formats(*options, "structured_outputs.", "", found);
+  }
+  read_vllm_formats(fields, "", "guided_", found);
+  if (found.empty()) return std::nullopt;
+  if (found.size() > 1) reject(found[0].field, "'{}' and '{}' exclude each other.", found[0].field, found[1].field);
+  return finish_grammar_request(service, fields, std::move(found[0]));
+}
+
+Reasoning opening_reasoning(ReasoningFormat format, std::string_view prompt) {
+  if (starts_in_reasoning(format, prompt)) return Reasoning::open;
+  const bool is_closed = prompt.substr(0, prompt.find_last_not_of(" \n") + 1).ends_with(kReasoningEnd);
+  return format == ReasoningFormat::none || is_closed ? Reasoning::absent : Reasoning::optional;
+}
+
+std::optional<ForcedCall> read_forced_call(const Service& service, const Fields& fields, const Json* tools) {
+  const std::optional<std::string_view> name = read_forced_name(fields);
+  if (!name) return std::nullopt;
+  if (tools == nullptr) reject("tool_choice", "This 'tool_choice' needs 'tools'.");
+  std::vector<const Json*> functions;
+  for (const Json& tool : *tools) {
+    const Json& function = tool.at("function");
+    if (name->empty() || function.at("name").get_ref<const std::string&>() == *name) functions.push_back(&function);
+  }
+  if (functions.empty()) reject("tool_choice", "'tool_choice' names '{:.200}', which is not in 'tools'.", *name);
+
+  // As at OpenAI, only a strict function is promised all of its schema.
+  GrammarSpec spec{.exact = std::ranges::all_of(
+                       functions, [](const Json* function) { return function->value("strict", Json()) == true; })};
+  spec.text = name->empty() ? call_list_schema(functions, fields.boolean("parallel_tool_calls").value_or(true))
+                            : dump_json(parameters_of(*functions.front()));
+  return ForcedCall{*name, finish_grammar_request(service, fields, {std::move(spec), "tools"})};
+}
+
+}  // namespace talus

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "grammar/grammar.h"
+#include "protocol/fields.h"
+#include "protocol/service.h"
+
+// The request fields that ask for output in a given form.
+namespace talus {
+
+struct GrammarRequest {
+  GrammarSpec spec;
+  std::string field;  // that asks for it
+  Reasoning reasoning = Reasoning::absent;
+};
+
+// From response_format, structured_outputs or guided_*.
+std::optional<GrammarRequest> read_output_format(const Service& service, const Fields& fields);
+
+// Whether the reply to `prompt` may reason before its grammar applies.
+Reasoning opening_reasoning(ReasoningFormat format, std::string_view prompt);
+
+// A "tool_choice" that leaves the model no way around a call.
+struct ForcedCall {
+  std::string_view name;  // empty for "required"
+  GrammarRequest grammar;
+};
+
+// `tools` is the result of read_tools.
+std::optional<ForcedCall> read_forced_call(const Service& service, const Fields& fields, const Json* tools);
+
+}  // namespace talus
