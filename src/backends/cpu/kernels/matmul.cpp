@@ -8,7 +8,11 @@ constexpr int kPairOutputs = 2 * kPanelRows;
 
 // Up to this many tokens, memory sets the pace, and weights are fetched just ahead of their use.
 constexpr int kStreamingRows = kPairRows < 2 ? kPairRows : 2;
-constexpr size_t kLeadBytes = 1024;
+// The fewer instructions a kernel spends on a line, the further the processor itself runs ahead, and the shorter the
+// best lead: 1,024 bytes cost the 16-bit kernel a tenth of its bandwidth.
+constexpr size_t kLongLeadBytes = 1024;
+constexpr size_t kInt8LeadBytes = 640;
+constexpr size_t kInt16LeadBytes = 384;
 
 // With more tokens, this fetches the next pair of panels at the pace of the arithmetic on the current one.
 struct Prefetcher {
@@ -36,7 +40,7 @@ struct Tile {
 };
 
 // A tile's addresses as local values, which a kernel's stores and compiler barriers cannot force it to reload.
-template <int kVectors, int kRows>
+template <int kVectors, int kRows, size_t kLeadBytes = kLongLeadBytes>
 struct Operands {
   TALUS_INLINE explicit Operands(const Tile& tile) : format(tile.format), prefetcher(tile.prefetcher) {
     TALUS_UNROLL
@@ -204,7 +208,7 @@ struct Int16Kernel {
     constexpr size_t kBlockBytes = kBlockCols * sizeof(int16_t);
     constexpr size_t kGroupBytes = kFixedPointBlocks * kBlockBytes;
     constexpr int kStepLines = 8;
-    Operands<kVectors, kRows> operands(tile);
+    Operands<kVectors, kRows, kRows * kInt16LeadBytes> operands(tile);
     const Floats zeros[kRows][kVectors] = {};
     float* const totals = tile.sums;
     store_sums(zeros, [&](int t) { return totals + t * kPairOutputs; });
@@ -271,7 +275,7 @@ struct IntegerKernel {
 
   template <int kVectors, int kRows>
   static __attribute__((noinline)) void run(const Tile& tile) {
-    Operands<kVectors, kRows> operands(tile);
+    Operands<kVectors, kRows, kBits == 8 ? kInt8LeadBytes : kLongLeadBytes> operands(tile);
     const Floats zeros[kRows][kVectors] = {};
     float* const totals = tile.sums;
     store_sums(zeros, [&](int t) { return totals + t * kPairOutputs; });
