@@ -22,10 +22,11 @@ struct Prefetcher {
   size_t step;  // bytes of each stream for each block of a tile
 
   // Goes on by one of `parts` equal parts of a block.
+  template <int kLocality>
   TALUS_INLINE void advance(size_t parts) {
     for (goal += step / parts; offset < goal; offset += kLineBytes) {
-      __builtin_prefetch(streams[0] + offset, 0, 3);
-      __builtin_prefetch(streams[1] + offset, 0, 3);
+      __builtin_prefetch(streams[0] + offset, 0, kLocality);
+      __builtin_prefetch(streams[1] + offset, 0, kLocality);
     }
   }
 };
@@ -57,11 +58,12 @@ struct Operands {
   // are.
   template <int kLines, int kParts>
   TALUS_INLINE void prefetch(int line) {
-    constexpr int kSpacing = kRows <= 4 && kLines >= 2 ? 2 : kLines;
     if constexpr (kRows <= kStreamingRows) {
       stream_ahead(line);
-    } else if (line % kSpacing == 0) {
-      prefetcher.advance(kParts * kLines / kSpacing);
+    } else if constexpr (kRows <= 4) {
+      prefetcher.advance<2>(kParts * kLines);
+    } else if (line == 0) {
+      prefetcher.advance<3>(kParts);
     }
   }
 
