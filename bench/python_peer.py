@@ -10,6 +10,7 @@ import random
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 # Takes prompts and the length of each reply, and returns the lengths that it generated.
 Generate = Callable[[list[list[int]], int], list[int]]
@@ -24,7 +25,10 @@ def load_vllm(model: str, threads: int) -> Generate:
     os.environ["VLLM_NO_USAGE_STATS"] = "1"
     from vllm import LLM, SamplingParams
 
-    llm = LLM(model, load_format="dummy", skip_tokenizer_init=True, max_model_len=LONGEST_CONTEXT)
+    # Without AVX-512, oneDNN has no bfloat16 product, and torch's stand-in takes minutes to warm up.
+    dtype = "bfloat16" if "avx512" in Path("/proc/cpuinfo").read_text() else "float32"
+    limits = {"max_model_len": LONGEST_CONTEXT, "max_num_batched_tokens": 1024, "max_num_seqs": 32}
+    llm = LLM(model, dtype=dtype, load_format="dummy", skip_tokenizer_init=True, enforce_eager=True, **limits)
 
     def generate(prompts: list[list[int]], length: int) -> list[int]:
         params = SamplingParams(temperature=0, max_tokens=length, ignore_eos=True, detokenize=False)
