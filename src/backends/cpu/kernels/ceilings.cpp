@@ -3,7 +3,8 @@
 namespace talus::cpu::TALUS_ISA {
 namespace {
 
-constexpr int kChains = 12;  // enough independent sums to fill every pipeline
+constexpr int kChains = 12;                 // enough independent sums to fill every pipeline
+constexpr size_t kRooflineLeadBytes = 384;  // so light a loop loses a tenth with a longer lead
 
 // Hides a value from the optimiser, so that the work that makes or uses it is really done.
 template <class Vector>
@@ -34,8 +35,8 @@ double stream_memory(const std::byte* data, size_t bytes) {
   const size_t half = bytes / 2;
   Words sum{};
   for (size_t line = 0; line < half; line += kLineBytes) {
-    __builtin_prefetch(data + line + 1024);
-    __builtin_prefetch(data + half + line + 1024);
+    __builtin_prefetch(data + line + kRooflineLeadBytes);
+    __builtin_prefetch(data + half + line + kRooflineLeadBytes);
     sum += load<Words>(data + line) + load<Words>(data + half + line);
   }
   conceal(sum);
