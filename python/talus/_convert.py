@@ -42,6 +42,8 @@ def native_params(params: SamplingParams) -> _native.SamplingParams:
     values["stop_token_ids"] = None if params.stop_token_ids is None else list(params.stop_token_ids)
     values["logit_bias"] = {int(token): bias for token, bias in (params.logit_bias or {}).items()}
     values |= {name: bool(values[name]) for name in ("ignore_eos", "include_stop_str_in_output", "skip_special_tokens")}
+    if isinstance(params.max_tokens, int) and params.max_tokens >= 2**31:  # such as sys.maxsize
+        values["max_tokens"] = None
     if isinstance(params.seed, int):
         values["seed"] = None if params.seed == -1 else params.seed % 2**64  # vLLM reads -1 as no seed
     if params.structured_outputs is not None:
@@ -59,6 +61,13 @@ def native_params(params: SamplingParams) -> _native.SamplingParams:
         except TypeError:
             raise TypeError(f"SamplingParams.{name} cannot be {value!r:.100}") from None
     return native
+
+
+def native_prompt(index: int, tokens: list[int], params: _native.SamplingParams) -> _native.Prompt:
+    try:
+        return _native.Prompt(tokens, params)
+    except TypeError:
+        raise ValueError(f"prompt {index}: token ids must be 32-bit integers") from None
 
 
 def logprob_tables(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from talus import _native
-from talus._convert import completion_output, flag_text, logprob_tables, native_params, refuse_if_set
+from talus._convert import completion_output, flag_text, logprob_tables, native_params, native_prompt, refuse_if_set
 from talus._tokenizer import Conversation, Tokenizer, render_chats
 from talus.inputs import PromptType
 from talus.outputs import RequestOutput
@@ -118,7 +118,7 @@ class LLM:
             shared = self.get_default_sampling_params() if sampling is None else sampling
             params, converted = [shared] * len(prompts), [native_params(shared)] * len(prompts)
 
-        requests = [_native.Prompt(tokens, each) for (_, tokens), each in zip(prompts, converted, strict=True)]
+        requests = [native_prompt(index, tokens, converted[index]) for index, (_, tokens) in enumerate(prompts)]
         results = [RequestOutput(str(next(self._request_ids)), *prompt, None, [], True) for prompt in prompts]
         text_of = functools.cache(self._token_text)
         with (

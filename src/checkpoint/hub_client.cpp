@@ -1,7 +1,5 @@
 #include "checkpoint/hub_client.h"
 
-#include "base/interrupt.h"
-
 #include <curl/curl.h>
 
 #include <algorithm>
@@ -9,6 +7,8 @@
 #include <charconv>
 #include <cstdlib>
 #include <exception>
+
+#include "base/interrupt.h"
 
 namespace talus {
 namespace {

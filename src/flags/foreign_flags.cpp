@@ -15,9 +15,9 @@ struct ForeignFlag {
   Verdict verdict;
   std::string_view accepted;  // the value that asks for what talus does anyway, if there is one
 
-  // Python writes a float zero as 0.0.
+  // vLLM's default runner is auto, and Python writes a float zero as 0.0.
   bool accepts(std::string_view text) const {
-    return text == accepted || text == "auto" || (accepted == "0" && text == "0.0");
+    return text == accepted || (accepted == "generate" && text == "auto") || (accepted == "0" && text == "0.0");
   }
 };
 

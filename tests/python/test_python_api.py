@@ -123,7 +123,7 @@ def test_a_choice_says_why_it_ended(llm):
 def test_the_context_cuts_a_reply_short_and_defaults_follow_the_flags():
     llm = LLM(LLAMA, max_model_len=20, override_generation_config={"temperature": 0, "max_new_tokens": 7}, **EXACT)
     assert llm.generate(PROMPT)[0].outputs[0].token_ids == CASE["greedy"][:7]
-    for most in (None, 1000):
+    for most in (None, 1000, sys.maxsize):
         assert (
             llm.generate(PROMPT, greedy(max_tokens=most, min_tokens=30))[0].outputs[0].token_ids == CASE["greedy"][:15]
         )
@@ -232,6 +232,7 @@ def constrained(**form):
     [
         (["fine", ""], None, ValueError, "prompt 1: the prompt is empty"),
         ([512], None, ValueError, "out of vocabulary"),
+        ([[1], [2**40]], None, ValueError, "prompt 1: token ids"),
         ([1] * 5000, None, ValueError, "maximum context length"),
         ("\ud800", None, ValueError, "surrogates"),
         ([None], None, TypeError, "not NoneType"),
@@ -256,6 +257,7 @@ def test_a_bad_request_raises_and_harms_no_later_one(llm, prompts, params, kind,
     ("flags", "kind", "message"),
     [
         ({"max_model_length": 5}, ValueError, "max_model_length"),
+        ({"tokenizer_revision": "auto"}, ValueError, "tokenizer-revision"),
         ({"port": 80}, ValueError, "port"),
         ({"quantization": "awq"}, ValueError, "int8"),
         ({"enable_lora": True}, ValueError, "LoRA"),
