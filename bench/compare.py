@@ -7,8 +7,8 @@ It prints a table of tokens/s and of talus's ratio to each peer. talus runs the 
 have the same shape, with every matrix in the named precision, and for http a vocabulary. A decode starts from an empty
 context. http:32 sends 32 requests at once, of 128 tokens in and 64 out, and counts them all.
 
-vLLM runs the config eagerly on random weights, in float32 on a CPU without AVX-512. OpenVINO GenAI needs exported models
-of the same shape. Both take the http work through their Python APIs, which spares them the HTTP.
+vLLM runs the config eagerly on random weights, in float32 on a CPU without AVX-512. OpenVINO GenAI needs exported
+models of the same shape. Both take the http work through their Python APIs, which spares them the HTTP.
 """
 
 import argparse

@@ -239,11 +239,11 @@ class Evaluator {
 
 }  // namespace
 
-std::string Template::render(Members variables) const {
+std::string Template::render(Members variables, int64_t max_steps) const {
   Evaluator evaluator;
   const auto scope = std::make_shared<Scope>(nullptr);
   scope->variables = std::move(variables);
-  const StepBudget budget(kMaxSteps);
+  const StepBudget budget(max_steps);
   std::string out;
   try {
     evaluator.run(body_, *scope, out);

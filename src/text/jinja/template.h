@@ -16,7 +16,7 @@ class Template {
   explicit Template(std::string_view source) : body_(parse(source)) {}
 
   // Throws Error: the template's own message from raise_exception(), or else the line and the cause.
-  std::string render(Members variables) const;
+  std::string render(Members variables, int64_t max_steps = kMaxSteps) const;
 
  private:
   Body body_;
