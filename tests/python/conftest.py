@@ -9,6 +9,7 @@ import http.client
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -33,6 +34,9 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PATIENCE = 300  # seconds; only a failing test waits this long
 
 T = TypeVar("T")
+
+# A background job inherits SIGINT as ignored, and would pass that on to the tests of Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def cases(checkpoint: str | Path) -> list[Any]:
