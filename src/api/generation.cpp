@@ -46,7 +46,8 @@ class Generation::State::Inbox {
   }
 
   Item take() {
-    for (;; InterruptCheck::poll()) {
+    for (;;) {
+      InterruptCheck::poll();
       std::unique_lock lock(mutex_);
       if (!posted_.wait_for(lock, kInterruptInterval, [&] { return !ready_.empty(); })) continue;
       Item item = std::move(ready_.front());
