@@ -46,13 +46,10 @@ Constraint compile_constraint(Service& service, const std::string& structured_ou
 
   std::binary_semaphore compiled(0);
   const GrammarCompiler::Ticket ticket(service.grammars, format->spec, [&] { compiled.release(); });
-  try {
-    for (;; InterruptCheck::poll()) {
-      if (auto grammar = ticket.get()) return {.grammar = std::move(grammar), .field = format->field};
-      (void)compiled.try_acquire_for(kInterruptInterval);
-    }
-  } catch (const InvalidRequest& error) {
-    reject(format->field, "'{}' cannot be used: {}", format->field, error.what());
+  for (;; InterruptCheck::poll()) {
+    if (auto grammar = compiled_grammar(ticket, format->field))
+      return {.grammar = std::move(grammar), .field = format->field};
+    (void)compiled.try_acquire_for(kInterruptInterval);
   }
 }
 

@@ -108,11 +108,7 @@ class GenerationReply : public Reply {
 
   // Returns false while the grammar is being compiled.
   bool submit() {
-    try {
-      if (ticket_) constraint_.grammar = ticket_->get();
-    } catch (const InvalidRequest& error) {
-      reject(constraint_.field, "'{}' cannot be used: {}", constraint_.field, error.what());
-    }
+    if (ticket_) constraint_.grammar = compiled_grammar(*ticket_, constraint_.field);
     if (ticket_ && !constraint_.grammar) return false;
     for (Request& request : std::exchange(unsubmitted_, {})) {
       request.constraint = constraint_;

@@ -165,6 +165,14 @@ std::optional<GrammarRequest> read_output_format(const Service& service, const F
   return finish_grammar_request(service, fields, std::move(found[0]));
 }
 
+std::shared_ptr<const Grammar> compiled_grammar(const GrammarCompiler::Ticket& ticket, const std::string& field) {
+  try {
+    return ticket.get();
+  } catch (const InvalidRequest& error) {
+    reject(field, "'{}' cannot be used: {}", field, error.what());
+  }
+}
+
 Reasoning opening_reasoning(ReasoningFormat format, std::string_view prompt) {
   if (starts_in_reasoning(format, prompt)) return Reasoning::open;
   const bool is_closed = prompt.substr(0, prompt.find_last_not_of(" \n") + 1).ends_with(kReasoningEnd);

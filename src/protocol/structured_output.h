@@ -20,6 +20,9 @@ struct GrammarRequest {
 // From response_format, structured_outputs or guided_*.
 std::optional<GrammarRequest> read_output_format(const Service& service, const Fields& fields);
 
+// Null until it is compiled. A bad spec is an InvalidRequest that blames `field`.
+std::shared_ptr<const Grammar> compiled_grammar(const GrammarCompiler::Ticket& ticket, const std::string& field);
+
 // Whether the reply to `prompt` may reason before its grammar applies.
 Reasoning opening_reasoning(ReasoningFormat format, std::string_view prompt);
 

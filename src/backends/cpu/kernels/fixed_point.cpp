@@ -16,9 +16,6 @@ static_assert(kGroupCols <= 256 && (kFixedInputNorm + 9) * (kFixedWeightNorm + 9
 // Below this, the squares of a group's values lose their bits. Smaller values just get smaller codes.
 constexpr float kLeastNorm = 0x1p-55f;
 
-TALUS_INLINE Floats even_columns(Words pairs) { return (Floats)(pairs << 16); }
-TALUS_INLINE Floats odd_columns(Words pairs) { return (Floats)(pairs & 0xffff0000); }
-
 // Zero where `value` is finite, and else NaN, so that a broken number still shows in the product.
 TALUS_INLINE Floats nan_unless_finite(Floats value) { return value * 0; }
 

@@ -119,7 +119,7 @@ struct Bf16Codec {
   static constexpr bool kScaled = false;
   static TALUS_INLINE Floats decode(const std::byte* line, int col, int v) {
     const auto pairs = load<Words>(line + v * sizeof(Words));
-    return (Floats)(col == 0 ? pairs << 16 : pairs & 0xffff0000);
+    return col == 0 ? even_columns(pairs) : odd_columns(pairs);
   }
 };
 

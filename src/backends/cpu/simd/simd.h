@@ -29,6 +29,10 @@ TALUS_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(valu
 TALUS_INLINE Floats clamp(Floats values, float low, float high) { return min(max(values, splat(low)), splat(high)); }
 TALUS_INLINE Floats from_bf16(Halves bits) { return (Floats)(widen(bits) << 16); }
 
+// Each lane of a bf16 line holds two columns.
+TALUS_INLINE Floats even_columns(Words pairs) { return (Floats)(pairs << 16); }
+TALUS_INLINE Floats odd_columns(Words pairs) { return (Floats)(pairs & 0xffff0000); }
+
 // Four bytes in every lane. As a float, the load does the broadcast without an arithmetic unit.
 TALUS_INLINE Words splat_word(const void* address) { return (Words)splat(load<float>(address)); }
 
