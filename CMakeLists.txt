@@ -17,8 +17,8 @@ find_package(nlohmann_json REQUIRED)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 # Bottom first: a folder includes only folders before it.
-set(TALUS_MODULES base device backends checkpoint text layers models runtime sampling speculation worker parallel
-                  grammar engine protocol server flags api cli)
+set(TALUS_MODULES base device backends hub weights text grammar step kv nn models runtime speculation worker ranks
+                  engine frontend protocol server flags api cli)
 foreach(module IN LISTS TALUS_MODULES)
   add_subdirectory(src/${module})
 endforeach()

@@ -38,7 +38,7 @@ StepPlan plan_for(const StepCase& test, const WorkerLimits& limits, int round) {
   for (size_t i = 0; i < tokens.size(); ++i)
     tokens[i] = static_cast<Token>(mix_bits(i * kRounds + round) % limits.vocab_size);
   const auto drafts = tokens.begin() + test.context;
-  std::vector<BlockId> blocks(limits.num_blocks);
+  std::vector<BlockId> blocks(limits.num_pages);
   std::iota(blocks.begin(), blocks.end(), 0);
   return {.released = {0},
           .started = {{0, {tokens.begin(), drafts}, test.context - 1, {.temperature = 0}}},
@@ -56,7 +56,7 @@ void time_steps(EngineConfig config, const std::vector<std::string>& words) {
   }
   if (cases.empty() || config.worker.device.name != "cpu") fail("give at least one CONTEXT[+DRAFTS], for the CPU");
   config.worker.max_model_len = longest;
-  config.worker.num_blocks = ceil_div(longest, config.worker.block_size);
+  config.worker.num_pages = ceil_div(longest, config.worker.block_size);
   Checkpoint checkpoint = open_checkpoint(config.checkpoint);
   LocalWorker worker(checkpoint, config.worker);
   fill_cache(worker.runtime().cache_storage());

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "checkpoint/config_keys.h"
+#include "weights/config_keys.h"
 
 namespace talus {
 

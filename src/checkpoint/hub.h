@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "checkpoint/checkpoint.h"
+#include "models/checkpoint.h"
 
 namespace talus {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "checkpoint/config_keys.h"
+#include "weights/config_keys.h"
 
 namespace talus {
 namespace {

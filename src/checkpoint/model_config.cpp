@@ -1,7 +1,7 @@
 #include "checkpoint/model_config.h"
 
 #include "checkpoint/architectures.h"
-#include "checkpoint/config_keys.h"
+#include "weights/config_keys.h"
 
 namespace talus {
 namespace {

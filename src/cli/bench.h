@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/bench_report.h"
-#include "engine/loader.h"
+#include "frontend/loader.h"
 #include "flags/flag.h"
 
 namespace talus {

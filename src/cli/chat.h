@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "engine/loader.h"
+#include "frontend/loader.h"
 #include "flags/flag.h"
 
 namespace talus {

@@ -15,7 +15,7 @@
 #include "flags/server_flags.h"
 #include "flags/spellings.h"
 #include "grammar/compiler_main.h"
-#include "parallel/launch.h"
+#include "ranks/launch.h"
 #include "server/server.h"
 
 namespace talus {

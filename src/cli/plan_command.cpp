@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "parallel/plan.h"
+#include "ranks/plan.h"
 
 namespace talus {
 

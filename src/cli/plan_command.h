@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/loader.h"
+#include "frontend/loader.h"
 #include "flags/flag.h"
 
 namespace talus {

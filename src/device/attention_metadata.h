@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "device/cache.h"
 #include "device/tensor.h"
 
 namespace talus {
@@ -18,21 +19,47 @@ struct MetadataView {
   BatchCounts* counts = nullptr;
   int32_t* query_start_loc = nullptr;  // [requests + 1]
   int32_t* seq_lens = nullptr;         // [requests], cached plus new tokens
-  int32_t* block_start = nullptr;      // [requests], where each request's entries begin in block_table
-  int32_t* block_table = nullptr;
-  int32_t* token_ids = nullptr;    // [tokens]
-  int32_t* output_rows = nullptr;  // [outputs], the tokens whose final state is needed
-  int32_t* source_rows = nullptr;  // [tokens], for a drafter: the row of earlier final states that each continues
+  int32_t* token_ids = nullptr;        // [tokens]
+  int32_t* output_rows = nullptr;      // [outputs], the tokens whose final hidden state is needed
+  int32_t* source_rows = nullptr;      // [tokens], for a drafter: the row of earlier hidden states that each continues
+
+  // A recurrent state cannot forget a token, so it takes in only those that are no longer drafts. It has taken in
+  // state_lens positions before the step, and settled_lens after it. Both are [requests].
+  int32_t* state_lens = nullptr;
+  int32_t* settled_lens = nullptr;
+
+  // Each request has a run of page_table for each cache group. table_start, [requests][groups], is the index at which
+  // the pages of its block 0 would stand. A window's run omits the blocks behind it, so that index may be negative, and
+  // no kernel may look up a position that lies before the window of the request's first new token.
+  int32_t* table_start = nullptr;
+  int32_t* page_table = nullptr;
 
   // Derived from the above by the builder, one per token.
   int32_t* request_of = nullptr;
   int32_t* positions = nullptr;
-  int32_t* slots = nullptr;
 
+  int groups = 1;
   int block_size = 0;
 
-  int slot(int request, int position) const {
-    return block_table[block_start[request] + position / block_size] * block_size + position % block_size;
+  TALUS_PORTABLE int slot(const CacheView& cache, int request, int position) const {
+    const int entry = table_start[request * groups + cache.group] + position / block_size * cache.pages_per_block;
+    return page_table[entry + cache.page] * block_size + position % block_size;
+  }
+
+  // The slot that a token of the batch writes.
+  TALUS_PORTABLE int slot_of_token(const CacheView& cache, int token) const {
+    return slot(cache, request_of[token], positions[token]);
+  }
+
+  TALUS_PORTABLE float* piece(const StateCache& cache, int request, int index) const {
+    const int place = cache.first_piece + index;
+    std::byte* const tile = cache.tile_of(slot(cache, request, place / cache.pieces_per_tile * kTileSlots));
+    return reinterpret_cast<float*>(tile) + static_cast<size_t>(place % cache.pieces_per_tile) * cache.piece_floats;
+  }
+
+  // The positions that the request had before this step.
+  TALUS_PORTABLE int cached(int request) const {
+    return seq_lens[request] - (query_start_loc[request + 1] - query_start_loc[request]);
   }
 };
 
@@ -40,12 +67,11 @@ struct MetadataView {
 struct AttentionMetadata {
   MetadataView host;
   MetadataView device;
+  int max_requests = 0;
   int max_sequence_length = 0;
 
   Rows token_rows(int capacity) const { return {capacity, &device.counts->tokens}; }
   Rows output_rows(int capacity) const { return {capacity, &device.counts->outputs}; }
 };
-
-inline Indices index_column(int32_t* data, Rows rows) { return {data, rows, 1, 1}; }
 
 }  // namespace talus

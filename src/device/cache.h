@@ -2,33 +2,55 @@
 
 #include <cstddef>
 
+#include "device/portable.h"
+
+// All caches share one pool of equal pages. A page has a slot for each position of a block, and slots are stored in
+// tiles. A tile holds the same slots of several layers' caches side by side.
 namespace talus {
 
-// Cache slots are stored in tiles of this many, whatever the block size. The back end lays out the inside of a tile.
+// Slots in a tile, whatever the block size. The back end lays out the inside of each cache's part.
 constexpr int kTileSlots = 16;
 
-struct PagedStorage {
-  std::byte* data = nullptr;
-  size_t tile_stride = 0;  // bytes
+// Where one layer's cache lies in the pool. MetadataView::slot finds a position in it.
+struct CacheView {
+  std::byte* data = nullptr;  // this cache's part of the first tile
+  size_t tile_stride = 0;     // bytes
+  int group = 0;              // whose page table lists its pages
+  // A group with many layers takes several pages for each block, and this layer lies in one of them.
+  int pages_per_block = 1;
+  int page = 0;
 
-  std::byte* tile_of(int slot) const { return data + static_cast<size_t>(slot / kTileSlots) * tile_stride; }
+  TALUS_PORTABLE std::byte* tile_of(int slot) const {
+    return data + static_cast<size_t>(slot / kTileSlots) * tile_stride;
+  }
 };
 
-struct KvCache : PagedStorage {
+struct KvCache : CacheView {
   int heads = 0;
   int head_dim = 0;
 };
 
 // One row a token for all heads: the compressed keys and values, then the rotated part of the key.
-struct LatentCache : PagedStorage {
+struct LatentCache : CacheView {
   int rank = 0;
   int rope_dim = 0;
 
-  int width() const { return rank + rope_dim; }
+  TALUS_PORTABLE int width() const { return rank + rope_dim; }
 };
 
-struct IndexKeyCache : PagedStorage {
+struct IndexKeyCache : CacheView {
   int dim = 0;
+};
+
+// Float32 values that a sequence owns whatever its length. They are far more than a page holds, so they are cut into
+// equal pieces, each of which lies within one tile. MetadataView::piece finds one. A piece starts with any bits.
+struct StateCache : CacheView {
+  int pieces = 0;
+  int piece_floats = 0;
+
+  // The state's pages, seen as an array of such pieces, hold this cache from element `first_piece` on.
+  int first_piece = 0;
+  int pieces_per_tile = 0;
 };
 
 }  // namespace talus

@@ -29,6 +29,8 @@ class Device {
   virtual size_t total_memory() const = 0;
   // Whether an op costs no more for having a capacity far above its live rows.
   virtual bool padding_is_free() const { return true; }
+  // Of hidden states and whatever else flows from layer to layer.
+  virtual DType activation_dtype() const { return DType::float32; }
 
   virtual Buffer allocate(size_t bytes) = 0;
   virtual Buffer allocate_mirrored(size_t bytes) = 0;
@@ -45,10 +47,15 @@ class Device {
   virtual size_t tile_bytes(const KvCache& cache) const = 0;
   virtual size_t tile_bytes(const LatentCache& cache) const = 0;
   virtual size_t tile_bytes(const IndexKeyCache& cache) const = 0;
+  // From one tile to the next, when the caches in each take `bytes`. Also a multiple of 64.
+  virtual size_t tile_stride(size_t bytes) const { return bytes; }
 
   // All ranks of a group of two or more call this together, before any op names the group.
   virtual void join(RankGroup& /*group*/) {}
 
+  // Whether it has a kernel for the op with these options and dtypes. If not, the Recorder gives it the op's
+  // decomposition, or else stops the start. The calls below get only ops that it supports.
+  virtual bool supports(const Op& op) const = 0;
   // Follows from shapes and capacities alone, and does not shrink as a capacity grows.
   virtual size_t scratch_bytes(const Op& op) const = 0;
   virtual void launch(const Call& call) = 0;

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
+
+#include "base/op_timing.h"
 
 namespace talus {
 
@@ -22,16 +23,6 @@ struct DeviceOptions {
   // Among the ranks on this host, which take one GPU each or share the host's memory.
   int local_rank = 0;
   int local_ranks = 1;
-};
-
-// One op as it ran.
-struct OpTiming {
-  const char* name = "";  // a string literal
-  int64_t start_ns = 0;   // on the steady clock
-  int64_t duration_ns = 0;
-  double operations = 0;  // a multiply-add counts as two
-  double bytes = 0;       // of weights and cache read
-  int integer_bits = 0;   // of the operands; 0 for floats
 };
 
 // Measured on all of a device's threads; per second.

@@ -12,19 +12,17 @@ struct WeightShape {
   int rows = 0;
   int cols = 0;
   int count = 1;
-  bool gated = false;  // has 2 * rows stored rows, gate then up; an output is silu(gate) * up
+  // Each matrix is two halves of `rows` rows, such as an MLP's gate and up. A back end lays them out so that row r of
+  // both halves is computed together.
+  bool paired = false;
   bool exact = false;  // too sensitive to round: neither it nor its inputs are quantised
 
-  int stored_rows() const { return gated ? 2 * rows : rows; }
+  int stored_rows() const { return paired ? 2 * rows : rows; }
 };
 
 // The parts that, stacked by rows, form matrix `index`. Asked for one matrix at a time, so that loading streams.
-// All parts of all matrices have the same_format().
+// The format of every part of every matrix stacks_with() the others.
 using WeightParts = std::function<std::vector<StoredMatrix>(int index)>;
-
-inline bool same_format(const StoredMatrix& a, const StoredMatrix& b) {
-  return a.encoding == b.encoding && (!a.quantized() || a.block_cols == b.block_cols);
-}
 
 // Weights in a back end's own layout.
 class Weight {

@@ -1,1 +1,1 @@
-talus_module(engine PUBLIC talus_text talus_grammar talus_checkpoint talus_parallel)
+talus_module(engine PUBLIC talus_kv talus_text talus_grammar)

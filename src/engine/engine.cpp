@@ -37,7 +37,7 @@ void normalize_sampling(SamplingSettings& sampling) {
 }
 
 WorkerLimits with_all_blocks(WorkerLimits limits) {
-  limits.num_blocks = static_cast<int>(std::min<int64_t>(int64_t{limits.num_blocks} * limits.replicas, INT_MAX));
+  limits.num_pages = static_cast<int>(std::min<int64_t>(int64_t{limits.num_pages} * limits.replicas, INT_MAX));
   return limits;
 }
 

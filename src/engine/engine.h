@@ -8,7 +8,7 @@
 
 #include "engine/request.h"
 #include "engine/stats.h"
-#include "worker/worker.h"
+#include "step/worker.h"
 
 namespace talus {
 

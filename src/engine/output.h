@@ -4,7 +4,7 @@
 #include <string>
 
 #include "engine/sequence.h"
-#include "worker/step.h"
+#include "step/step.h"
 
 namespace talus {
 

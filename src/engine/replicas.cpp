@@ -10,7 +10,7 @@ constexpr int kPromptTokensPerSequence = 32;
 
 void add_replica_stats(const EngineStats& part, size_t replicas, EngineStats& total) {
   using S = EngineStats;
-  for (const auto gauge : {&S::running, &S::waiting, &S::used_blocks}) total.*gauge += part.*gauge;
+  for (const auto gauge : {&S::running, &S::waiting, &S::used_pages}) total.*gauge += part.*gauge;
   for (const auto count :
        {&S::steps, &S::prompt_tokens, &S::generation_tokens, &S::prefix_cache_queries, &S::prefix_cache_hits,
         &S::preemptions, &S::drafts, &S::draft_tokens, &S::accepted_tokens, &S::decode_tokens}) {

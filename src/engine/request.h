@@ -9,7 +9,7 @@
 
 #include "base/token.h"
 #include "grammar/grammar.h"
-#include "sampling/settings.h"
+#include "step/sampling_settings.h"
 
 namespace talus {
 

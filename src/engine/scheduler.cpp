@@ -39,10 +39,10 @@ Scheduler::Scheduler(const WorkerLimits& limits, bool prefix_caching, EngineStat
     : limits_(limits),
       prefix_caching_(prefix_caching),
       stats_(stats),
-      pool_(limits.num_blocks),
+      pool_(limits.num_pages),
       batches_(limits.pipeline_stages) {
-  if (blocks_for(limits.max_model_len) > limits.num_blocks) {
-    fail("{} KV blocks of {} tokens cannot hold one sequence of {}; lower --max-model-len", limits.num_blocks,
+  if (blocks_for(limits.max_model_len) > limits.num_pages) {
+    fail("{} KV blocks of {} tokens cannot hold one sequence of {}; lower --max-model-len", limits.num_pages,
          limits.block_size, limits.max_model_len);
   }
 }
@@ -244,7 +244,7 @@ int Scheduler::blocks_for(int positions) const {
 void Scheduler::update_gauges() {
   stats_.running = static_cast<int>(running_.size());
   stats_.waiting = static_cast<int>(waiting_.size());
-  stats_.used_blocks = pool_.used();
+  stats_.used_pages = pool_.used();
 }
 
 }  // namespace talus

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "worker/step.h"
+#include "step/step.h"
 
 namespace talus {
 
@@ -11,7 +11,7 @@ namespace talus {
 struct EngineStats {
   int running = 0;
   int waiting = 0;
-  int used_blocks = 0;  // held by running sequences
+  int used_pages = 0;  // held by running sequences
 
   uint64_t steps = 0;
   uint64_t prompt_tokens = 0;

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "device/options.h"
+#include "base/op_timing.h"
 
 namespace talus {
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 
 #include "engine/request.h"
-#include "worker/worker.h"
+#include "step/worker.h"
 
 namespace talus {
 

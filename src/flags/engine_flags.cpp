@@ -181,7 +181,7 @@ std::span<const Flag<EngineConfig>> engine_flags() {
        [](C c, V v) { c.worker.max_num_batched_tokens = v.integer(1, 1 << 20); }},
       {{"block-size", value, "Tokens in a KV block [16]"}, [](C c, V v) { c.worker.block_size = v.integer(1, 4096); }},
       {{"num-gpu-blocks-override", value, "KV blocks [what fits]"},
-       [](C c, V v) { c.worker.num_blocks = v.integer(1); }},
+       [](C c, V v) { c.worker.num_pages = v.integer(1); }},
       {{"gpu-memory-utilization", value, "Share of the device's available memory that may be used [0.9]"},
        [](C c, V v) { c.worker.memory_utilization = v.number(0.001, 1); }},
       {{"enable-prefix-caching", toggle, "Reuse the KV blocks of earlier prompts [on]"},

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "flags/flag.h"
-#include "layers/placement.h"
+#include "nn/placement.h"
 
 namespace talus {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "device/sampling.h"
+#include "base/token.h"
 
 namespace talus {
 namespace {

@@ -1,1 +1,1 @@
-talus_module(models PUBLIC talus_layers)
+talus_module(models PUBLIC talus_nn talus_hub)

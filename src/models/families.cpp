@@ -1,8 +1,8 @@
 #include "models/families.h"
 
-#include "layers/attention.h"
-#include "layers/experts.h"
-#include "layers/latent_attention.h"
+#include "nn/attention.h"
+#include "nn/experts.h"
+#include "nn/latent_attention.h"
 
 // A family is its choice of blocks and their tensor names. Its numbers and switches are in ModelConfig.
 namespace talus {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "layers/decoder_layer.h"
+#include "nn/decoder_layer.h"
 
 namespace talus {
 

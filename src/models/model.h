@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "layers/decoder_layer.h"
-#include "layers/token_table.h"
+#include "nn/decoder_layer.h"
+#include "nn/token_table.h"
 
 namespace talus {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/loader.h"
+#include "frontend/loader.h"
 
 namespace talus {
 

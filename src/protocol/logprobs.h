@@ -5,7 +5,7 @@
 
 #include "base/token.h"
 #include "protocol/json_text.h"
-#include "sampling/settings.h"
+#include "step/sampling_settings.h"
 
 namespace talus {
 

@@ -67,11 +67,11 @@ void add_scheduler(Scrape& scrape, const EngineStats& stats, const WorkerLimits&
   scrape.gauge("vllm:cache_config_info", "The KV cache's settings, as labels.", 1,
                {{"block_size", std::to_string(limits.block_size)},
                 {"enable_prefix_caching", prefix_caching ? "True" : "False"},
-                {"num_gpu_blocks", std::to_string(limits.num_blocks)}});
+                {"num_gpu_blocks", std::to_string(limits.num_pages)}});
   // The names with gpu_ are older ones, which dashboards still query.
   for (const char* name : {"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"}) {
     scrape.gauge(name, "Share of KV blocks in use, from 0 to 1.",
-                 static_cast<double>(stats.used_blocks) / limits.num_blocks);
+                 static_cast<double>(stats.used_pages) / limits.num_pages);
   }
   for (const char* name : {"vllm:prefix_cache_queries_total", "vllm:gpu_prefix_cache_queries_total"}) {
     scrape.counter(name, "Tokens looked up in the prefix cache.", stats.prefix_cache_queries);

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/loader.h"
+#include "frontend/loader.h"
 #include "grammar/compiler.h"
 #include "protocol/config.h"
 #include "protocol/fields.h"

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "base/token.h"
 #include "runtime/pass.h"
+#include "step/cache_spec.h"
 
 namespace talus {
 
@@ -11,7 +13,12 @@ struct BatchLimits {
   int requests = 0;
   int tokens = 0;
   int sequence_length = 0;
-  int block_size = 0;
+};
+
+// One sequence's pages in one cache group, from block `first_block` on.
+struct PageTable {
+  std::vector<int32_t> pages;
+  int first_block = 0;
 };
 
 // One request's part of a batch. Its new tokens are `tokens`, then `more_tokens`.
@@ -19,18 +26,23 @@ struct BatchEntry {
   int cached = 0;
   std::span<const Token> tokens;
   std::span<const Token> more_tokens;
-  std::span<const int32_t> blocks;
-  int outputs = 0;           // the final states of this many last tokens are needed
-  int first_source_row = 0;  // see MetadataView::source_rows
+  std::span<const PageTable> tables;  // one for each cache group
+  int outputs = 0;                    // the final hidden states of this many last tokens are needed
+  int first_source_row = 0;           // see MetadataView::source_rows
+  int state_length = 0;               // see MetadataView::state_lens
+  int settled_length = 0;
 };
 
 // The one place where attention metadata is made, for real and dummy batches alike.
 class BatchBuilder final : public PassInputs {
  public:
-  BatchBuilder(Device& device, const BatchLimits& limits);
+  BatchBuilder(Device& device, const BatchLimits& limits) : device_(device), limits_(limits) {}
+
+  // Comes before every other call. The groups are known only once all models have declared their caches.
+  void allocate(std::span<const CacheSpec> groups, int block_size);
 
   void clear() override;
-  // Returns the row of final states where the entry's outputs begin.
+  // Returns the row of final hidden states where the entry's outputs begin.
   int add(const BatchEntry& entry);
   void upload() override;
 
@@ -38,8 +50,13 @@ class BatchBuilder final : public PassInputs {
   const BatchCounts& counts() const { return *metadata_.host.counts; }
 
  private:
+  MetadataView lay_out(BumpAllocator& memory) const;
+  void add_table(int request, int group, const PageTable& table, int cached, int length);
+
   Device& device_;
   BatchLimits limits_;
+  std::vector<CacheSpec> groups_;
+  int block_size_ = 0;
   Buffer buffer_;
   AttentionMetadata metadata_;
   int table_entries_ = 0;

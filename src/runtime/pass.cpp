@@ -89,8 +89,8 @@ void Pass::capture(Recordings& recordings, int most_rows, bool piecewise) {
       if (!calls.empty()) recording.emplace_back(device_.capture(calls));
       calls.clear();
     };
-    trace(size, workspace_.device, [&](const Call& call) {
-      if (piecewise && reads_cache(call.op)) {
+    trace(size, workspace_.device, [&](Call call) {
+      if (piecewise && operands_of(call.op).reads_cache()) {
         end_graph();
         recording.emplace_back(call);
       } else {
@@ -111,10 +111,10 @@ const Pass::Recording* Pass::find_recording(BatchDescriptor batch) const {
   return whole != nullptr ? whole : smallest_fit(piecewise_);
 }
 
-size_t Pass::trace(int capacity, std::byte* workspace, Stream::Sink sink) const {
-  Stream stream(device_, workspace, std::move(sink));
-  body_(stream, capacity);
-  return stream.peak_bytes();
+size_t Pass::trace(int capacity, std::byte* workspace, Recorder::Sink sink) const {
+  Recorder recorder(device_, workspace, std::move(sink));
+  body_(recorder, capacity);
+  return recorder.peak_bytes();
 }
 
 void Pass::launch(int capacity) const {

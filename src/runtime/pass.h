@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "device/stream.h"
+#include "device/recorder.h"
 #include "runtime/graph_mode.h"
 
 namespace talus {
@@ -47,7 +47,7 @@ enum class DummyRun {
 class Pass {
  public:
   // Submits the ops for batches of up to `capacity` rows.
-  using Body = std::function<void(Stream& stream, int capacity)>;
+  using Body = std::function<void(Recorder& recorder, int capacity)>;
 
   Pass(Device& device, const Buffer& workspace, const GraphConfig& graphs, PassInputs& inputs, PassCapacity capacity,
        Body body);
@@ -67,7 +67,7 @@ class Pass {
   std::vector<int> capture_sizes(int most_rows) const;
   void capture(Recordings& recordings, int most_rows, bool piecewise);
   const Recording* find_recording(BatchDescriptor batch) const;
-  size_t trace(int capacity, std::byte* workspace, Stream::Sink sink) const;
+  size_t trace(int capacity, std::byte* workspace, Recorder::Sink sink) const;
   void launch(int capacity) const;
 
   Device& device_;

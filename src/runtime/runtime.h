@@ -3,7 +3,7 @@
 #include <deque>
 #include <memory>
 
-#include "layers/context.h"
+#include "nn/context.h"
 #include "runtime/pass.h"
 
 namespace talus {

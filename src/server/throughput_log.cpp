@@ -34,7 +34,7 @@ void ThroughputLog::report() {
       "Waiting: {} reqs, KV cache usage: {:.1f}%, Prefix cache hit rate: {:.1f}%",
       (now.prompt_tokens - before.prompt_tokens) / kReportSeconds,
       (now.generation_tokens - before.generation_tokens) / kReportSeconds, now.running, now.waiting,
-      percent_of(now.used_blocks, engine_.limits().num_blocks),
+      percent_of(now.used_pages, engine_.limits().num_pages),
       percent_of(now.prefix_cache_hits, now.prefix_cache_queries));
   if (const uint64_t drafted = now.draft_tokens - before.draft_tokens; drafted > 0) {
     append(line, ", Draft acceptance rate: {:.1f}%", percent_of(now.accepted_tokens - before.accepted_tokens, drafted));

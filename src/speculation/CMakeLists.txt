@@ -1,1 +1,1 @@
-talus_module(speculation PUBLIC talus_sampling)
+talus_module(speculation PUBLIC talus_runtime)

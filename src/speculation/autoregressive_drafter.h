@@ -1,6 +1,6 @@
 #pragma once
 
-#include "sampling/sampler.h"
+#include "runtime/sampler.h"
 #include "speculation/drafter.h"
 
 namespace talus {

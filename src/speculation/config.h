@@ -1,6 +1,6 @@
 #pragma once
 
-#include "checkpoint/checkpoint.h"
+#include "models/checkpoint.h"
 
 namespace talus {
 

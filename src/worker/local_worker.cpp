@@ -57,7 +57,7 @@ LocalWorker::LocalWorker(Checkpoint& checkpoint, const WorkerConfig& config, con
              .max_num_seqs = batch_limits_.requests,
              .max_num_batched_tokens = batch_limits_.tokens,
              .block_size = config.block_size,
-             .num_blocks = cache.blocks,
+             .num_pages = cache.blocks,
              .max_draft_length = max_draft_length(config),
              .block_lookahead = drafter_ && drafter_->reads_target_states() ? 1 : 0};
 }

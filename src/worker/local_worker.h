@@ -3,10 +3,10 @@
 #include <unordered_map>
 
 #include "runtime/model_runner.h"
-#include "sampling/sampler.h"
-#include "sampling/sequence_sampling.h"
+#include "runtime/sampler.h"
+#include "worker/sequence_sampling.h"
 #include "speculation/drafter.h"
-#include "worker/worker.h"
+#include "step/worker.h"
 
 namespace talus {
 

@@ -63,7 +63,7 @@ CachePlan plan_cache(Runtime& runtime, const WorkerConfig& config, int longest_s
   }
 
   const int blocks =
-      config.num_blocks.value_or(std::ranges::min(runtime.placement().world->all_gather(fitting_blocks)));
+      config.num_pages.value_or(std::ranges::min(runtime.placement().world->all_gather(fitting_blocks)));
   const int64_t tokens = int64_t{blocks} * config.block_size;
   if (blocks > fitting_blocks) {
     fail("--num-gpu-blocks-override {} needs {}, but only {} blocks fit in the {} left of {}", blocks,
@@ -74,7 +74,7 @@ CachePlan plan_cache(Runtime& runtime, const WorkerConfig& config, int longest_s
     fail("--max-model-len {} needs {} of KV cache, but {} blocks ({}) hold {} tokens; lower it or raise {}",
          *config.max_model_len, format_bytes(runtime.cache_bytes(*config.max_model_len)), blocks,
          format_bytes(runtime.cache_bytes(tokens)), tokens,
-         config.num_blocks ? "--num-gpu-blocks-override" : "--gpu-memory-utilization");
+         config.num_pages ? "--num-gpu-blocks-override" : "--gpu-memory-utilization");
   }
 
   const int max_model_len = static_cast<int>(std::min<int64_t>(longest_sequence, tokens));

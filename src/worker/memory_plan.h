@@ -2,7 +2,7 @@
 
 #include "runtime/batch_builder.h"
 #include "runtime/runtime.h"
-#include "worker/worker.h"
+#include "step/worker.h"
 
 namespace talus {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "checkpoint/checkpoint.h"
+#include "models/checkpoint.h"
 #include "support/files.h"
 
 namespace talus::test {

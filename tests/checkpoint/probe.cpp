@@ -10,7 +10,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "checkpoint/checkpoint.h"
+#include "models/checkpoint.h"
 #include "checkpoint/hub.h"
 
 namespace talus {

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "checkpoint/checkpoint_files.h"
-#include "checkpoint/safetensors.h"
+#include "weights/safetensors.h"
 
 namespace talus::test {
 namespace {

@@ -1,4 +1,4 @@
-talus_test(cuda talus_engine talus_worker talus_backends)
+talus_test(cuda talus_frontend talus_worker talus_backends)
 
 # The shim's fibers are written for x86-64, and ThreadSanitizer cannot follow them.
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" OR TALUS_SANITIZE MATCHES "thread")

@@ -54,7 +54,7 @@ WorkerConfig cuda_config(Precision precision, GraphMode mode) {
   config.device.name = "cuda";
   config.graphs.mode = mode;
   config.max_num_batched_tokens = kAllCheckpoints != nullptr ? 100 : 20;
-  config.num_blocks = 96;
+  config.num_pages = 96;
   return config;
 }
 

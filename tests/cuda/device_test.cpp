@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "backends/factory.h"
-#include "device/stream.h"
+#include "device/recorder.h"
 #include "support/files.h"
 
 namespace talus::test {

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/numeric.h"
-#include "worker/worker.h"
+#include "step/worker.h"
 
 namespace talus::test {
 
@@ -74,7 +74,7 @@ class FakeWorker : public Worker {
 
   void write(Resident& sequence, const SequenceStep& step, int draft_length) {
     for (const BlockId block : step.new_blocks) {
-      require(block >= 0 && block < limits_.num_blocks, "a block id is out of range");
+      require(block >= 0 && block < limits_.num_pages, "a block id is out of range");
       sequence.table.push_back(block);
     }
     require(sequence.table.size() <= ceil_div(limits_.max_model_len, limits_.block_size), "the table is too long");

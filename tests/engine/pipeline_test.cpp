@@ -66,7 +66,7 @@ TEST(Pipeline, PreemptionsAndAbortsInFlightChangeNoOtherReply) {
                       .max_num_seqs = 8,
                       .max_num_batched_tokens = 19,
                       .block_size = 4,
-                      .num_blocks = 20,
+                      .num_pages = 20,
                       .max_draft_length = 3,
                       .block_lookahead = 1,
                       .pipeline_stages = 3};
@@ -81,7 +81,7 @@ TEST(Pipeline, PreemptionsAndAbortsInFlightChangeNoOtherReply) {
     rig.submit_together(requests);
     rig.wait();
     EXPECT_GT(rig.engine->stats().preemptions, 0);
-    EXPECT_EQ(rig.engine->stats().used_blocks, 0);
+    EXPECT_EQ(rig.engine->stats().used_pages, 0);
     Rig alone;
     for (size_t i = 0; i < requests.size(); ++i) EXPECT_EQ(rig.replies[i][0].tokens, alone.run(requests[i]).tokens);
     EXPECT_EQ(ranks.most_in_flight, 3 * limits.replicas);
@@ -108,7 +108,7 @@ TEST(Pipeline, OutputForAPreemptedSequenceIsNeitherLostNorRepeated) {
                                                   .max_num_seqs = 8,
                                                   .max_num_batched_tokens = 8 + variant,
                                                   .block_size = 4,
-                                                  .num_blocks = 16 + variant / 6,
+                                                  .num_pages = 16 + variant / 6,
                                                   .max_draft_length = 3,
                                                   .block_lookahead = variant % 2,
                                                   .pipeline_stages = 2 + variant % 3});
@@ -120,7 +120,7 @@ TEST(Pipeline, OutputForAPreemptedSequenceIsNeitherLostNorRepeated) {
     }
     const EngineStats stats = rig.engine->stats();
     EXPECT_EQ(stats.generation_tokens, generated + 1) << "submit_together generates the one more";
-    EXPECT_EQ(stats.used_blocks + stats.running + stats.waiting, 0);
+    EXPECT_EQ(stats.used_pages + stats.running + stats.waiting, 0);
     EXPECT_GT(stats.accepted_tokens, 0);
     tokens_of_preempted += ranks.tokens_of_released;
   }

@@ -12,7 +12,7 @@ class Scenario {
     limits = {.vocab_size = 12, .max_model_len = pick(8, 48), .max_num_seqs = pick(1, 8)};
     limits.max_num_batched_tokens = pick(1, 24);
     limits.block_size = pick(1, 5);
-    limits.num_blocks = ceil_div(limits.max_model_len, limits.block_size) + pick(0, 8);
+    limits.num_pages = ceil_div(limits.max_model_len, limits.block_size) + pick(0, 8);
     limits.max_draft_length = pick(0, 4);
     limits.block_lookahead = pick(0, 1);
     options = {.prefix_caching = pick(0, 4) > 0, .adaptive_drafts = pick(0, 2) == 0, .eos_tokens = {11}};
@@ -105,7 +105,7 @@ TEST(EngineProperty, EveryRequestEndsAsItWouldAloneAndEveryBlockReturns) {
       }
     }
     const EngineStats stats = rig.engine->stats();
-    EXPECT_EQ(stats.used_blocks + stats.running + stats.waiting, 0);
+    EXPECT_EQ(stats.used_pages + stats.running + stats.waiting, 0);
     EXPECT_EQ(stats.generation_tokens, generated);
     EXPECT_EQ(std::reduce(stats.accepted_per_position.begin(), stats.accepted_per_position.end()),
               stats.accepted_tokens);

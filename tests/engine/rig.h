@@ -19,7 +19,7 @@ constexpr WorkerLimits kRoomyLimits{.vocab_size = 1000,
                                     .max_num_seqs = 16,
                                     .max_num_batched_tokens = 256,
                                     .block_size = 4,
-                                    .num_blocks = 50'000'000};
+                                    .num_pages = 50'000'000};
 
 // Everything that one choice was sent.
 struct Reply {

@@ -33,7 +33,7 @@ TEST(Scheduler, ALongPromptWaitsUntilAllOfItFits) {
            .max_num_seqs = 8,
            .max_num_batched_tokens = 8,
            .block_size = 4,
-           .num_blocks = 20},
+           .num_pages = 20},
           {.prefix_caching = false});
   rig.submit_together({greedy({1, 2}, 38), greedy({3, 4}, 38), greedy(counting(64), 8)});
   rig.wait();
@@ -101,7 +101,7 @@ TEST(Scheduler, CountsDrafts) {
 
 TEST(Scheduler, RefusesAPoolSmallerThanTheContext) {
   WorkerLimits limits = kRoomyLimits;
-  limits.num_blocks = 63;
+  limits.num_pages = 63;
   EXPECT_THAT(error_of([&] { Rig rig(limits); }), testing::HasSubstr("--max-model-len"));
 }
 

@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "checkpoint/safetensors.h"
+#include "weights/safetensors.h"
 
 // Any file is either refused with an Error or yields tensors that lie inside it.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

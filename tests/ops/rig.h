@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "backends/factory.h"
-#include "layers/cache_registry.h"
+#include "nn/cache_registry.h"
 #include "runtime/batch_builder.h"
 
 namespace talus::test {

@@ -16,7 +16,7 @@ LoadedModel load_failing_model(const EngineConfig& /*config*/) {
                                                                 .max_num_seqs = 4,
                                                                 .max_num_batched_tokens = 64,
                                                                 .block_size = 4,
-                                                                .num_blocks = 64});
+                                                                .num_pages = 64});
   worker->on_plan = [steps = 0](const StepPlan& /*plan*/) mutable {
     if (++steps == 3) throw Error("device lost");
   };

@@ -10,7 +10,7 @@ struct MailboxRig {
   explicit MailboxRig(bool stream, int interval = 1)
       : mailbox(
             std::vector<Request>(2, {.choices = 2}), stream, std::chrono::steady_clock::now(),
-            std::make_shared<Metrics>("model", WorkerLimits{.max_model_len = 10, .num_blocks = 1}, true),
+            std::make_shared<Metrics>("model", WorkerLimits{.max_model_len = 10, .num_pages = 1}, true),
             [this] { ++wakes; }, interval) {}
 
   void finish(int prompt, int choice, FinishReason reason = FinishReason::stop) {

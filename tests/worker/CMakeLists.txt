@@ -1,4 +1,4 @@
-talus_test(worker talus_engine talus_worker)
+talus_test(worker talus_frontend talus_worker)
 
 # Sanitizers take the same code through fewer checkpoints.
 set(threaded "Graphs.*:*SameBits*/qwen3:*SameBits*/deepseek_v32_mtp")

@@ -27,7 +27,7 @@ WorkerConfig graph_config(GraphMode mode, std::optional<DraftMethod> method = {}
   config.device.threads = 2;
   config.graphs.mode = mode;
   config.max_model_len = 64;
-  config.num_blocks = 4;
+  config.num_pages = 4;
   if (method) config.speculation = {.method = *method, .draft_length = 3, .draft_model = {checkpoint_path("qwen3")}};
   return config;
 }
@@ -75,7 +75,7 @@ DecodeOutcome decode_together(const char* model, WorkerConfig config, int sequen
   constexpr int kPrompt = 20;
   config.max_num_seqs = 24;
   config.max_num_batched_tokens = 512;
-  config.num_blocks = 4 * sequences;
+  config.num_pages = 4 * sequences;
   const auto worker = load_worker(model, config);
   StepPlan plan{.draft_length = config.speculation ? config.speculation->draft_length : 0};
   for (int id = 0; id < sequences; ++id) {

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "backends/host/scalar_rows.h"
-#include "sampling/sequence_sampling.h"
+#include "worker/sequence_sampling.h"
 
 namespace talus::test {
 namespace {

@@ -129,9 +129,9 @@ TEST(MemoryPlan, WhatCannotFitNamesTheFlag) {
   };
   EXPECT_THAT(error_with([](auto& config) { config.max_model_len = 5000; }),
               AllOf(HasSubstr("--max-model-len"), HasSubstr("4096")));
-  EXPECT_THAT(error_with([](auto& config) { config.num_blocks = 10; }),
+  EXPECT_THAT(error_with([](auto& config) { config.num_pages = 10; }),
               AllOf(HasSubstr("--max-model-len 384"), HasSubstr("160 tokens")));
-  EXPECT_THAT(error_with([](auto& config) { config.num_blocks = 2'000'000'000; }),
+  EXPECT_THAT(error_with([](auto& config) { config.num_pages = 2'000'000'000; }),
               HasSubstr("--num-gpu-blocks-override"));
   EXPECT_THAT(error_with([](auto& config) { config.memory_utilization = 1e-9; }),
               HasSubstr("--gpu-memory-utilization"));
@@ -141,7 +141,7 @@ TEST(MemoryPlan, TheDefaultContextShrinksToFit) {
   WorkerConfig config = small_config();
   config.max_model_len.reset();
   EXPECT_EQ(load_worker("llama", config)->limits().max_model_len, 4096);
-  config.num_blocks = 10;
+  config.num_pages = 10;
   EXPECT_EQ(load_worker("llama", config)->limits().max_model_len, 160);
 }
 

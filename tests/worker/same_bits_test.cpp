@@ -54,7 +54,7 @@ class SameBitsTest : public testing::TestWithParam<const char*> {
     config.max_num_batched_tokens = pick({7, 19, 64, 384});
     config.block_size = pick({4, 16, 16, 48});
     config.max_model_len = 288;
-    config.num_blocks = trial % 2 == 0 ? 288 / config.block_size : 512;
+    config.num_pages = trial % 2 == 0 ? 288 / config.block_size : 512;
     const DraftMethod method =
         pick({DraftMethod::ngram, DraftMethod::draft_model, has_mtp ? DraftMethod::mtp : DraftMethod::ngram});
     if (trial % 3 != 0) {

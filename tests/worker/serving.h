@@ -23,7 +23,7 @@ inline WorkerConfig small_config(Precision precision = Precision::float32) {
           .max_model_len = 384,
           .max_num_seqs = 8,
           .max_num_batched_tokens = 384,
-          .num_blocks = 512};
+          .num_pages = 512};
 }
 
 inline std::unique_ptr<LocalWorker> load_worker(const std::string& name, const WorkerConfig& config,

@@ -133,7 +133,7 @@ TEST(Drafters, DraftsSurviveChunkingPrefixHitsAndPreemption) {
     EXPECT_EQ(DraftRecorder(config, overrides).run(), expected);
 
     config.max_model_len = 240;
-    config.num_blocks = 15;
+    config.num_pages = 15;
     DraftRecorder cramped(config, overrides);
     expect_same_drafts(cramped.run(), expected);
     EXPECT_GT(cramped.engine().stats().preemptions, 0);
@@ -160,7 +160,7 @@ TEST(Drafters, TheLengthLimitEndsARunOfDrafts) {
     for (const int limit : {29, 30, 31, 32}) {
       WorkerConfig config = drafting_config(method, 3, kMtpModel);
       config.max_model_len = limit;
-      config.num_blocks = 2;
+      config.num_pages = 2;
       Engine engine(load_worker(kMtpModel, config), nullptr, {});
       const Request request{.prompt = test.at("prompt"), .sampling = {.temperature = 0}};
       EXPECT_EQ(serve(engine, {request})[0].tokens,

@@ -2,7 +2,7 @@
 
 #include "backends/cpu/phase.h"
 #include "device/ops.h"
-#include "device/stream.h"
+#include "device/recorder.h"
 
 namespace talus::cpu {
 

@@ -4,7 +4,7 @@
 
 #include "backends/cuda/blas.h"
 #include "backends/cuda/nccl.h"
-#include "device/stream.h"
+#include "device/recorder.h"
 
 namespace talus::cuda {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/collective_ops.h"
+#include "device/ops/collective.h"
 
 // Collective ops on host memory, each run by one thread. Sums go in rank order, whatever the message's size.
 namespace talus {

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "device/ops/plain.h"
+
+namespace talus {
+
+// Which keys a query sees. It never sees a later position.
+struct Mask {
+  int window = 0;  // the query's own position and the window - 1 before it; 0 means every earlier position
+
+  TALUS_PORTABLE int first_key(int position) const {
+    return window > 0 && position >= window ? position - window + 1 : 0;
+  }
+};
+
+// Writes each token's keys and values to its slot.
+struct StoreKvOp {
+  static constexpr const char* kName = "StoreKvOp";
+  Tensor keys;
+  Tensor values;
+  KvCache cache;
+  const AttentionMetadata* metadata;
+
+  void operands(Operands& op) const {
+    op.reads(keys);
+    op.reads(values);
+    op.writes(cache);
+  }
+
+  void reference(int row) const {
+    float* const out = plain::cache_row(cache, metadata->host.slot_of_token(cache, row), 2 * keys.cols);
+    std::copy_n(values.floats(row), values.cols, std::copy_n(keys.floats(row), keys.cols, out));
+  }
+};
+
+// Grouped-query attention over the cache, which already holds the batch's own keys. The pages behind a window belong to
+// other sequences, so a kernel skips those positions, and does not merely give them no weight.
+struct AttentionOp {
+  static constexpr const char* kName = "AttentionOp";
+  Tensor queries;
+  Tensor out;
+  KvCache cache;
+  const AttentionMetadata* metadata;
+  float scale;
+  Mask mask;
+
+  void operands(Operands& op) const {
+    op.reads(queries);
+    op.reads(cache);
+    op.writes(out);
+  }
+
+  void reference(int row) const {
+    const MetadataView& batch = metadata->host;
+    const int dim = cache.head_dim;
+    const int heads = queries.cols / dim;
+    const auto rows = plain::cache_rows(cache, 2 * cache.heads * dim, batch, row, mask.first_key(batch.positions[row]));
+    for (int head = 0; head < heads; ++head) {
+      const int key_offset = head / (heads / cache.heads) * dim;
+      const float* const query = queries.floats(row) + head * dim;
+      const auto score = [&](const float* cached) { return plain::dot(query, cached + key_offset, dim) * scale; };
+      plain::attend(rows, score, cache.heads * dim + key_offset, dim, out.floats(row) + head * dim);
+    }
+  }
+};
+
+using AttentionOps = std::variant<StoreKvOp, AttentionOp>;
+
+}  // namespace talus

@@ -1,0 +1,84 @@
+#pragma once
+
+#include "device/activation.h"
+#include "device/ops/plain.h"
+
+namespace talus {
+
+enum class RouterScore : uint8_t { softmax, sigmoid };
+
+// How a router's logits become a choice of experts and their weights.
+struct Routing {
+  RouterScore score = RouterScore::softmax;
+  int groups = 1;  // equal runs of experts; a group's score is the sum of its best two
+  int kept_groups = 1;
+  bool normalize = false;  // the chosen scores are divided by their sum
+  float scale = 1;
+};
+
+// Picks experts.cols experts a token, best first, ties going to the lower id.
+struct RouteOp {
+  static constexpr const char* kName = "RouteOp";
+  Tensor logits;
+  Tensor experts;
+  Tensor weights;
+  const float* choice_bias;  // or null; affects the choice but not the weights
+  Routing routing;
+
+  void operands(Operands& op) const {
+    op.reads(logits);
+    op.writes(experts);
+    op.writes(weights);
+  }
+
+  void reference(int row) const { route_row(row, std::vector<float>(scratch_floats()).data()); }
+
+  // The same without allocating, for the CPU.
+  int scratch_floats() const { return 2 * logits.cols + routing.groups; }
+  void route_row(int row, float* scratch) const;
+};
+
+// out += weight * down(activation(gate(in)) * up(in)) for each of a token's experts, in ascending order of id.
+// A negative id is another rank's expert, and adds nothing. A token's other ids are distinct.
+struct ExpertsOp {
+  static constexpr const char* kName = "ExpertsOp";
+  Tensor in;
+  Tensor out;
+  Tensor experts;
+  Tensor weights;
+  const Weight* gate_up;  // a paired stack
+  const Weight* down;
+  Activation activation;
+
+  void operands(Operands& op) {
+    op.reads(gate_up);
+    op.reads(down);
+    op.reads(in);
+    op.reads(experts);
+    op.reads(weights);
+    op.writes(out);
+  }
+
+  void reference(int row) const {
+    const int width = down->shape().cols;
+    const int32_t* const ids = experts.ints(row);
+    std::vector<float> inner(width);
+    for (int expert = 0; expert < down->shape().count; ++expert) {
+      const auto choice = std::find(ids, ids + experts.cols, expert) - ids;
+      if (choice == experts.cols) continue;
+      const auto project = [&](int i) {
+        return plain::dot(plain::weight_row(gate_up, expert, i), in.floats(row), in.cols);
+      };
+      for (int i = 0; i < width; ++i)
+        inner[i] = static_cast<float>(activate(activation, project(i)) * project(width + i));
+      for (int i = 0; i < out.cols; ++i) {
+        const double sum = plain::dot(plain::weight_row(down, expert, i), inner.data(), width);
+        out.floats(row)[i] += weights.floats(row)[choice] * static_cast<float>(sum);
+      }
+    }
+  }
+};
+
+using ExpertOps = std::variant<RouteOp, ExpertsOp>;
+
+}  // namespace talus

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <utility>
+
+#include "device/ops/plain.h"
+
+// DeepSeek's multi-head latent attention, and the indexer that makes it sparse.
+namespace talus {
+
+// Writes each token's row to its slot.
+template <class Cache>
+struct StoreRowsOp {
+  static constexpr const char* kName = "StoreRowsOp";
+  Tensor rows;
+  Cache cache;
+  const AttentionMetadata* metadata;
+
+  void operands(Operands& op) const {
+    op.reads(rows);
+    op.writes(cache);
+  }
+
+  void reference(int row) const {
+    std::copy_n(rows.floats(row), rows.cols,
+                plain::cache_row(cache, metadata->host.slot_of_token(cache, row), rows.cols));
+  }
+};
+
+using StoreLatentOp = StoreRowsOp<LatentCache>;
+using StoreIndexKeysOp = StoreRowsOp<IndexKeyCache>;
+
+// The indexer: scores each earlier position by sum over heads of head_weight * relu(query . key), and keeps the best
+// selection.cols, ties going to the earlier position. A row lists them in ascending order, padded with -1.
+struct SelectOp {
+  static constexpr const char* kName = "SelectOp";
+  Tensor queries;
+  Tensor head_weights;
+  Tensor selection;
+  IndexKeyCache cache;
+  const AttentionMetadata* metadata;
+
+  void operands(Operands& op) const {
+    op.reads(queries);
+    op.reads(head_weights);
+    op.reads(cache);
+    op.writes(selection);
+  }
+
+  void reference(int row) const {
+    std::vector<std::pair<double, int>> ranked;  // negated score, position
+    for (const float* key : plain::cache_rows(cache, cache.dim, metadata->host, row)) {
+      double score = 0;
+      for (int head = 0; head < head_weights.cols; ++head) {
+        const double product = plain::dot(queries.floats(row) + head * cache.dim, key, cache.dim);
+        score += head_weights.floats(row)[head] * std::max(product, 0.0);
+      }
+      ranked.emplace_back(-score, ranked.size());
+    }
+    std::ranges::sort(ranked);
+    const int kept = std::min(selection.cols, static_cast<int>(ranked.size()));
+    int32_t* const out = selection.ints(row);
+    for (int i = 0; i < selection.cols; ++i) out[i] = i < kept ? ranked[i].second : -1;
+    std::sort(out, out + kept);
+  }
+};
+
+// Attention with absorbed projections, in which a cache row's first `rank` values serve as the value too.
+struct LatentAttentionOp {
+  static constexpr const char* kName = "LatentAttentionOp";
+  Tensor absorbed_queries;  // heads x rank
+  Tensor queries;           // each head ends in its rope_dim rotated values
+  Tensor out;               // heads x rank
+  Tensor selection;         // without data: every earlier position
+  LatentCache cache;
+  const AttentionMetadata* metadata;
+  float scale;
+
+  void operands(Operands& op) const {
+    op.reads(absorbed_queries);
+    op.reads(queries);
+    op.reads(selection);
+    op.reads(cache);
+    op.writes(out);
+  }
+
+  void reference(int row) const {
+    std::vector<const float*> rows = plain::cache_rows(cache, cache.width(), metadata->host, row);
+    if (selection.data != nullptr) {
+      std::vector<const float*> selected;
+      for (int i = 0; i < selection.cols && selection.ints(row)[i] >= 0; ++i) {
+        selected.push_back(rows[selection.ints(row)[i]]);
+      }
+      rows = selected;
+    }
+    const int rank = cache.rank;
+    const int heads = out.cols / rank;
+    for (int head = 0; head < heads; ++head) {
+      const float* const absorbed = absorbed_queries.floats(row) + head * rank;
+      const float* const rotated = queries.floats(row) + (head + 1) * (queries.cols / heads) - cache.rope_dim;
+      const auto score = [&](const float* cached) {
+        return (plain::dot(absorbed, cached, rank) + plain::dot(rotated, cached + rank, cache.rope_dim)) * scale;
+      };
+      plain::attend(rows, score, 0, rank, out.floats(row) + head * rank);
+    }
+  }
+};
+
+using LatentAttentionOps = std::variant<StoreLatentOp, StoreIndexKeysOp, SelectOp, LatentAttentionOp>;
+
+}  // namespace talus

@@ -1,0 +1,1 @@
+talus_module(frontend PUBLIC talus_engine talus_ranks)

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "models/checkpoint.h"
+#include "engine/engine.h"
+#include "ranks/config.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace talus {
+
+// Everything that the model and engine flags decide.
+struct EngineConfig {
+  CheckpointOptions checkpoint;
+  WorkerConfig worker;
+  ParallelConfig parallel;
+  bool prefix_caching = true;
+  uint64_t seed = 0;
+  bool skip_tokenizer = false;
+  std::string tokenizer;  // a folder or hub name; empty: the model's
+  std::string chat_template;
+  std::string profile_file;
+};
+
+struct LoadedModel {
+  std::filesystem::path folder;
+  std::filesystem::path tokenizer_folder;
+  ModelConfig config;
+  GenerationConfig generation;
+  std::shared_ptr<const Tokenizer> tokenizer;         // null with skip_tokenizer
+  std::shared_ptr<const ChatTemplate> chat_template;  // null if the model has none
+  std::unique_ptr<Engine> engine;
+
+  // Those of the config, the generation config and the tokenizer.
+  std::vector<Token> eos_tokens() const;
+};
+
+LoadedModel load_model(const EngineConfig& config);
+
+}  // namespace talus

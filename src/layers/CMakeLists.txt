@@ -1,1 +1,0 @@
-talus_module(layers PUBLIC talus_device talus_checkpoint)

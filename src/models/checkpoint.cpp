@@ -1,0 +1,71 @@
+#include "models/checkpoint.h"
+
+#include "weights/config_keys.h"
+#include "checkpoint/hub.h"
+#include "hub/model_folder.h"
+#include "weights/tensor_sources.h"
+#include "weights/weight_files.h"
+
+namespace talus {
+namespace {
+
+void fetch_tokenizer_files(ModelFolder& folder) {
+  for (const char* name :
+       {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}) {
+    folder.fetch_if_present(name);
+  }
+}
+
+// Returns the only weight file, or the index.
+std::filesystem::path fetch_weight_files(ModelFolder& folder, PublishedQuantization::Method method) {
+  // ModelSlim sometimes leaves a copy of the original model's index beside its own files.
+  std::vector<std::string> stems = {"model"};
+  if (method == PublishedQuantization::Method::modelslim) {
+    stems = {"quant_model_weights", "quant_model_weight_w8a8", "quant_model_weight_w8a8_dynamic", "quant_model_weight",
+             "model"};
+  }
+  for (const std::string& stem : stems) {
+    const std::string whole = stem + ".safetensors";
+    const std::string index = whole + ".index.json";
+    const bool index_at_hand = exists(folder.path() / index) && !exists(folder.path() / whole);
+    if (!index_at_hand && folder.fetch_if_present(whole)) return folder.path() / whole;
+    if (!folder.fetch_if_present(index)) continue;
+    for (const std::string& shard : shard_names(folder.path() / index)) folder.fetch(shard);
+    return folder.path() / index;
+  }
+  folder.refuse_if_unanswered(stems.front() + ".safetensors");
+  fail("{0}: no {1}.safetensors or {1}.safetensors.index.json; talus reads only safetensors weights",
+       folder.path().string(), stems.front());
+}
+
+}  // namespace
+
+std::filesystem::path resolve_tokenizer(const CheckpointOptions& options) {
+  ModelFolder folder(options, "tokenizer.json");
+  fetch_tokenizer_files(folder);
+  return folder.path();
+}
+
+// The small files are checked first, so that a model that talus cannot run costs no long download.
+Checkpoint open_checkpoint(const CheckpointOptions& options) {
+  ModelFolder folder(options, "config.json");
+  Checkpoint checkpoint{.folder = folder.path()};
+  const ConfigKeys keys = read_config_keys(folder.path(), options.hf_overrides);
+  checkpoint.config = parse_model_config(keys);
+
+  folder.fetch_if_present("generation_config.json");
+  checkpoint.generation = read_generation_config(folder.path(), keys, checkpoint.config.vocab_size);
+  folder.fetch_if_present(std::string(kModelSlimDescription));
+  PublishedQuantization quantization = read_quantization(folder.path(), keys, options.quantization);
+  fetch_tokenizer_files(folder);
+
+  if (options.dummy_weights) {
+    checkpoint.tensors = make_dummy_tensors(checkpoint.config, quantization);
+  } else {
+    const std::filesystem::path entry = fetch_weight_files(folder, quantization.method);
+    checkpoint.tensors = open_file_tensors(entry, checkpoint.config, std::move(quantization));
+  }
+  return checkpoint;
+}
+
+}  // namespace talus

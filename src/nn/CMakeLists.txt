@@ -1,0 +1,1 @@
+talus_module(nn PUBLIC talus_weights talus_step)

@@ -1,0 +1,67 @@
+#include "nn/placement.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/numeric.h"
+
+namespace talus {
+namespace {
+
+constexpr int kQuantizedBlock = 32;
+constexpr int kCodesInAByte = 2;
+
+bool width_splits(int width, int ranks) { return width == 0 || ceil_div(width, kCodesInAByte) >= ranks; }
+
+bool tensor_size_divides(const ModelConfig& model, int size) {
+  const bool kv_heads = model.latent || model.kv_heads % size == 0 || size % model.kv_heads == 0;
+  const bool vocabulary = (size - 1) * ceil_div(model.vocab_size, size) < model.vocab_size;
+  return model.heads % size == 0 && kv_heads && vocabulary && width_splits(model.mlp_width, size) &&
+         (!model.experts || width_splits(model.experts->shared_width, size));
+}
+
+}  // namespace
+
+void check_layout(const ModelConfig& model, const ParallelLayout& layout) {
+  if (!tensor_size_divides(model, layout.tensor)) {
+    std::string sizes = "1";
+    for (int size = 2; size <= model.heads; ++size) {
+      if (tensor_size_divides(model, size)) sizes += fmt::format(", {}", size);
+    }
+    fail("--tensor-parallel-size {} does not divide this model, which has {} attention heads{}; the sizes that do: {}",
+         layout.tensor, model.heads, model.latent ? "" : fmt::format(" and {} KV heads", model.kv_heads), sizes);
+  }
+  if (layout.pipeline > model.layers) {
+    fail("--pipeline-parallel-size {} is more than the model's {} layers", layout.pipeline, model.layers);
+  }
+  if (!model.experts) return;
+  const int ranks = layout.tensor * layout.data;
+  if (layout.expert_parallel && ranks > model.experts->count) {
+    fail("--enable-expert-parallel cannot spread {} experts over {} ranks", model.experts->count, ranks);
+  }
+  if (!layout.expert_parallel && !width_splits(model.experts->width, ranks)) {
+    fail("experts of width {} cannot be cut for {} ranks; try --enable-expert-parallel", model.experts->width, ranks);
+  }
+}
+
+Range Share::of(int total, int unit) const {
+  const auto start = [&](int64_t part) {
+    return std::min(total, static_cast<int>(ceil_div(total, unit) * part / count) * unit);
+  };
+  return {start(index), start(index + 1) - start(index)};
+}
+
+Range Share::of_width(int width) const {
+  return of(width, width >= kQuantizedBlock * count ? kQuantizedBlock : kCodesInAByte);
+}
+
+Range Share::of_heads(int heads, int head_dim) const {
+  return {heads * index / count * head_dim, std::max(heads / count, 1) * head_dim};
+}
+
+RankGroup* Placement::alone() {
+  static RankGroup group(0, 1);
+  return &group;
+}
+
+}  // namespace talus

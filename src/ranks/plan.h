@@ -1,0 +1,21 @@
+#pragma once
+
+#include "ranks/config.h"
+#include "worker/memory_plan.h"
+
+namespace talus {
+
+struct RankPlan {
+  RankPosition position;
+  Range layers;
+  MemoryUse memory;
+  size_t cache_bytes_per_token = 0;
+  size_t sent_bytes_per_token = 0;  // to other ranks, when each replica decodes one token without drafts
+};
+
+// What each rank would hold and send, found by building its shard of the model over weights that have only shapes.
+// Without `rank_memory`, the ranks divide what this host has free.
+std::vector<RankPlan> plan_ranks(CheckpointOptions model, WorkerConfig worker, const ParallelLayout& layout,
+                                 std::optional<size_t> rank_memory);
+
+}  // namespace talus

@@ -1,0 +1,149 @@
+#include "ranks/rank.h"
+
+#include <cstdlib>
+
+#include "ranks/config.h"
+#include "ranks/cores.h"
+#include "ranks/job.h"
+#include "ranks/wire.h"
+#include "worker/local_worker.h"
+
+namespace talus {
+namespace {
+
+constexpr int kLeadingRank = 0;
+
+std::string wait_for_message(Job& job, int peer) {
+  std::optional<std::string> message;
+  job.wait_until([&] { return (message = job.poll(peer)).has_value(); });
+  return std::move(*message);
+}
+
+// The leading rank's second job: it passes plans from the front to the first stage, and answers from the last back.
+class Relay {
+ public:
+  Relay(Job& job, Channel front) : job_(job), front_(std::make_shared<Channel>(std::move(front))) {
+    // A front that dies takes the job with it, whatever the ranks are doing.
+    std::thread([channel = front_] {
+      channel->wait_for_hang_up();
+      std::_Exit(EXIT_FAILURE);
+    }).detach();
+  }
+
+  std::string share_orders() {
+    const std::string message = from_front();
+    RankOrders orders;
+    wire::decode(message, orders);
+    layout_ = orders.layout;
+    awaited_ = layout_.data;
+    for (int rank = 1; rank < job_.world().size(); ++rank) job_.post(rank, message);
+    job_.wait_for_posts();
+    return message;
+  }
+
+  // Returns this rank's own plan of the next round.
+  std::string share_round() {
+    job_.wait_until([&] { return pass_answers() || front_->readable(0); });
+    std::string own = from_front();
+    for (int replica = 0; replica < layout_.data; ++replica) {
+      const std::string plan = replica == 0 || own.empty() ? own : from_front();
+      for (int slice = replica == 0 ? 1 : 0; slice < layout_.tensor; ++slice) {
+        job_.post(RankPosition{replica, 0, slice}.rank(layout_), plan);
+      }
+    }
+    job_.wait_for_posts();
+    if (!own.empty()) awaited_ += layout_.data;
+    return own;
+  }
+
+  // Returns whether none is left to wait for.
+  bool pass_answers() {
+    for (; awaited_ > 0; --awaited_, next_replica_ = (next_replica_ + 1) % layout_.data) {
+      const auto answer = job_.poll(RankPosition{next_replica_, layout_.pipeline - 1, 0}.rank(layout_));
+      if (!answer) return false;
+      front_->send(*answer);
+    }
+    return true;
+  }
+
+ private:
+  std::string from_front() const {
+    std::optional<std::string> message = front_->receive();
+    if (!message) std::_Exit(EXIT_FAILURE);
+    return std::move(*message);
+  }
+
+  Job& job_;
+  std::shared_ptr<const Channel> front_;
+  ParallelLayout layout_;
+  int awaited_ = 0;
+  int next_replica_ = 0;
+};
+
+Placement join_groups(Job& job, const ParallelLayout& layout, bool has_experts) {
+  const auto [replica, stage, slice] = RankPosition::of(job.world().rank(), layout);
+  return {.world = &job.world(),
+          .tensor = &job.ranks_with(RankPosition{replica, stage, 0}.rank(layout)),
+          .pipeline = &job.ranks_with(RankPosition{replica, 0, slice}.rank(layout)),
+          .data = has_experts ? &job.ranks_with(RankPosition{0, stage, slice}.rank(layout)) : Placement::alone(),
+          .expert_parallel = layout.expert_parallel};
+}
+
+void share_host(Job& job, DeviceOptions& device) {
+  RankGroup& host = job.ranks_on_this_host();
+  const int cores = take_share_of_cores(host);
+  if (cores == 0) {
+    log_warning("This host has fewer cores than its {} ranks, so each gets one thread and will be slow", host.size());
+    job.never_spin();
+    device.threads = 1;  // a second would only spin while the first waits for other ranks
+  }
+  if (device.threads == 0) device.threads = cores;
+  device.local_rank = host.rank();
+  device.local_ranks = host.size();
+}
+
+void serve_as_rank(Job& job, std::optional<Relay>& relay) {
+  RankOrders orders;
+  wire::decode(relay ? relay->share_orders() : wait_for_message(job, kLeadingRank), orders);
+  set_log_level(relay ? orders.log_level : std::max(orders.log_level, LogLevel::error));
+  share_host(job, orders.worker.device);
+  Checkpoint checkpoint = open_checkpoint(orders.checkpoint);
+  const Placement placement = join_groups(job, orders.layout, checkpoint.config.experts.has_value());
+  LocalWorker worker(checkpoint, orders.worker, placement);
+  checkpoint.tensors.reset();
+
+  const int rank = job.world().rank();
+  const int plan_source = placement.first_stage() ? kLeadingRank : rank - orders.layout.tensor;
+  const bool answers = placement.last_stage() && placement.tensor->rank() == 0;
+  if (answers) job.post(kLeadingRank, wire::encode(worker.limits()));
+  for (StepPlan plan;;) {
+    const std::string message = relay ? relay->share_round() : wait_for_message(job, plan_source);
+    if (!placement.last_stage()) job.post(rank + orders.layout.tensor, message);
+    if (message.empty()) break;
+    wire::decode(message, plan);
+    worker.submit(plan);
+    if (answers) job.post(kLeadingRank, wire::encode(worker.collect()));
+    // A long plan moves only while this rank calls MPI, and a GPU's step calls none. Its send cannot end before the
+    // next stage has the plan.
+    if (!placement.last_stage()) job.wait_for_posts();
+  }
+  if (relay) job.wait_until([&] { return relay->pass_answers(); });
+}
+
+}  // namespace
+
+void run_rank(const std::function<Channel()>& reach_front) {
+  Job& job = join_job();
+  try {
+    std::optional<Relay> relay;
+    if (job.world().rank() == kLeadingRank) relay.emplace(job, reach_front());
+    serve_as_rank(job, relay);
+    job.leave();
+  } catch (const std::exception& error) {
+    set_log_level(LogLevel::error);
+    log_error("rank {}: {}", job.world().rank(), error.what());
+    std::_Exit(EXIT_FAILURE);
+  }
+}
+
+}  // namespace talus

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <functional>
+
+#include "ranks/channel.h"
+
+namespace talus {
+
+// Joins the MPI job, loads this rank's shard and runs steps until the front says to stop. Only the leading rank calls
+// `reach_front`. After an error it logs one line and ends the process, which makes the launcher end the job.
+void run_rank(const std::function<Channel()>& reach_front);
+
+}  // namespace talus

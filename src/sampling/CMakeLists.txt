@@ -1,1 +1,0 @@
-talus_module(sampling PUBLIC talus_runtime)

@@ -1,0 +1,1 @@
+talus_module(step PUBLIC talus_base)

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/token.h"
+#include "step/sampling_settings.h"
+
+namespace talus {
+
+using SequenceId = int64_t;
+using PageId = int32_t;
+
+// Introduces a sequence to the worker, which from then on appends the tokens that it samples.
+struct SequenceStart {
+  SequenceId id = 0;
+  std::vector<Token> tokens;  // the prompt and, after a preemption, the output so far
+  int prompt_length = 0;
+  SamplingSettings sampling;
+};
+
+// A change to a sequence's page table for one cache group.
+struct TableUpdate {
+  std::vector<PageId> new_pages;  // appended, CacheSpec::pages_per_block for each block
+  // A window's table forgets the blocks before this one. If it has none left, the new pages begin at this block.
+  int first_block = 0;
+};
+
+// Computes positions [cached, cached + count) of a sequence's known tokens, then its drafts. A step that reaches the
+// last known token samples. It leaves a recurrent state as it is after cached + count positions.
+struct SequenceStep {
+  SequenceId id = 0;
+  int cached = 0;
+  int count = 0;
+  std::vector<Token> drafts;  // to verify; only in a step that samples
+  // One for each cache group, or none if no table changes. A paged or window table must then reach from the group's
+  // first_block(cached) to position min(cached + count + drafts + StepPlan::draft_length, max_model_len).
+  // A state's table gets its one block in the sequence's first step. If that step has cached positions, the block must
+  // hold the state after exactly those.
+  std::vector<TableUpdate> tables;
+  // For constrained output, one mask of allowed tokens (base/token.h) for each of the 1 + drafts samples.
+  std::vector<uint32_t> masks;
+  // What its last step gave, which only the last stage of a pipeline has seen.
+  std::vector<Token> sampled;
+};
+
+struct PageCopy {
+  PageId from = 0;
+  PageId to = 0;
+};
+
+// Applied in the order of its fields. `steps` may be empty. Within one list of copies, no page is written twice, or
+// both read and written.
+struct StepPlan {
+  std::vector<SequenceId> released;  // finished, aborted or preempted
+  std::vector<SequenceStart> started;
+  std::vector<PageCopy> copies_before;  // such as a saved state, into the block of a sequence that starts from it
+  std::vector<SequenceStep> steps;
+  int draft_length = 0;                // the most drafts to propose for each sequence that samples
+  std::vector<PageCopy> copies_after;  // such as a state that the prefix cache will keep
+};
+
+struct SequenceResult {
+  std::vector<Token> tokens;            // the accepted drafts and one more; empty if the step did not sample
+  std::vector<TokenLogprobs> logprobs;  // one per token, if asked for
+  // If asked for, those of the prompt's tokens among positions (cached, cached + count].
+  std::vector<TokenLogprobs> prompt_logprobs;
+  std::vector<Token> drafts;  // proposed to follow `tokens`
+};
+
+struct GraphCounters {
+  uint64_t replays = 0;
+  uint64_t eager_steps = 0;
+  uint64_t dummy_runs = 0;
+};
+
+struct StepResult {
+  std::vector<SequenceResult> sequences;  // one per StepPlan::steps
+  GraphCounters graphs;                   // totals since the start
+  double target_seconds = 0;              // spent on the target model and sampling
+  double draft_seconds = 0;
+  double kernel_seconds = 0;  // the part of both spent inside the device's kernels
+};
+
+}  // namespace talus

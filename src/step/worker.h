@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/op_timing.h"
+#include "step/cache_spec.h"
+#include "step/step.h"
+
+namespace talus {
+
+// What the scheduler must respect, known once the model is loaded.
+struct WorkerLimits {
+  int vocab_size = 0;
+  int max_model_len = 0;
+  int max_num_seqs = 0;
+  int max_num_batched_tokens = 0;  // drafts included
+  int block_size = 0;
+  int num_pages = 0;  // ids are 0 .. num_pages - 1; a page's memory is committed when it is first written
+  int max_draft_length = 0;
+  // A block's contents also depend on this many tokens after it: 1 with an MTP drafter, else 0.
+  int block_lookahead = 0;
+  int replicas = 1;  // each has all of the above to itself
+  int pipeline_stages = 1;
+  std::vector<CacheSpec> cache_groups = {CacheSpec{}};
+};
+
+// Runs steps. One thread at a time calls it. Within a step, every cache write of a layer precedes that layer's
+// attention, so a sequence may read keys that another writes in the same step. That is not so for a recurrent state.
+//
+// A round is one plan for each replica, in order. Up to `pipeline_stages` rounds may be submitted and not yet
+// collected, if they share no sequence. They take effect, and are collected, in order.
+class Worker {
+ public:
+  virtual ~Worker() = default;
+
+  virtual const WorkerLimits& limits() const = 0;
+  // `plan` stays alive and unchanged until the matching collect().
+  virtual void submit(const StepPlan& plan) = 0;
+  // Valid until the next submit() or collect().
+  virtual const StepResult& collect() = 0;
+  // The ops timed since the last call.
+  virtual std::vector<OpTiming> take_profile() { return {}; }
+  // Why no more steps can run, if that became known between them. Any thread may call this.
+  virtual std::optional<std::string> fault() const { return std::nullopt; }
+};
+
+}  // namespace talus

@@ -1,0 +1,1 @@
+talus_module(weights PUBLIC talus_device)

@@ -1,0 +1,148 @@
+#include <sys/mman.h>
+
+#include <cmath>
+#include <cstring>
+#include <optional>
+
+#include "base/numeric.h"
+#include "weights/tensor_sources.h"
+
+namespace talus {
+namespace {
+
+// Root mean square of the FP8 codes 0x30 to 0x4f, which span 0.5 to 7.5.
+constexpr float kDummyCodeRms = 3.37f;
+
+class NamedRandom {
+ public:
+  explicit NamedRandom(std::string_view name) {
+    for (const char letter : name) state_ = mix_bits(state_ + static_cast<uint8_t>(letter));
+  }
+
+  uint64_t bits() { return mix_bits(state_ += 0x9e3779b97f4a7c15); }
+
+  // Mean 0 and variance about 1, and never so small that a 16-bit type rounds it to zero.
+  float value() {
+    const uint64_t random = bits();
+    const float magnitude = 0.05f + 1.65f * static_cast<float>(random >> 40) * 0x1p-24f;
+    return (random & 1) != 0 ? -magnitude : magnitude;
+  }
+
+  std::vector<float> values(int count, float mean, float deviation) {
+    std::vector<float> values(count);
+    for (float& each : values) each = mean + deviation * value();
+    return values;
+  }
+
+ private:
+  uint64_t state_ = 0;
+};
+
+// Faults on small pages would cost more than filling them.
+class DummyStorage {
+ public:
+  explicit DummyStorage(size_t size)
+      : size_(size), address_(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
+    if (address_ == MAP_FAILED) fail("out of memory for a dummy tensor of {} bytes", size);
+    madvise(address_, size_, MADV_HUGEPAGE);
+    madvise(address_, size_, MADV_POPULATE_WRITE);
+  }
+  ~DummyStorage() { munmap(address_, size_); }
+  DummyStorage(const DummyStorage&) = delete;
+  DummyStorage& operator=(const DummyStorage&) = delete;
+
+  std::byte* data() { return static_cast<std::byte*>(address_); }
+
+  std::vector<float> scales;
+
+ private:
+  size_t size_;
+  void* address_;
+};
+
+// Row r is the window at r of one random sequence: rows are uncorrelated, and filling them is a copy.
+template <class Draw>
+std::shared_ptr<DummyStorage> fill_with_windows(StoredMatrix& matrix, Draw draw) {
+  std::vector<decltype(draw())> sequence(matrix.rows + matrix.cols);
+  for (auto& element : sequence) element = draw();
+  matrix.row_bytes = matrix.cols * sizeof sequence[0];
+  auto storage = std::make_shared<DummyStorage>(matrix.row_bytes * matrix.rows);
+  for (int row = 0; row < matrix.rows; ++row) {
+    std::memcpy(storage->data() + row * matrix.row_bytes, &sequence[row], matrix.row_bytes);
+  }
+  matrix.data = storage->data();
+  matrix.owner = storage;
+  return storage;
+}
+
+class DummyTensors final : public TensorSource {
+ public:
+  DummyTensors(const ModelConfig& config, const PublishedQuantization& quantization)
+      : encoding_(config.stored_encoding), tied_(config.tied_embeddings) {
+    if (quantization.method == PublishedQuantization::Method::fp8 && !quantization.blocks.empty()) {
+      fp8_block_ = quantization.blocks.front();
+    }
+  }
+
+  bool has_module(const std::string& module) const override { return !tied_ || module != "lm_head"; }
+
+  StoredLinear linear(const std::string& module, int rows, int cols, bool bias) override {
+    NamedRandom random(module);
+    // Embeddings as large as the layers' outputs keep tokens apart, so that routers spread them over the experts.
+    const bool unit = module.ends_with("embed_tokens") && !tied_;
+    const float deviation = unit ? 1 : 1 / std::sqrt(static_cast<float>(cols));
+    StoredLinear linear;
+    StoredMatrix& matrix = linear.weight;
+    matrix.encoding = fp8_block_ && published_as_fp8(module) ? Encoding::fp8 : encoding_;
+    matrix.rows = rows;
+    matrix.cols = cols;
+    if (matrix.encoding == Encoding::fp8) {
+      fill_fp8(matrix, random, deviation);
+    } else if (matrix.encoding == Encoding::f32) {
+      fill_with_windows(matrix, [&] { return deviation * random.value(); });
+    } else {
+      const auto round = matrix.encoding == Encoding::f16 ? float_to_f16 : float_to_bf16;
+      fill_with_windows(matrix, [&] { return round(deviation * random.value()); });
+    }
+    if (bias) linear.bias = vector(module + ".bias", rows);
+    return linear;
+  }
+
+  // Expert scores crowd together near the top, so even a modest correction bias would pick favourites.
+  std::vector<float> vector(const std::string& name, int size) override {
+    NamedRandom random(name);
+    return name.ends_with("bias") ? random.values(size, 0, 0.002f) : random.values(size, 1, 0.02f);
+  }
+
+  bool head_is_embedding() override { return tied_; }
+  size_t stored_bytes() const override { return 0; }
+
+ private:
+  static bool published_as_fp8(std::string_view module) {
+    for (const std::string_view kept : {"embed_tokens", "head", ".gate", "weights_proj", "eh_proj"}) {
+      if (module.ends_with(kept)) return false;
+    }
+    return true;
+  }
+
+  void fill_fp8(StoredMatrix& matrix, NamedRandom& random, float deviation) const {
+    const auto storage = fill_with_windows(matrix, [&] { return static_cast<uint8_t>(0x30 + (random.bits() & 0x9f)); });
+    matrix.block_rows = fp8_block_->rows;
+    matrix.block_cols = fp8_block_->cols;
+    const int blocks = ceil_div(matrix.rows, matrix.block_rows) * ceil_div(matrix.cols, matrix.block_cols);
+    storage->scales = random.values(blocks, deviation / kDummyCodeRms, 0.05f * deviation / kDummyCodeRms);
+    matrix.scales = storage->scales.data();
+  }
+
+  Encoding encoding_;
+  bool tied_;
+  std::optional<PublishedQuantization::Block> fp8_block_;
+};
+
+}  // namespace
+
+std::unique_ptr<TensorSource> make_dummy_tensors(const ModelConfig& config, const PublishedQuantization& quantization) {
+  return std::make_unique<DummyTensors>(config, quantization);
+}
+
+}  // namespace talus

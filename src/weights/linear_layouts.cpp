@@ -1,0 +1,213 @@
+#include "weights/linear_layouts.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "base/numeric.h"
+
+namespace talus {
+namespace {
+
+// What a StoredMatrix points into. Pages are read as they are touched, so a rank reads only the rows of its shard.
+class MatrixLease {
+ public:
+  explicit MatrixLease(const FileTensor& weight) : file_(weight.file), bytes_(weight.bytes) {}
+  ~MatrixLease() { file_->page_out(bytes_); }
+  MatrixLease(const MatrixLease&) = delete;
+  MatrixLease& operator=(const MatrixLease&) = delete;
+
+  std::vector<float> scales;
+
+ private:
+  std::shared_ptr<const MappedFile> file_;
+  std::span<const std::byte> bytes_;
+};
+
+template <class T>
+T element_at(const FileTensor& tensor, size_t index) {
+  T value;
+  std::memcpy(&value, &tensor.bytes[index * sizeof value], sizeof value);
+  return value;
+}
+
+bool all_zero(const std::vector<float>& values) {
+  return std::ranges::all_of(values, [](float value) { return value == 0; });
+}
+
+class LinearReader {
+ public:
+  LinearReader(const WeightFiles& files, const PublishedQuantization& quantization, const std::string& module)
+      : files_(files), quantization_(quantization), module_(module), weight_(weight_of(files, module)) {}
+
+  StoredLinear read(int rows, int cols, bool bias) && {
+    StoredMatrix& matrix = linear_.weight;
+    matrix.encoding = encoding();
+    matrix.rows = rows;
+    matrix.cols = cols;
+    weight_.expect_shape({rows, matrix.encoding == Encoding::int4 ? ceil_div(cols, 8) : cols});
+    matrix.data = weight_.bytes.data();
+    matrix.row_bytes = weight_.bytes.size() / rows;
+    const auto lease = std::make_shared<MatrixLease>(weight_);
+    matrix.owner = lease;
+
+    if (is_quantized(matrix.encoding)) {
+      lease->scales =
+          quantization_.method == PublishedQuantization::Method::modelslim ? modelslim_scales(bias) : grid_scales();
+      matrix.scales = lease->scales.data();
+    }
+    if (bias && linear_.bias.empty()) {
+      part("bias").expect_shape({rows});
+      linear_.bias = part("bias").floats();
+    }
+    return std::move(linear_);
+  }
+
+ private:
+  static const FileTensor& weight_of(const WeightFiles& files, const std::string& module) {
+    const FileTensor* weight = find_weight(files, module);
+    return weight != nullptr ? *weight : files.at(module + ".weight");
+  }
+
+  const FileTensor& part(std::string_view suffix) const { return files_.at(fmt::format("{}.{}", module_, suffix)); }
+  bool has_part(std::string_view suffix) const { return files_.find(fmt::format("{}.{}", module_, suffix)) != nullptr; }
+
+  Encoding encoding() const {
+    using enum PublishedQuantization::Method;
+    const PublishedQuantization::Method method = quantization_.method;
+    const std::string& dtype = weight_.dtype;
+    if (weight_.name.ends_with("_packed")) {
+      if (dtype == "I32" && method == compressed_tensors) return Encoding::int4;
+    } else if (quantization_.modelslim_weights.contains(weight_.name)) {
+      if (dtype != "I8") weight_.refuse("has type {}, but {} says that it is int8", dtype, kModelSlimDescription);
+      return Encoding::int8;
+    } else {
+      if (dtype == "BF16") return Encoding::bf16;
+      if (dtype == "F16") return Encoding::f16;
+      if (dtype == "F32") return Encoding::f32;
+      if (dtype == "F8_E4M3" && (method == fp8 || method == compressed_tensors)) return Encoding::fp8;
+      if (dtype == "I8" && method == compressed_tensors) return Encoding::int8;
+    }
+    weight_.refuse("has type {}, which {} does not provide for", dtype,
+                   method == modelslim ? kModelSlimDescription : "the quantization_config of config.json");
+  }
+
+  // One value a row, from a tensor that holds that or one value for all.
+  std::vector<float> per_row(const FileTensor& tensor) const {
+    const int rows = linear_.weight.rows;
+    if (tensor.elements() == 1) return std::vector<float>(rows, tensor.floats().front());
+    if (tensor.shape.size() != 2 || tensor.shape[0] != rows || tensor.shape[1] != 1) tensor.expect_shape({rows});
+    return tensor.floats();
+  }
+
+  // FP8 and compressed-tensors. Despite its name, weight_scale_inv multiplies too. The block size must come from the
+  // config: with a partial last block, the grid does not imply it.
+  std::vector<float> grid_scales() {
+    StoredMatrix& matrix = linear_.weight;
+    const bool inverse = has_part("weight_scale_inv") ||
+                         (quantization_.method == PublishedQuantization::Method::fp8 && !quantization_.blocks.empty());
+    const FileTensor& scales = part(inverse ? "weight_scale_inv" : "weight_scale");
+    const auto grid = [&matrix](PublishedQuantization::Block block) {
+      return std::vector<int64_t>{ceil_div(matrix.rows, block.rows), ceil_div(matrix.cols, block.cols)};
+    };
+    for (const PublishedQuantization::Block& block : quantization_.blocks) {
+      if (scales.shape != grid(block)) continue;
+      matrix.block_rows = block.rows;
+      matrix.block_cols = block.cols;
+      return scales.floats();
+    }
+    const bool blocked = inverse || (scales.shape.size() == 2 && scales.shape[1] > 1);
+    if (blocked && !quantization_.blocks.empty()) scales.expect_shape(grid(quantization_.blocks.front()));
+    matrix.block_cols = matrix.cols;
+    return per_row(scales);
+  }
+
+  std::vector<float> modelslim_scales(bool bias) {
+    linear_.weight.block_cols = linear_.weight.cols;
+    if (has_part("weight_offset") && !all_zero(part("weight_offset").floats())) {
+      part("weight_offset").refuse("is not zero; talus supports only symmetric weights");
+    }
+    if (quantization_.modelslim_weights.at(weight_.name) == PublishedQuantization::Activations::per_token) {
+      return per_row(part("weight_scale"));
+    }
+    // The publisher computes (W·(x / input_scale + input_offset) + quant_bias) · deq_scale.
+    std::vector<float> scales = output_scales();
+    recover_bias(scales, bias);
+    const float input_scale = uniform_value(part("input_scale"));
+    if (input_scale <= 0) part("input_scale").refuse("is not positive");
+    for (float& scale : scales) scale /= input_scale;
+    return scales;
+  }
+
+  // float16 models store each float32's bits in an int64.
+  std::vector<float> output_scales() const {
+    const FileTensor& tensor = part("deq_scale");
+    if (tensor.dtype != "I64") return per_row(tensor);
+    tensor.expect_shape({linear_.weight.rows});
+    std::vector<float> scales;
+    for (size_t row = 0; row < tensor.elements(); ++row) {
+      scales.push_back(element_at<float>(tensor, 2 * row));
+      if (!std::isfinite(scales.back())) tensor.refuse("is not finite");
+    }
+    return scales;
+  }
+
+  static float uniform_value(const FileTensor& tensor) {
+    const std::vector<float> values = tensor.floats();
+    if (values.empty() || std::ranges::count(values, values.front()) != std::ssize(values)) {
+      tensor.refuse("must hold one value for all inputs");
+    }
+    return values.front();
+  }
+
+  // quant_bias folds the layer's own bias together with the correction for input_offset.
+  void recover_bias(const std::vector<float>& output_scales, bool wanted) {
+    const StoredMatrix& matrix = linear_.weight;
+    const FileTensor& folded = part("quant_bias");
+    if (folded.dtype != "I32") folded.refuse("has type {}; expected I32", folded.dtype);
+    folded.expect_shape({matrix.rows});
+    const double offset = uniform_value(part("input_offset"));
+    std::vector<float> bias;
+    for (int row = 0; row < matrix.rows; ++row) {
+      const auto* codes = reinterpret_cast<const int8_t*>(matrix.data + row * matrix.row_bytes);
+      const double steps = element_at<int32_t>(folded, row) + offset * std::accumulate(codes, codes + matrix.cols, 0);
+      wanted |= std::abs(steps) > 1;  // one step is the publisher's rounding
+      bias.push_back(static_cast<float>(steps * output_scales[row]));
+    }
+    if (wanted) linear_.bias = std::move(bias);
+  }
+
+  const WeightFiles& files_;
+  const PublishedQuantization& quantization_;
+  const std::string& module_;
+  const FileTensor& weight_;
+  StoredLinear linear_;
+};
+
+}  // namespace
+
+const FileTensor* find_weight(const WeightFiles& files, const std::string& module) {
+  const FileTensor* packed = files.find(module + ".weight_packed");
+  return packed != nullptr ? packed : files.find(module + ".weight");
+}
+
+StoredLinear read_linear(const WeightFiles& files, const PublishedQuantization& quantization, const std::string& module,
+                         int rows, int cols, bool bias) {
+  return LinearReader(files, quantization, module).read(rows, cols, bias);
+}
+
+void refuse_unread_tensors(const WeightFiles& files, const PublishedQuantization& quantization) {
+  if (quantization.method != PublishedQuantization::Method::modelslim) return;
+  for (const auto& [name, tensor] : files.all()) {
+    // ModelSlim's outlier suppression can give RMS norms a bias. The indexer's key norm always has one.
+    if (name.ends_with("norm.bias") && !name.ends_with("indexer.k_norm.bias") && !all_zero(tensor.floats())) {
+      tensor.refuse("is not zero; talus has no bias on RMS norms");
+    }
+    if (name.ends_with("_rotation") || name.ends_with(".mul_scale") || name.find("kronecker") != std::string::npos) {
+      tensor.refuse("transforms activations at run time, which talus does not do");
+    }
+  }
+}
+
+}  // namespace talus

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "models/checkpoint.h"
+#include "weights/quantization.h"
+#include "weights/weight_files.h"
+
+namespace talus {
+
+// The tensor that holds the module's weights or their codes, or null.
+const FileTensor* find_weight(const WeightFiles& files, const std::string& module);
+
+// Maps a module in any publisher's layout onto a StoredMatrix. The codes stay in the file; only scales are copied.
+StoredLinear read_linear(const WeightFiles& files, const PublishedQuantization& quantization, const std::string& module,
+                         int rows, int cols, bool bias);
+
+// Refuses tensors that would change the model's output and that no layer reads.
+void refuse_unread_tensors(const WeightFiles& files, const PublishedQuantization& quantization);
+
+}  // namespace talus

@@ -1,0 +1,85 @@
+#include "weights/quantization.h"
+
+#include <array>
+
+namespace talus {
+namespace {
+
+// As --quantization spells them, in the order of PublishedQuantization::Method.
+constexpr std::array<std::string_view, 4> kMethodNames = {"not quantised", "fp8", "compressed-tensors", "ascend"};
+
+PublishedQuantization::Block parse_block(const JsonField& size) {
+  const std::vector<JsonField> extents = size.items();
+  if (extents.size() != 2) size.refuse("expected rows and columns");
+  return {extents[0].integer(1, kMaxDimension), extents[1].integer(1, kMaxDimension)};
+}
+
+void parse_fp8(const JsonField& config, PublishedQuantization& quantization) {
+  quantization.method = PublishedQuantization::Method::fp8;
+  config["fmt"].allow_only({"e4m3", "float8_e4m3fn"});
+  if (config["weight_block_size"].has_value()) quantization.blocks.push_back(parse_block(config["weight_block_size"]));
+}
+
+void parse_compressed_group(const JsonField& group, const JsonField& default_format,
+                            PublishedQuantization& quantization) {
+  const JsonField weights = group["weights"];
+  if (!weights.has_value()) return;
+  const JsonField format = group["format"].or_else(default_format);
+  format.allow_only({"int-quantized", "float-quantized", "naive-quantized", "pack-quantized"});
+  const bool packed = format.has_value() && format.string() == "pack-quantized";
+  weights["num_bits"].allow_only({packed ? "4" : "8"});
+  if (packed) weights["type"].allow_only({"int"});
+  weights["symmetric"].allow_only({"true"});
+  // "group" and "dynamic" scatter each group's columns by g_idx.
+  weights["actorder"].allow_only({"false", "weight", "static"});
+  weights["strategy"].allow_only({"tensor", "channel", "group", "block"});
+  if (weights["block_structure"].has_value()) quantization.blocks.push_back(parse_block(weights["block_structure"]));
+  const int group_size = weights["group_size"].has_value() ? weights["group_size"].integer(-1, kMaxDimension) : 0;
+  if (group_size > 0) quantization.blocks.push_back({1, group_size});
+}
+
+void parse_compressed_tensors(const JsonField& config, PublishedQuantization& quantization) {
+  quantization.method = PublishedQuantization::Method::compressed_tensors;
+  config["sparsity_config"]["format"].allow_only({"dense"});
+  if (!config["transform_config"].empty()) config["transform_config"].refuse("talus applies no transforms");
+  for (const auto& [name, group] : config["config_groups"].members()) {
+    parse_compressed_group(group, config["format"], quantization);
+  }
+}
+
+void parse_modelslim(const JsonField& description, PublishedQuantization& quantization) {
+  quantization.method = PublishedQuantization::Method::modelslim;
+  description["is_rot_used"].allow_only({"false"});
+  for (const auto& [name, scheme] : description.members()) {
+    if (!name.ends_with(".weight")) continue;
+    scheme.allow_only({"FLOAT", "W8A8", "W8A8_DYNAMIC"});
+    if (scheme.string() == "FLOAT") continue;
+    quantization.modelslim_weights[name] = scheme.string() == "W8A8" ? PublishedQuantization::Activations::fixed_scale
+                                                                     : PublishedQuantization::Activations::per_token;
+  }
+}
+
+}  // namespace
+
+PublishedQuantization read_quantization(const std::filesystem::path& folder, const ConfigKeys& keys,
+                                        const std::string& expected) {
+  PublishedQuantization quantization;
+  const JsonField config = keys["quantization_config"].or_else(keys["compression_config"]);
+  const JsonField method = config["quant_method"];
+  const std::filesystem::path description = folder / kModelSlimDescription;
+  // The description comes first: a quantization_config beside it does not say which module has which scheme.
+  if (expected == "ascend" || std::filesystem::exists(description)) {
+    parse_modelslim(JsonField::read(description), quantization);
+  } else if (!config.empty()) {
+    method.allow_only({"fp8", "compressed-tensors"});
+    (method.string() == "fp8" ? parse_fp8 : parse_compressed_tensors)(config, quantization);
+  }
+  const std::string_view found = kMethodNames.at(static_cast<size_t>(quantization.method));
+  if (!expected.empty() && expected != found) {
+    fail("--quantization is {}, but by its quantization_config {} is {}", quoted_text(expected), folder.string(),
+         found);
+  }
+  return quantization;
+}
+
+}  // namespace talus

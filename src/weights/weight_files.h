@@ -1,0 +1,59 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "base/json_field.h"
+#include "weights/safetensors.h"
+
+namespace talus {
+
+// Whether `name` stays inside the folder that it is joined to, and is fit to print.
+bool is_plain_relative_path(std::string_view name);
+
+// The shards that an index file names, each once.
+std::vector<std::string> shard_names(const std::filesystem::path& index);
+
+struct FileTensor : StoredTensor {
+  std::string name;
+  std::shared_ptr<const MappedFile> file;
+
+  // Converts a floating-point type or int8, and refuses infinities and NaN.
+  std::vector<float> floats() const;
+
+  void expect_shape(const std::vector<int64_t>& expected) const;
+
+  // Throws "FILE: tensor NAME PROBLEM".
+  template <class... Args>
+  [[noreturn]] void refuse(fmt::format_string<Args...> problem, Args&&... args) const {
+    fail("{}: tensor {} {}", file->path().string(), quoted_text(name),
+         fmt::format(problem, std::forward<Args>(args)...));
+  }
+};
+
+// Every tensor of a checkpoint's safetensors files. With an index, each comes only from the shard that the index names.
+class WeightFiles {
+ public:
+  // `entry` is the index, or the only file.
+  explicit WeightFiles(std::filesystem::path entry);
+
+  const FileTensor* find(const std::string& name) const;
+  const FileTensor& at(const std::string& name) const;
+  const std::unordered_map<std::string, FileTensor>& all() const { return tensors_; }
+  size_t total_bytes() const { return total_bytes_; }
+
+ private:
+  void add(const std::string& name, StoredTensor tensor, const std::shared_ptr<const MappedFile>& file);
+  void add_whole_file();
+  void add_shards();
+
+  std::filesystem::path entry_;
+  std::unordered_map<std::string, FileTensor> tensors_;
+  size_t total_bytes_ = 0;
+};
+
+}  // namespace talus

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+
+#include "device/options.h"
+#include "runtime/graph_mode.h"
+#include "speculation/config.h"
+
+namespace talus {
+
+struct WorkerConfig {
+  DeviceOptions device;
+  std::optional<int> max_model_len;  // absent: the model's, or what memory allows if that is less
+  int max_num_seqs = 256;
+  int max_num_batched_tokens = 1024;
+  int block_size = 16;
+  std::optional<int> num_pages;  // absent: what memory allows
+  double memory_utilization = 0.9;
+  GraphConfig graphs;
+  std::optional<SpeculationConfig> speculation;
+  bool profile = false;  // time every op, for Worker::take_profile
+};
+
+}  // namespace talus
