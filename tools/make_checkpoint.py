@@ -20,6 +20,8 @@ from torch import Tensor
 LEAST_GREEDY_LEAD = 0.02
 PROMPT_ATTEMPTS = 200
 
+Shape = tuple[int, ...]
+
 
 class SelectionGaps(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Watches every top-k, the routers' and the indexers', for the gap between the last chosen and the next."""
@@ -35,11 +37,10 @@ class SelectionGaps(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return result
 
 
-def published_shapes(preset: Preset) -> Iterator[tuple[str, tuple[int, ...]]]:
+def text_model_shapes(preset: Preset, config: Any) -> Iterator[tuple[str, Shape]]:
     """The tensors of transformers' model, with its fused experts split again as publishers store them."""
-    config = reference.transformers_config(preset.config)
     with torch.device("meta"):
-        model = getattr(transformers, config.architectures[0])(config)
+        model = transformers.AutoModelForCausalLM.from_config(config)
     omitted = ["lm_head"] if config.tie_word_embeddings else []
     if not preset.shared_layers_keep_indexers:
         omitted += [f"model.layers.{layer}.self_attn.indexer." for layer in reference.shared_layers(config)]
@@ -47,7 +48,7 @@ def published_shapes(preset: Preset) -> Iterator[tuple[str, tuple[int, ...]]]:
     gate, up, down = ("w1", "w3", "w2") if minimax else ("gate_proj", "up_proj", "down_proj")
     for key, tensor in model.state_dict().items():
         name = key.replace(".mlp.", ".block_sparse_moe.") if minimax else key
-        if tensor.dim() == 3:
+        if tensor.dim() == 3 and ".experts." in name:
             experts, _, fused = name.rpartition(".")
             parts = (gate, up) if fused == "gate_up_proj" else (down,)
             for expert in range(len(tensor)):
@@ -57,12 +58,42 @@ def published_shapes(preset: Preset) -> Iterator[tuple[str, tuple[int, ...]]]:
             yield name, tuple(tensor.shape)
 
 
-def random_tensor(name: str, shape: tuple[int, ...]) -> Tensor:
+def qwen_mtp_shapes(config: Any, shapes: dict[str, Shape]) -> Iterator[tuple[str, Shape]]:
+    """Qwen3.5's drafter, which transformers does not build: one full-attention layer behind a projection."""
+    layer = f"model.layers.{config.layer_types.index('full_attention')}."
+    for name, shape in shapes.items():
+        if name.startswith(layer):
+            yield "mtp.layers.0." + name.removeprefix(layer), shape
+    yield "mtp.fc.weight", (config.hidden_size, 2 * config.hidden_size)
+    for norm in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
+        yield f"mtp.{norm}.weight", (config.hidden_size,)
+
+
+def published_shapes(preset: Preset) -> dict[str, Shape]:
+    config = reference.transformers_config(preset.config).get_text_config()
+    shapes = dict(text_model_shapes(preset, config))
+    if getattr(config, "mtp_num_hidden_layers", 0):
+        shapes |= dict(qwen_mtp_shapes(config, shapes))
+    old, new = preset.prefix
+    renamed = {new + name.removeprefix(old) if name.startswith(old) else name: shape for name, shape in shapes.items()}
+    return renamed | preset.other_tensors
+
+
+def stored_dtype(preset: Preset, name: str) -> Any:
+    keys = preset.config | preset.config.get("text_config", {})
+    dtype = keys.get("dtype", keys.get("torch_dtype", "float32"))
+    return torch.float32 if name.endswith(preset.float32_tensors) else getattr(torch, dtype)
+
+
+def random_tensor(preset: Preset, name: str, shape: Shape) -> Tensor:
     """Scaled so that every tensor moves the logprobs, and these spread over several nats."""
     noise = torch.randn(shape)
+    for ending, (mean, deviation) in preset.distributions.items():
+        if name.endswith(ending):
+            return mean + deviation * noise
     if len(shape) == 1:
         return 0.1 * noise if name.endswith("bias") else 1 + 0.2 * noise
-    gain = 3 if name.startswith(("lm_head", "model.embed_tokens")) else 1
+    gain = 3 if name.endswith(("lm_head.weight", "embed_tokens.weight")) else 1
     return noise.mul_(gain / math.sqrt(shape[1]))
 
 
@@ -72,8 +103,10 @@ def write_json(path: Path, value: Any) -> None:
 
 def write_checkpoint(preset: Preset, folder: Path) -> None:
     layout = preset.layout
-    dtype = getattr(torch, preset.config["dtype"])
-    floats = {name: random_tensor(name, shape).to(dtype) for name, shape in published_shapes(preset)}
+    floats = {
+        name: random_tensor(preset, name, shape).to(stored_dtype(preset, name))
+        for name, shape in published_shapes(preset).items()
+    }
     tensors = {}
     schemes = dict.fromkeys(floats, "FLOAT")
     for name, tensor in floats.items():
@@ -99,7 +132,7 @@ def write_checkpoint(preset: Preset, folder: Path) -> None:
 def case_without_near_ties(model: Any, preset: Preset, length: int) -> dict[str, Any]:
     case: dict[str, Any]
     for _ in range(PROMPT_ATTEMPTS):
-        prompt = torch.randint(model.config.vocab_size, (length,)).tolist()
+        prompt = torch.randint(model.config.get_text_config().vocab_size, (length,)).tolist()
         with SelectionGaps() as gaps:
             case, lead = reference.run_prompt(model, prompt, preset.new_tokens)
         if lead >= LEAST_GREEDY_LEAD and gaps.least >= preset.least_selection_gap:

@@ -17,6 +17,8 @@ from torch import Tensor
 
 PREFILL_CHUNK = 256  # bounds the attention scores' memory
 TOLERANCE = 1e-4
+# Text never reaches these, so a test checkpoint need not hold them.
+VISION_MODULES = ("model.visual.", "model.vision_tower.", "model.multi_modal_projector.")
 
 
 def transformers_config(stored: dict[str, Any]) -> Any:
@@ -68,6 +70,7 @@ def load_model(folder: Path) -> Any:
         output_loading_info=True,
     )
     unused = tuple(f"model.layers.{layer}.self_attn.indexer." for layer in shared_layers(config))
+    unused += VISION_MODULES
     if missing := [name for name in report["missing_keys"] if not name.startswith(unused)]:
         raise ValueError(f"{folder} lacks {sorted(missing)}")
     if (folder / "quant_model_description.json").exists():

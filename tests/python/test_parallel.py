@@ -17,12 +17,15 @@ QUICK_LAYOUTS = [
     ("deepseek_v32_pattern", "-pp 4"),  # a selection crosses two cuts
     ("glm_moe_dsa", "-pp 2 -dp 2 -ep"),
     ("qwen2", "-tp 2 -pp 2"),
+    ("gemma3", "-tp 2 -pp 2"),  # one KV head, and a first stage whose layers all have windows
+    ("qwen3_5", "-tp 2 -pp 2"),  # split recurrent states, and a first stage with no KV cache
+    ("gpt2", "-tp 2"),  # cuts inside a fused, transposed matrix, and biases that only one rank may add
 ]
 
 
 def layouts_that_divide(name):
     config = json.loads((CHECKPOINTS / name / "config.json").read_text())
-    heads = config["num_attention_heads"]
+    heads = config.get("text_config", config).get("num_attention_heads")  # even wherever it is not stated
     layouts = ["-pp 2", "-dp 2", "-pp 2 -dp 2", "-tp 3" if heads == 3 else "-tp 2"]
     if heads != 3:
         layouts += ["-tp 2 -pp 2", "-tp 2 -dp 2"]

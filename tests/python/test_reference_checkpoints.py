@@ -49,9 +49,11 @@ def test_every_matrix_equals_its_dequantised_reference(folder):
     tensors = read_dequantized(folder)
     requests, expected = "", []
     for name, weight in tensors.items():
-        if weight.ndim == 2:
+        if weight.ndim == 2 and name.endswith(".weight"):
             module = name.removesuffix(".weight")
             bias = tensors.get(f"{module}.bias", np.empty(0))
+            if bias.size != len(weight):  # GPT-2 stores matrices transposed, and the probe takes them as stored
+                bias = np.empty(0)
             requests += f"{module} {weight.shape[0]} {weight.shape[1]} {int(bias.size > 0)}\n"
             expected += [weight.ravel(), bias]
     np.testing.assert_allclose(probe_floats("linears", folder, requests), np.concatenate(expected), rtol=2e-7)

@@ -1,6 +1,6 @@
 """Random checkpoints whose sizes fit no vector width, and which between them use every layout and config feature."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from checkpoints.quantize import BlockFp8, CompressedTensors, Layout, ModelSlim
@@ -15,6 +15,13 @@ class Preset:
     prompt_lengths: tuple[int, ...] = (5, 37, 90)
     new_tokens: int = 16
     least_selection_gap: float = 5e-5  # in any top-k, as a fraction of the largest score
+    # How tensor names begin in transformers, and what the publisher writes in place of that.
+    prefix: tuple[str, str] = ("", "")
+    # Shapes of stored tensors that take no part in text generation, by the publisher's names.
+    other_tensors: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    # The mean and deviation of the tensors whose names end with a key, where the usual ones do not suit.
+    distributions: dict[str, tuple[float, float]] = field(default_factory=dict)
+    float32_tensors: tuple[str, ...] = ()
 
 
 def config_of(architecture: str, model_type: str, **keys: Any) -> dict[str, Any]:
@@ -43,6 +50,91 @@ LATENT = {
 }
 SPARSE = LATENT | {"num_hidden_layers": 4, "index_n_heads": 9, "index_head_dim": 14, "index_topk": 11}
 YARN = {"type": "yarn", "factor": 8.0, "original_max_position_embeddings": 128}
+LINEAR_ROPE = {"rope_type": "linear", "factor": 8.0}
+
+# The long prompt passes every window several times, and the short one's reply crosses the window's edge.
+LONG: dict[str, Any] = {"prompt_lengths": (5, 37, 190), "new_tokens": 32}
+FOUR_HEADS = {"hidden_size": 56, "intermediate_size": 76, "num_attention_heads": 4, "num_key_value_heads": 2}
+
+# These norms multiply by 1 + weight. The last one's factors have both signs, or a tied head would repeat its input.
+GEMMA3_NORMS = {"model.norm.weight": (-1.0, 1.0), "norm.weight": (0.0, 0.2)}
+GEMMA3 = Preset(
+    config_of("Gemma3", "gemma3_text", hidden_size=44, intermediate_size=58, num_hidden_layers=5)
+    | {"num_attention_heads": 4, "head_dim": 20, "query_pre_attn_scalar": 12, "hidden_activation": "gelu_pytorch_tanh"}
+    | {"sliding_window": 19, "sliding_window_pattern": 4, "cache_implementation": "hybrid"}
+    | {"rope_theta": 2e5, "rope_local_base_freq": 3000, "rope_scaling": LINEAR_ROPE}
+    | {"attn_logit_softcapping": None, "final_logit_softcapping": None},
+    distributions=GEMMA3_NORMS,
+    **LONG,
+)
+
+# As in the published configs, the heads, the attention scale, the pattern of layers and both rope bases are defaults.
+GEMMA3_NESTED = Preset(
+    {
+        "architectures": ["Gemma3ForConditionalGeneration"],
+        "model_type": "gemma3",
+        "torch_dtype": "bfloat16",
+        "eos_token_id": [1, 106],
+        "mm_tokens_per_image": 4,
+        "text_config": {"model_type": "gemma3_text", "vocab_size": 203, "max_position_embeddings": 1024}
+        | {"hidden_size": 40, "intermediate_size": 36, "num_hidden_layers": 7, "head_dim": 10}
+        | {"sliding_window": 27, "rope_scaling": LINEAR_ROPE},
+        "vision_config": {"model_type": "siglip_vision_model", "hidden_size": 8, "intermediate_size": 8}
+        | {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 4, "patch_size": 2}
+        | {"vision_use_head": False},
+    },
+    prefix=("model.", "language_model.model."),
+    other_tensors={
+        "vision_tower.vision_model.embeddings.patch_embedding.weight": (8, 3, 2, 2),
+        "vision_tower.vision_model.encoder.layers.0.self_attn.q_proj.weight": (8, 8),
+        "multi_modal_projector.mm_input_projection_weight": (8, 40),
+    },
+    # Large queries make up for the default scale, which is meant for heads of 256.
+    distributions={"q_norm.weight": (3.0, 0.8)} | GEMMA3_NORMS,
+    **LONG,
+)
+
+QWEN3_5 = Preset(
+    {
+        "architectures": ["Qwen3_5ForConditionalGeneration"],
+        "model_type": "qwen3_5",
+        "tie_word_embeddings": False,
+        "text_config": {"model_type": "qwen3_5_text", "dtype": "bfloat16", "vocab_size": 203, "eos_token_id": 202}
+        | FOUR_HEADS
+        | {"hidden_size": 36, "intermediate_size": 34, "head_dim": 24, "max_position_embeddings": 1024}
+        | {"attn_output_gate": True, "hidden_act": "silu", "rms_norm_eps": 1e-6}
+        | {"num_hidden_layers": 4, "full_attention_interval": 3}
+        | {"layer_types": ["linear_attention", "linear_attention", "full_attention", "linear_attention"]}
+        | {"linear_num_key_heads": 2, "linear_key_head_dim": 12, "linear_conv_kernel_dim": 4}
+        | {"linear_num_value_heads": 4, "linear_value_head_dim": 36, "mamba_ssm_dtype": "float32"}
+        | {"mtp_num_hidden_layers": 1, "mtp_use_dedicated_embeddings": False}
+        | {
+            "rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25}
+            | {"mrope_interleaved": True, "mrope_section": [1, 1, 1]}
+        },
+        "vision_config": {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 2, "patch_size": 2}
+        | {"num_position_embeddings": 4, "out_hidden_size": 36},
+    },
+    prefix=("model.", "model.language_model."),
+    other_tensors={"model.visual.patch_embed.proj.weight": (8, 3, 2, 2, 2), "model.visual.pos_embed.weight": (4, 8)},
+    # Some heads forget in a few tokens and some in a hundred, so a lost state shows long afterwards.
+    distributions={"A_log": (-3.0, 1.5), "dt_bias": (0.0, 0.5), "conv1d.weight": (0.0, 0.5)}
+    | {"linear_attn.norm.weight": (1.0, 0.2)}
+    | dict.fromkeys(("norm.weight", "norm_embedding.weight", "norm_hidden.weight"), (0.0, 0.2)),
+    float32_tensors=("A_log", "linear_attn.norm.weight"),
+    **LONG,
+)
+
+GPT2 = Preset(
+    {"architectures": ["GPT2LMHeadModel"], "model_type": "gpt2", "activation_function": "gelu_new"}
+    | {"vocab_size": 203, "bos_token_id": 202, "eos_token_id": 202, "n_positions": 390, "n_ctx": 390}
+    | {"n_embd": 40, "n_inner": 100, "n_head": 4, "n_layer": 2, "layer_norm_epsilon": 1e-5},
+    prefix=("transformer.", ""),
+    # Conv1D stores a matrix as (inputs, outputs). As in Gemma, the last norm keeps the tied head from repeating.
+    distributions={"wte.weight": (0.0, 0.5), "wpe.weight": (0.0, 0.3), "ln_f.weight": (0.0, 1.0)}
+    | {"c_attn.weight": (0.0, 0.2), "c_fc.weight": (0.0, 0.2), "c_proj.weight": (0.0, 0.12)},
+    **LONG,
+)
 
 SMALL_PRESETS = {
     "llama_biases_f16": Preset(config_of("Llama", "llama", dtype="float16", attention_bias=True, mlp_bias=True)),
@@ -97,6 +189,22 @@ SMALL_PRESETS = {
         float_modules=(*Preset.float_modules, "kv_b_proj", "indexer.wk"),
         shared_layers_keep_indexers=True,
     ),
+    "mistral_window": Preset(config_of("Mistral", "mistral", **FOUR_HEADS, head_dim=18, sliding_window=21), **LONG),
+    # One window is shorter than a KV block of 16 tokens, and the other is exactly two blocks.
+    "qwen2_window": Preset(
+        config_of("Qwen2", "qwen2", **FOUR_HEADS, num_hidden_layers=3)
+        | {"use_sliding_window": True, "sliding_window": 13, "max_window_layers": 1},
+        **LONG,
+    ),
+    "qwen3_window": Preset(
+        config_of("Qwen3", "qwen3", hidden_size=52, intermediate_size=70, head_dim=22, num_hidden_layers=3)
+        | {"use_sliding_window": True, "sliding_window": 32, "max_window_layers": 2},
+        **LONG,
+    ),
+    "gemma3": GEMMA3,
+    "gemma3_nested": GEMMA3_NESTED,
+    "qwen3_5": QWEN3_5,
+    "gpt2": GPT2,
 }
 
 # Attention takes DeepSeek-V3.2's published dimensions from transformers' defaults. The weights are 450 MB.
