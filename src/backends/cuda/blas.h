@@ -6,7 +6,7 @@
 #include <map>
 
 #include "backends/cuda/gpu.h"
-#include "device/stored_matrix.h"
+#include "backends/host/encoding.h"
 
 namespace talus::cuda {
 

@@ -14,7 +14,7 @@ enum class CacheFormat { f32, f16, int8 };
 // A tile is [planes][kTileSlots] rows, each padded with zeros to whole units. Head h of a KV cache has its keys in
 // plane 2h and its values in plane 2h + 1. An int8 row is followed by its scale.
 struct CacheLayout {
-  PagedStorage storage;
+  CacheView storage;
   CacheFormat format;
   int planes;
   int cols;
@@ -24,9 +24,8 @@ struct CacheLayout {
   }
   constexpr int plane_bytes() const { return kTileSlots * row_bytes(); }
   constexpr size_t tile_bytes() const { return static_cast<size_t>(planes) * plane_bytes(); }
-  constexpr std::byte* row(unsigned slot, int plane) const {
-    return storage.data + slot / kTileSlots * storage.tile_stride +
-           (plane * kTileSlots + slot % kTileSlots) * row_bytes();
+  TALUS_PORTABLE std::byte* row(int slot, int plane) const {
+    return storage.tile_of(slot) + (plane * kTileSlots + slot % kTileSlots) * row_bytes();
   }
 };
 

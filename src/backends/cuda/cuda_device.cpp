@@ -33,8 +33,27 @@ class CapturedGraph final : public Graph {
   GraphExecutable graph_;
 };
 
+template <class AnyOp>
+concept HasKernel = requires(const AnyOp& op, Launcher& to) {
+  enqueue(op, to);
+};
+
+template <class AnyOp>
+bool can_enqueue(const AnyOp& op) {
+  if constexpr (requires { has_kernel_for(op); }) return has_kernel_for(op);
+  return HasKernel<AnyOp>;
+}
+
 void enqueue_any(const Op& op, Launcher& to) {
-  std::visit([&](const auto& typed) { enqueue(typed, to); }, op);
+  std::visit(
+      [&]<class AnyOp>(const AnyOp& typed) {
+        if constexpr (HasKernel<AnyOp>) {
+          enqueue(typed, to);
+        } else {
+          fail("internal error: --device cuda was given {}, which it does not support", AnyOp::kName);
+        }
+      },
+      op);
 }
 
 class CudaDevice final : public Device {
@@ -95,6 +114,10 @@ class CudaDevice final : public Device {
   }
 
   void join(RankGroup& group) override { libraries_.nccl.join(group); }
+
+  bool supports(const Op& op) const override {
+    return is_32_bit(op) && std::visit([](const auto& typed) { return can_enqueue(typed); }, op);
+  }
 
   size_t scratch_bytes(const Op& op) const override {
     Launcher dry(gpu_, options_);

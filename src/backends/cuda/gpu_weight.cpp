@@ -11,13 +11,13 @@ namespace {
 constexpr int kWholeRowShift = 30;
 
 int group_shift_of(const StoredMatrix& stored) {
-  return stored.block_cols >= stored.cols ? kWholeRowShift : std::countr_zero(static_cast<unsigned>(stored.block_cols));
+  const int cols = stored.format.group_cols;
+  return cols >= stored.cols ? kWholeRowShift : std::countr_zero(static_cast<unsigned>(cols));
 }
 
 WeightView lay_out_weight(const WeightShape& shape, Encoding encoding, int group_shift) {
   const int padded_cols = round_up(shape.cols, kGroupCols);
   return {.encoding = encoding,
-          .rows = shape.rows,
           .stored_rows = shape.stored_rows(),
           .cols = shape.cols,
           .padded_cols = padded_cols,
@@ -45,13 +45,13 @@ void copy_weight_rows(const Gpu& gpu, void* to, size_t to_stride, const void* fr
 void upload_part(const Gpu& gpu, const StoredMatrix& part, const WeightView& view, size_t first_row) {
   std::byte* const rows = view.data + first_row * view.row_bytes;
   const size_t bytes = ceil_div(static_cast<size_t>(part.cols) * bits_of(view.encoding), 8);
-  if (part.encoding != view.encoding) {
+  if (encoding_of(part.format) != view.encoding) {
     std::vector<float> values(static_cast<size_t>(part.rows) * part.cols);
     for (size_t row = 0; row < part.rows; ++row) part.decode_row(static_cast<int>(row), &values[row * part.cols]);
     return copy_weight_rows(gpu, rows, view.row_bytes, values.data(), bytes, bytes, part.rows);
   }
   copy_weight_rows(gpu, rows, view.row_bytes, part.data, part.row_bytes, bytes, part.rows);
-  if (!part.quantized()) return;
+  if (!part.format.quantized()) return;
   std::vector<float> scales;
   for (int row = 0; row < part.rows; ++row) {
     for (int group = 0; group < view.groups; ++group) scales.push_back(part.scale(row, group << view.group_shift));
@@ -68,11 +68,12 @@ void upload_matrix(const Gpu& gpu, const std::vector<StoredMatrix>& parts, const
   }
 }
 
-// Scales that change within a group have no form here but float32.
+// Codes that no kernel reads, and scales that change within kGroupCols columns, have no form here but float32.
 WeightView stored_layout(const WeightShape& shape, const StoredMatrix& stored) {
-  if (!stored.quantized()) return lay_out_weight(shape, stored.encoding, 0);
+  const Encoding encoding = encoding_of(stored.format).value_or(Encoding::f32);
+  if (!is_quantized(encoding)) return lay_out_weight(shape, encoding, 0);
   const int shift = group_shift_of(stored);
-  return lay_out_weight(shape, (1 << shift) < kGroupCols ? Encoding::f32 : stored.encoding, shift);
+  return lay_out_weight(shape, (1 << shift) < kGroupCols ? Encoding::f32 : encoding, shift);
 }
 
 }  // namespace
@@ -89,7 +90,7 @@ GpuWeight::GpuWeight(const WeightShape& shape, const WeightParts& parts, const G
       if (shape.exact) {
         // These are small, and cuBLASLt takes float32 inputs only with float32 weights.
         if (options.precision == Precision::fast) view_ = lay_out_weight(shape, Encoding::f32, 0);
-      } else if (options.quantization != Quantization::none && bits_of(rounded) < bits_of(stored.front().encoding)) {
+      } else if (options.quantization != Quantization::none && bits_of(rounded) < stored.front().format.bits) {
         unrounded = view_;
         staging = place_weight(gpu, unrounded, 1);
         view_ = lay_out_weight(shape, rounded, std::countr_zero(unsigned{kGroupCols}));

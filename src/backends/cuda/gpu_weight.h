@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cuda/gpu.h"
+#include "backends/host/encoding.h"
 #include "device/options.h"
 #include "device/weight.h"
 
@@ -12,8 +13,7 @@ constexpr int kGroupCols = 32;
 // A stack of matrices in GPU memory: row-major, in the codes of StoredMatrix, with scales for each row.
 struct WeightView {
   Encoding encoding;
-  int rows;  // outputs of one matrix
-  int stored_rows;
+  int stored_rows;  // of one matrix; the halves of a paired one lie one after the other
   int cols;
   int padded_cols;
   size_t row_bytes;
@@ -22,7 +22,6 @@ struct WeightView {
   std::byte* data;
   float* scales;
 
-  constexpr bool gated() const { return stored_rows != rows; }
   size_t matrix_bytes() const { return stored_rows * (row_bytes + groups * sizeof(float)); }
 };
 

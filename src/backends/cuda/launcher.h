@@ -4,7 +4,8 @@
 
 #include "backends/cuda/blas.h"
 #include "backends/cuda/nccl.h"
-#include "device/recorder.h"
+#include "device/bump_allocator.h"
+#include "device/device.h"
 
 namespace talus::cuda {
 
@@ -47,10 +48,10 @@ class Launcher {
     return reinterpret_cast<T*>(round_up(start, kAlignment));
   }
 
-  // Its rows are aligned for 16-byte accesses.
-  Matrix take_matrix(Rows rows, int cols) {
+  // Float32, with rows aligned for 16-byte accesses.
+  Tensor take_tensor(Rows rows, int cols) {
     const int stride = round_up(cols, 4);
-    return {take<float>(static_cast<size_t>(rows.capacity) * stride), rows, cols, stride};
+    return tensor_of(View<float>{take<float>(static_cast<size_t>(rows.capacity) * stride), rows, cols, stride});
   }
 
   template <class Args>
@@ -69,9 +70,9 @@ class Launcher {
   BumpAllocator scratch_;
 };
 
+// An op that has no overload here is one that the device does not support.
 void enqueue(const EmbedOp& op, Launcher& to);
-void enqueue(const GatherOp<float>& op, Launcher& to);
-void enqueue(const GatherOp<int32_t>& op, Launcher& to);
+void enqueue(const GatherOp& op, Launcher& to);
 void enqueue(const NormOp& op, Launcher& to);
 void enqueue(const LinearOp& op, Launcher& to);
 void enqueue(const RopeAnglesOp& op, Launcher& to);
@@ -82,6 +83,11 @@ void enqueue(const StoreIndexKeysOp& op, Launcher& to);
 void enqueue(const AttentionOp& op, Launcher& to);
 void enqueue(const SelectOp& op, Launcher& to);
 void enqueue(const LatentAttentionOp& op, Launcher& to);
+void enqueue(const RememberOp& op, Launcher& to);
+void enqueue(const CausalConvOp& op, Launcher& to);
+void enqueue(const DeltaGatesOp& op, Launcher& to);
+void enqueue(const DeltaRuleOp& op, Launcher& to);
+void enqueue(const CopyPagesOp& op, Launcher& to);
 void enqueue(const RouteOp& op, Launcher& to);
 void enqueue(const ExpertsOp& op, Launcher& to);
 void enqueue(const SampleOp& op, Launcher& to);
@@ -93,6 +99,18 @@ void enqueue(const AllGatherRowsOp& op, Launcher& to);
 void enqueue(const ReduceScatterRowsOp& op, Launcher& to);
 void enqueue(const SendOp& op, Launcher& to);
 void enqueue(const ReceiveOp& op, Launcher& to);
+
+// Takes the variant, so that nvcc makes the kernel of every elementwise op without a list of them.
+void enqueue_elementwise(const Op& op, Launcher& to);
+
+template <IsElementwise AnyOp>
+void enqueue(const AnyOp& op, Launcher& to) {
+  enqueue_elementwise(op, to);
+}
+
+// For the ops whose kernels cover only some of their options.
+bool has_kernel_for(const LinearOp& op);
+bool has_kernel_for(const DeltaRuleOp& op);
 
 // If `calls` begins with the norms, rope and cache write of one layer's heads, runs them as one kernel.
 // Returns how many calls that was.

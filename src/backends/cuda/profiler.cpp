@@ -12,37 +12,51 @@ namespace {
 
 constexpr size_t kMostPendingOps = 2048;
 
-double matrix_operations(const Weight* weight) { return 2.0 * weight->shape().stored_rows() * weight->shape().cols; }
-double matrix_bytes(const Weight* weight) { return static_cast<double>(gpu_weight(weight).view().matrix_bytes()); }
-
-// A token meets up to `most_keys` of its prefix, and a request reads each cached token at most once.
-Profiler::Cost cache_cost(const AttentionMetadata& metadata, const CacheLayout& cache, int operations_per_key,
-                          int most_keys = INT32_MAX) {
-  const MetadataView& batch = metadata.host;
-  Profiler::Cost cost;
-  for (int request = 0; request < batch.counts->requests; ++request) {
-    double keys = 0;
-    for (int token = batch.query_start_loc[request]; token < batch.query_start_loc[request + 1]; ++token) {
-      keys += std::min(batch.positions[token] + 1, most_keys);
-    }
-    cost.operations += keys * operations_per_key;
-    cost.bytes += std::min<double>(keys, batch.seq_lens[request]) * cache.planes * cache.row_bytes();
+// Each row meets `met` of the matrices in every stack that the op reads.
+Profiler::Cost product_cost(Op op, int met) {
+  const Operands operands = operands_of(op);
+  Profiler::Cost cost{.live = operands.rows().live};
+  for (const Weight* const* weight : operands.weights) {
+    const WeightShape& shape = (*weight)->shape();
+    const auto bytes = static_cast<double>(gpu_weight(*weight).view().matrix_bytes());
+    cost.operations_per_row += 2.0 * met * shape.stored_rows() * shape.cols;
+    cost.bytes += shape.count * bytes;
+    cost.most_bytes_per_row += met * bytes;
   }
   return cost;
 }
 
+// A token meets up to `most_keys` of the positions that its mask shows, and a request reads each at most once.
+Profiler::Cost cache_cost(const AttentionMetadata& metadata, const CacheLayout& cache, int operations_per_key,
+                          Mask mask = {}, int most_keys = INT32_MAX) {
+  const MetadataView& batch = metadata.host;
+  Profiler::Cost cost;
+  for (int request = 0; request < batch.counts->requests; ++request) {
+    const int cached = batch.cached(request);
+    const int length = batch.seq_lens[request];
+    double keys = 0;
+    for (int position = cached; position < length; ++position) {
+      keys += std::min(position + 1 - mask.first_key(position), most_keys);
+    }
+    cost.operations += keys * operations_per_key;
+    cost.bytes += std::min<double>(keys, length - mask.first_key(cached)) * cache.planes * cache.row_bytes();
+  }
+  return cost;
+}
+
+// A token costs a multiplication and three multiply-adds for each value of a state, which is read and written once.
+Profiler::Cost state_cost(const DeltaRuleOp& op) {
+  const BatchCounts& counts = *op.metadata->host.counts;
+  const double values = 1.0 * op.shape.value_heads * op.shape.key_dim * op.shape.value_dim;
+  return {.operations = 7 * values * counts.tokens, .bytes = 2 * values * sizeof(float) * counts.requests};
+}
+
 Profiler::Cost cost_of(const Op& any, const DeviceOptions& options) {
-  if (const auto* op = std::get_if<LinearOp>(&any)) {
-    const int count = op->weight->shape().count;
-    return {op->out.rows.live, 0, count * matrix_operations(op->weight), count * matrix_bytes(op->weight)};
-  }
-  if (const auto* op = std::get_if<ExpertsOp>(&any)) {
-    const double bytes = matrix_bytes(op->gate_up) + matrix_bytes(op->down);
-    return {op->out.rows.live, 0, op->experts.cols * (matrix_operations(op->gate_up) + matrix_operations(op->down)),
-            op->down->shape().count * bytes, op->experts.cols * bytes};
-  }
+  if (const auto* op = std::get_if<LinearOp>(&any)) return product_cost(any, op->weight->shape().count);
+  if (const auto* op = std::get_if<ExpertsOp>(&any)) return product_cost(any, op->experts.cols);
+  if (const auto* op = std::get_if<DeltaRuleOp>(&any)) return state_cost(*op);
   if (const auto* op = std::get_if<AttentionOp>(&any)) {
-    return cache_cost(*op->metadata, layout_of(op->cache, options), 4 * op->out.cols);
+    return cache_cost(*op->metadata, layout_of(op->cache, options), 4 * op->out.cols, op->mask);
   }
   if (const auto* op = std::get_if<SelectOp>(&any)) {
     return cache_cost(*op->metadata, layout_of(op->cache, options), 2 * op->queries.cols);
@@ -50,7 +64,7 @@ Profiler::Cost cost_of(const Op& any, const DeviceOptions& options) {
   if (const auto* op = std::get_if<LatentAttentionOp>(&any)) {
     const int heads = op->out.cols / op->cache.rank;
     return cache_cost(*op->metadata, layout_of(op->cache, options), 2 * heads * (op->cache.width() + op->cache.rank),
-                      op->selection.data != nullptr ? op->selection.cols : INT32_MAX);
+                      {}, op->selection.data != nullptr ? op->selection.cols : INT32_MAX);
   }
   return {};
 }

@@ -51,6 +51,7 @@ struct Context {
 
 struct PendingCopy {
   void* to;
+  size_t size;
   std::array<std::byte, 16> bytes;
 };
 
@@ -178,15 +179,15 @@ void* shared_memory() { return block_shared_memory; }
 
 void wait_for_block() { pause(State::at_barrier); }
 
-void start_copy(void* to, const void* from) {
-  if ((reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % 16 != 0) fault("a misaligned cp.async");
-  PendingCopy& copy = running->copies.emplace_back(PendingCopy{to});
-  std::memcpy(copy.bytes.data(), from, copy.bytes.size());
-  std::memset(to, 0xff, copy.bytes.size());
+void start_copy(void* to, const void* from, size_t size) {
+  if ((reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % size != 0) fault("a misaligned cp.async");
+  PendingCopy& copy = running->copies.emplace_back(PendingCopy{to, size});
+  std::memcpy(copy.bytes.data(), from, size);
+  std::memset(to, 0xff, size);
 }
 
 void finish_copies() {
-  for (const PendingCopy& copy : running->copies) std::memcpy(copy.to, copy.bytes.data(), copy.bytes.size());
+  for (const PendingCopy& copy : running->copies) std::memcpy(copy.to, copy.bytes.data(), copy.size);
   running->copies.clear();
 }
 

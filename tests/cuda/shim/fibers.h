@@ -26,7 +26,7 @@ void run_grid(dim3 grid, unsigned threads, size_t shared_bytes, const std::funct
 void* shared_memory();
 void wait_for_block();
 // A copy lands only when it is waited for. Until then its target holds NaNs.
-void start_copy(void* to, const void* from);
+void start_copy(void* to, const void* from, size_t size);
 void finish_copies();
 
 constexpr size_t kMostExchangedBytes = 48;

@@ -5,7 +5,8 @@ namespace {
 
 constexpr int kFloat32Keys = 128;  // at a time, one for each thread
 
-// A block takes one head of one token through its whole context, so the bits depend on nothing else in the batch.
+// A block takes one head of one token through all the keys that it sees, so the bits depend on nothing else in the
+// batch.
 __global__ void __launch_bounds__(kFloat32Keys) float32_attention_kernel(Attention attention) {
   __shared__ float weights[kFloat32Keys];
   __shared__ const float* values[kFloat32Keys];
@@ -21,11 +22,11 @@ __global__ void __launch_bounds__(kFloat32Keys) float32_attention_kernel(Attenti
   }
   __syncthreads();
 
-  const int keys = attention.key_count(token);
+  const int end = attention.end_key(token);
   float largest = kLowestFloat;
   float total = 0;
-  for (int start = 0; start < keys; start += kFloat32Keys) {
-    const int count = min(keys - start, kFloat32Keys);
+  for (int start = attention.first_key(token); start < end; start += kFloat32Keys) {
+    const int count = min(end - start, kFloat32Keys);
     const std::byte* row = nullptr;
     float score = -INFINITY;
     if (thread_index() < count) {
@@ -51,7 +52,7 @@ __global__ void __launch_bounds__(kFloat32Keys) float32_attention_kernel(Attenti
     }
   }
   for (int col = thread_index(); col < attention.dim; col += kFloat32Keys) {
-    row_of(attention.out, token)[head * attention.dim + col] = sums[col] / total;
+    attention.out.floats(token)[head * attention.dim + col] = sums[col] / total;
   }
 }
 
@@ -73,7 +74,8 @@ void enqueue(const AttentionOp& op, Launcher& to) {
                      .dim = op.cache.head_dim,
                      .queries = op.queries,
                      .out = op.out,
-                     .scale = op.scale},
+                     .scale = op.scale,
+                     .mask = op.mask},
                     to);
 }
 

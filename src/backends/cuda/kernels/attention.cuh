@@ -13,32 +13,34 @@ struct Attention {
   int heads;
   int group;  // query heads for each KV head
   int dim;    // of a head of `queries` and of `out`
-  Matrix queries;
-  Matrix rotated;  // latent: each head's run ends in rope_dim more values of its query
+  Tensor queries;
+  Tensor rotated;  // latent: each head's run ends in rope_dim more values of its query
   int rope_dim;
-  Matrix out;
-  Indices selection;
+  Tensor out;
+  Tensor selection;
   float scale;
+  Mask mask;  // latent attention has no window
 
   __device__ PaddedRow query(int token, int head) const {
-    const float* const rest =
-        latent ? row_of(rotated, token) + (head + 1) * (rotated.cols / heads) - rope_dim : nullptr;
-    return {row_of(queries, token) + head * dim, dim, rest, rope_dim};
+    const float* const rest = latent ? rotated.floats(token) + (head + 1) * (rotated.cols / heads) - rope_dim : nullptr;
+    return {queries.floats(token) + head * dim, dim, rest, rope_dim};
   }
 
-  // A token's keys are numbered from 0: they are its prefix, or the selected part of it.
-  __device__ int key_count(int token) const {
+  // Keys are numbered by position, or by their place in a selection. A token sees those in [first_key, end_key).
+  __device__ int first_key(int token) const { return mask.first_key(batch.positions[token]); }
+
+  __device__ int end_key(int token) const {
     int count = batch.positions[token] + 1;
     if (selection.data == nullptr) return count;
     count = min(count, selection.cols);
     // A drafter may reuse the selection of an earlier, shorter prefix.
-    while (count > 0 && row_of(selection, token)[count - 1] < 0) --count;
+    while (count > 0 && selection.ints(token)[count - 1] < 0) --count;
     return count;
   }
 
   __device__ const std::byte* key_row(int token, int kv_head, int key) const {
-    const int position = selection.data != nullptr ? row_of(selection, token)[key] : key;
-    return cache.row(slot_of(batch, batch.request_of[token], position), 2 * kv_head);
+    const int position = selection.data != nullptr ? selection.ints(token)[key] : key;
+    return cache.row(batch.slot(cache.storage, batch.request_of[token], position), 2 * kv_head);
   }
 
   // From a key's row to its value's.

@@ -7,7 +7,7 @@ namespace {
 
 // In these kernels grid.x is a row of a part, and grid.y the rank whose part it is.
 struct PackArgs {
-  Matrix rows;
+  Tensor rows;
   float* packed;
   int cols;  // of a packed row
   size_t part_floats;
@@ -23,7 +23,7 @@ __global__ void pack_rows_kernel(PackArgs args) {
   const int row = blockIdx.x + (args.starts != nullptr ? args.starts[blockIdx.y] : 0);
   const bool live = row < (args.starts != nullptr ? args.starts[blockIdx.y + 1] : *args.rows.rows.live);
   for (int col = thread_index(); col < args.cols; col += thread_count()) {
-    args.packed_row()[col] = live ? row_of(args.rows, row)[col] : 0;
+    args.packed_row()[col] = live ? args.rows.floats(row)[col] : 0;
   }
 }
 
@@ -31,7 +31,7 @@ __global__ void pack_rows_kernel(PackArgs args) {
 __global__ void unpack_columns_kernel(PackArgs args) {
   if (!is_live(args.rows.rows, blockIdx.x)) return;
   const int first = blockIdx.y * args.cols;
-  float* const out = row_of(args.rows, blockIdx.x);
+  float* const out = args.rows.floats(blockIdx.x);
   for (int col = thread_index(); col < min(args.cols, args.rows.cols - first); col += thread_count()) {
     out[first + col] = args.accumulate ? out[first + col] + args.packed_row()[col] : args.packed_row()[col];
   }
@@ -42,7 +42,7 @@ __global__ void unpack_rows_kernel(PackArgs args) {
   const int row = args.starts[blockIdx.y] + blockIdx.x;
   if (row >= args.starts[blockIdx.y + 1]) return;
   for (int col = thread_index(); col < args.cols; col += thread_count())
-    row_of(args.rows, row)[col] = args.packed_row()[col];
+    args.rows.floats(row)[col] = args.packed_row()[col];
 }
 
 // A part's row count travels in its last float.
@@ -69,14 +69,14 @@ __global__ void read_counts_kernel(CountArgs args) {
 // The scratch for parts of one shape, and the launches over them.
 class Parts {
  public:
-  Parts(const Matrix& shape, int ranks, Launcher& to, size_t spare_floats = 0)
+  Parts(const Tensor& shape, int ranks, Launcher& to, size_t spare_floats = 0)
       : floats(static_cast<size_t>(shape.rows.capacity) * shape.cols + spare_floats),
         data(to.take<float>(ranks * floats)),
         shape_(shape),
         ranks_(ranks),
         to_(to) {}
 
-  void run(void (*kernel)(PackArgs), const Matrix& rows, const int32_t* starts = nullptr,
+  void run(void (*kernel)(PackArgs), const Tensor& rows, const int32_t* starts = nullptr,
            bool accumulate = false) const {
     to_.launch(kernel, dim3(shape_.rows.capacity, ranks_), threads_for(shape_.cols, 1024),
                {rows, data, shape_.cols, floats, starts, accumulate});
@@ -86,7 +86,7 @@ class Parts {
   float* const data;
 
  private:
-  Matrix shape_;
+  Tensor shape_;
   int ranks_;
   Launcher& to_;
 };

@@ -18,8 +18,8 @@ __device__ int take_best(float* values, int count) {
 // Each lane writes every 32nd score.
 __device__ void score_experts(const RouteOp& op, const float* logits, float* scores) {
   const int count = op.logits.cols;
-  if (op.sigmoid) {
-    for (int i = lane_index(); i < count; i += kWarp) scores[i] = 1 / (1 + expf(-logits[i]));
+  if (op.routing.score == RouterScore::sigmoid) {
+    for (int i = lane_index(); i < count; i += kWarp) scores[i] = activate(Activation::sigmoid, logits[i]);
     return;
   }
   float largest = -INFINITY;
@@ -32,8 +32,8 @@ __device__ void score_experts(const RouteOp& op, const float* logits, float* sco
 }
 
 __device__ void exclude_weak_groups(const RouteOp& op, float* choices, float* group_scores) {
-  const int size = op.logits.cols / op.groups;
-  for (int group = lane_index(); group < op.groups; group += kWarp) {
+  const int size = op.logits.cols / op.routing.groups;
+  for (int group = lane_index(); group < op.routing.groups; group += kWarp) {
     float best = kLowestFloat;
     float second = size > 1 ? kLowestFloat : 0;
     for (int i = group * size; i < (group + 1) * size; ++i) {
@@ -43,8 +43,8 @@ __device__ void exclude_weak_groups(const RouteOp& op, float* choices, float* gr
     group_scores[group] = fmaxf(best + second, kLowestFloat);
   }
   __syncwarp();
-  for (int i = 0; i < op.kept_groups; ++i) take_best(group_scores, op.groups);
-  for (int i = lane_index(); i < op.groups * size; i += kWarp) {
+  for (int i = 0; i < op.routing.kept_groups; ++i) take_best(group_scores, op.routing.groups);
+  for (int i = lane_index(); i < op.routing.groups * size; i += kWarp) {
     if (group_scores[i / size] != -INFINITY) choices[i] = -INFINITY;
   }
   __syncwarp();
@@ -56,30 +56,30 @@ __global__ void route_kernel(RouteOp op) {
   const int count = op.logits.cols;
   float* const scores = shared_memory<float>();
   float* const choices = scores + count;
-  score_experts(op, row_of(op.logits, row), scores);
+  score_experts(op, op.logits.floats(row), scores);
   // Above those excluded, so that a token gets distinct experts even if its logits are not numbers.
   for (int i = lane_index(); i < count; i += kWarp) {
     choices[i] = fmaxf(scores[i] + (op.choice_bias != nullptr ? op.choice_bias[i] : 0), kLowestFloat);
   }
   __syncwarp();
-  if (op.kept_groups < op.groups) exclude_weak_groups(op, choices, choices + count);
+  if (op.routing.kept_groups < op.routing.groups) exclude_weak_groups(op, choices, choices + count);
 
-  int32_t* const experts = row_of(op.experts, row);
+  int32_t* const experts = op.experts.ints(row);
   float total = 0;
   for (int i = 0; i < op.experts.cols; ++i) {
     const int expert = take_best(choices, count);
     if (i % kWarp == lane_index()) experts[i] = expert;
     total += scores[expert];
   }
-  total = op.normalize ? total + 1e-20f : 1;
+  total = op.routing.normalize ? total + 1e-20f : 1;
   for (int i = lane_index(); i < op.experts.cols; i += kWarp)
-    row_of(op.weights, row)[i] = scores[experts[i]] / total * op.scale;
+    op.weights.floats(row)[i] = scores[experts[i]] / total * op.routing.scale;
 }
 
 // A choice is one of a token's experts, numbered token * experts.cols + column. Those of a negative expert are
 // another rank's, and are left out.
 struct SortArgs {
-  Indices experts;
+  Tensor experts;
   int expert_count;
   int tile_tokens;
   int32_t* order;
@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(1024) sort_choices_kernel(SortArgs args) {
   int* const counts = shared_memory<int>();
   const int per_token = args.experts.cols;
   const int choices = *args.experts.rows.live * per_token;
-  const auto expert_of = [&](int choice) { return row_of(args.experts, choice / per_token)[choice % per_token]; };
+  const auto expert_of = [&](int choice) { return args.experts.ints(choice / per_token)[choice % per_token]; };
   for (int expert = thread_index(); expert < args.expert_count; expert += thread_count()) counts[expert] = 0;
   __syncthreads();
   for (int choice = thread_index(); choice < choices; choice += thread_count()) {
@@ -127,17 +127,17 @@ __global__ void __launch_bounds__(1024) sort_choices_kernel(SortArgs args) {
 }
 
 struct CombineArgs {
-  Matrix results;  // a row for each choice
-  Indices experts;
-  Matrix weights;
-  Matrix out;
+  Tensor results;  // a row for each choice
+  Tensor experts;
+  Tensor weights;
+  Tensor out;
 };
 
 __global__ void combine_experts_kernel(CombineArgs args) {
   const int row = blockIdx.x;
   if (!is_live(args.out.rows, row)) return;
   const int per_token = args.experts.cols;
-  const int32_t* const experts = row_of(args.experts, row);
+  const int32_t* const experts = args.experts.ints(row);
   int* const ascending = shared_memory<int>();
   for (int i = thread_index(); i < per_token; i += thread_count()) {
     int rank = 0;
@@ -147,20 +147,21 @@ __global__ void combine_experts_kernel(CombineArgs args) {
   __syncthreads();
   const int col = blockIdx.y * blockDim.x + threadIdx.x;
   if (col >= args.out.cols) return;
-  float sum = row_of(args.out, row)[col];
+  float sum = args.out.floats(row)[col];
 #pragma unroll 4
   for (int rank = 0; rank < per_token; ++rank) {
     const int i = ascending[rank];
     if (experts[i] < 0) continue;
-    sum = fmaf(row_of(args.weights, row)[i], row_of(args.results, row * per_token + i)[col], sum);
+    sum = fmaf(args.weights.floats(row)[i], args.results.floats(row * per_token + i)[col], sum);
   }
-  row_of(args.out, row)[col] = sum;
+  args.out.floats(row)[col] = sum;
 }
 
 }  // namespace
 
 void enqueue(const RouteOp& op, Launcher& to) {
-  to.launch(route_kernel, dim3(op.logits.rows.capacity), kWarp, op, (2 * op.logits.cols + op.groups) * sizeof(float));
+  to.launch(route_kernel, dim3(op.logits.rows.capacity), kWarp, op,
+            (2 * op.logits.cols + op.routing.groups) * sizeof(float));
 }
 
 void enqueue(const ExpertsOp& op, Launcher& to) {
@@ -182,14 +183,18 @@ void enqueue(const ExpertsOp& op, Launcher& to) {
   to.launch(sort_choices_kernel, dim3(1), threads_for(std::max(choices, experts), 1024), sorted, experts * sizeof(int));
 
   const Rows rows{choices, sorted.choice_count};
-  const Matrix inner = to.take_matrix(rows, down.shape().cols);
-  const Matrix results = to.take_matrix(rows, op.out.cols);
-  Routing routing{sorted.tiles, sorted.tile_count, sorted.order, std::min(choices, choices / tile_tokens + experts),
-                  per_token};
-  enqueue_product({.weight = gate_up.view(), .in = op.in.with_rows(op.out.rows), .out = inner, .routing = routing},
+  const Tensor inner = to.take_tensor(rows, down.shape().cols);
+  const Tensor results = to.take_tensor(rows, op.out.cols);
+  TokenOrder order{sorted.tiles, sorted.tile_count, sorted.order, std::min(choices, choices / tile_tokens + experts),
+                   per_token};
+  enqueue_product({.weight = gate_up.view(),
+                   .in = op.in.with_rows(op.out.rows),
+                   .out = inner,
+                   .epilogue = {.activation = op.activation, .gated = true},
+                   .sorted = order},
                   gate_up.float32_inputs(), tile_tokens, to);
-  routing.outputs_per_input = 1;
-  enqueue_product({.weight = down.view(), .in = inner, .out = results, .routing = routing}, down.float32_inputs(),
+  order.outputs_per_input = 1;
+  enqueue_product({.weight = down.view(), .in = inner, .out = results, .sorted = order}, down.float32_inputs(),
                   tile_tokens, to);
 
   const int threads = threads_for(op.out.cols, 512);

@@ -1,3 +1,4 @@
+#include "backends/cuda/kernels/columns.cuh"
 #include "backends/cuda/kernels/product.cuh"
 
 namespace talus::cuda {
@@ -6,7 +7,7 @@ namespace {
 constexpr int kMostProductSplits = 8;
 
 struct StageArgs {
-  Matrix in;
+  Tensor in;
   int cols;
   int padded_cols;
   Encoding encoding;
@@ -20,7 +21,7 @@ __global__ void stage_inputs_kernel(StageArgs args) {
   if (col >= args.padded_cols) return;
   float4 x{0, 0, 0, 0};
   if (is_live(args.in.rows, row) && col < args.cols) {
-    const float* const in = row_of(args.in, row) + args.in.cols / gridDim.z * blockIdx.z + col;
+    const float* const in = args.in.floats(row) + args.in.cols / gridDim.z * blockIdx.z + col;
     const int left = args.cols - col;
     if (left >= 4 && reinterpret_cast<uintptr_t>(in) % sizeof(float4) == 0) {
       x = *reinterpret_cast<const float4*>(in);
@@ -40,56 +41,43 @@ __global__ void stage_inputs_kernel(StageArgs args) {
 
 struct EpilogueArgs {
   Product product;
-  Matrix sums;  // of every stored row, `splits` times over
+  Tensor sums;  // of every stored row, `splits` times over
   int splits;
 };
 
-constexpr int kEpilogueColsPerThread = 4;
-
-// Adds up the splits, then applies the bias, the gate and accumulation, to live rows only.
+// Adds up the splits, then applies the bias and the epilogue, to live rows only.
 __global__ void epilogue_kernel(EpilogueArgs args) {
   const Product& product = args.product;
+  const Epilogue& epilogue = product.epilogue;
   const int row = blockIdx.x;
   if (!is_live(product.out.rows, row)) return;
   const auto sum_of = [&](int col) {
-    float sum = row_of(args.sums, row)[col];
+    float sum = args.sums.floats(row)[col];
     for (int split = 1; split < args.splits; ++split)
-      sum += row_of(args.sums, split * args.sums.rows.capacity + row)[col];
+      sum += args.sums.floats(split * args.sums.rows.capacity + row)[col];
     return product.bias != nullptr ? sum + product.bias[col] : sum;
   };
-  const int first = blockIdx.y * kEpilogueColsPerThread * blockDim.x + threadIdx.x;
-  const int cols = product.weight.rows;
-  float* const out = row_of(product.out, row);
-  float values[kEpilogueColsPerThread] = {};
-#pragma unroll
-  for (int i = 0; i < kEpilogueColsPerThread; ++i) {
-    const int col = first + i * thread_count();
-    if (col >= cols) continue;
-    values[i] = product.weight.gated() ? gate(sum_of(col), sum_of(cols + col)) : sum_of(col);
-    if (product.accumulate) values[i] += out[col];
-  }
-#pragma unroll
-  for (int i = 0; i < kEpilogueColsPerThread; ++i) {
-    if (first + i * thread_count() < cols) out[first + i * thread_count()] = values[i];
-  }
+  float* const out = product.out.floats(row);
+  write_columns(out, product.outputs(), [&](int col) {
+    float value = activate(epilogue.activation, sum_of(col));
+    if (epilogue.gated) value *= sum_of(product.outputs() + col);
+    return epilogue.accumulate ? value + out[col] : value;
+  });
 }
 
-void enqueue_epilogue(const Product& product, const Matrix& sums, int splits, Launcher& to) {
-  const int items = ceil_div(product.weight.rows, kEpilogueColsPerThread);
-  const int threads = threads_for(items, 256);
-  to.launch(epilogue_kernel, dim3(product.out.rows.capacity, ceil_div(items, threads)), threads,
-            {product, sums, splits});
+void enqueue_epilogue(const Product& product, const Tensor& sums, int splits, Launcher& to) {
+  launch_over_columns(to, epilogue_kernel, product.out.rows, product.outputs(), {product, sums, splits});
 }
 
 // cuBLASLt cannot read a row count from the GPU, so it computes the whole capacity, into scratch.
 void enqueue_blas_product(const Product& product, Launcher& to) {
   const WeightView& weight = product.weight;
   const void* const in = stage_inputs(product, weight.encoding, to);
-  const Matrix sums = to.take_matrix(product.out.rows, weight.stored_rows);
+  const Tensor sums = to.take_tensor(product.out.rows, weight.stored_rows);
   if (!to.dry()) {
     to.libraries->blas.multiply(
         {weight.encoding, sums.rows.capacity, weight.stored_rows, weight.padded_cols, sums.stride}, weight.data, in,
-        sums.data);
+        sums.floats(0));
   }
   enqueue_epilogue(product, sums, 1, to);
 }
@@ -103,11 +91,9 @@ void enqueue_wide_product(const Product& product, Launcher& to) {
   const int splits = std::clamp(wanted_tiles / ceil_div(rows.capacity, kWideTokens), 1, most_splits);
   // Taken even if unused, since scratch must not shrink as the capacity grows.
   const int room = std::min(wanted_tiles * kWideTokens, most_splits * rows.capacity);
-  const Matrix sums = to.take_matrix({room, nullptr}, weight.stored_rows).with_rows(rows);
+  const Tensor sums = to.take_tensor({room, nullptr}, weight.stored_rows).with_rows(rows);
   if (splits == 1) return enqueue_product(product, false, kWideTokens, to);
-  Product shares{.weight = weight, .in = product.in, .out = sums, .splits = splits};
-  shares.weight.rows = weight.stored_rows;
-  enqueue_product(shares, false, kWideTokens, to);
+  enqueue_product({.weight = weight, .in = product.in, .out = sums, .splits = splits}, false, kWideTokens, to);
   enqueue_epilogue(product, sums, splits, to);
 }
 
@@ -124,10 +110,13 @@ void* stage_inputs(const Product& product, Encoding encoding, Launcher& to) {
   return out;
 }
 
+// The kernels fuse every activation and accumulation, but a gate only within one paired matrix.
+bool has_kernel_for(const LinearOp& op) { return !op.epilogue.gated || op.weight->shape().paired; }
+
 void enqueue(const LinearOp& op, Launcher& to) {
   const GpuWeight& weight = gpu_weight(op.weight);
   const Product product{weight.view(), op.in.with_rows(op.out.rows), op.out, op.bias,
-                        op.accumulate, weight.shape().count};
+                        op.epilogue,   weight.shape().count};
   const Encoding encoding = product.weight.encoding;
   const bool float32 = weight.float32_inputs();
   const int capacity = op.out.rows.capacity;

@@ -11,17 +11,18 @@ constexpr int kWideWarps = 4;
 constexpr int kWideRowTiles = 2;  // for each warp
 constexpr int kWideCols = 128;    // staged at a time
 
-// The two stored rows that a lane holds of a tile of 16. In a gated matrix they are one output's gate and up.
+// The two stored rows that a lane holds of a tile of 16. In a gated product they are one output's gate and up.
 struct RowPair {
   int low;
   int high;
 };
 
-constexpr int row_tiles(const WeightView& weight) { return ceil_div(weight.rows, weight.gated() ? 8 : 16); }
+constexpr int row_tiles(const Product& product) { return ceil_div(product.weight.stored_rows, 16); }
 
-__device__ RowPair row_pair(const WeightView& weight, int tile) {
-  const int low = tile * (weight.gated() ? 8 : 16) + lane_group();
-  return {low, low + (weight.gated() ? weight.rows : 8)};
+__device__ RowPair row_pair(const Product& product, int tile) {
+  const bool gated = product.epilogue.gated;
+  const int low = tile * (gated ? 8 : 16) + lane_group();
+  return {low, low + (gated ? product.outputs() : 8)};
 }
 
 // Rows past the end read the last one, and their sums are dropped.
@@ -32,20 +33,20 @@ __device__ size_t stack_row(const WeightView& weight, int matrix, int row) {
 // Has no tokens if the block is not needed.
 __device__ TokenTile token_tile(const Product& product, int tile_tokens) {
   const int index = blockIdx.y;
-  const Routing& routing = product.routing;
-  if (routing.tiles != nullptr) return index < *routing.tile_count ? routing.tiles[index] : TokenTile{0, 0, 0};
+  const TokenOrder& sorted = product.sorted;
+  if (sorted.tiles != nullptr) return index < *sorted.tile_count ? sorted.tiles[index] : TokenTile{0, 0, 0};
   const int first = index * tile_tokens;
   return {static_cast<int>(blockIdx.z) / product.splits, first, min(*product.out.rows.live - first, tile_tokens)};
 }
 
 __device__ int output_row(const Product& product, const TokenTile& tile, int token) {
-  return product.routing.tiles != nullptr ? product.routing.order[tile.first + token] : tile.first + token;
+  return product.sorted.tiles != nullptr ? product.sorted.rows[tile.first + token] : tile.first + token;
 }
 
 // Null past the tile's last token.
 __device__ const float* input_row(const Product& product, const TokenTile& tile, int token) {
   if (token >= tile.count) return nullptr;
-  const float* const row = row_of(product.in, output_row(product, tile, token) / product.routing.outputs_per_input);
+  const float* const row = product.in.floats(output_row(product, tile, token) / product.sorted.outputs_per_input);
   return product.matrices > 1 ? row + product.in.cols / product.matrices * tile.matrix : row;
 }
 
@@ -58,28 +59,35 @@ __device__ uint32_t input_pair(float first, float second) {
   return kBf16 ? bf16_pair(first, second) : f16_pair(first, second);
 }
 
+// Out of line, since the wide kernel would otherwise hold 64 copies of every activation.
+__device__ __noinline__ float activate_sum(Activation activation, float sum) { return activate(activation, sum); }
+
 // `sums` is an mma result whose first column is `first_token`.
 __device__ void store_sums(const Product& product, const TokenTile& tile, RowPair rows, int first_token,
                            const float (&sums)[4]) {
-  const WeightView& weight = product.weight;
-  if (rows.low >= weight.rows) return;
-  const bool has_high = rows.high < weight.stored_rows;
+  const Epilogue& epilogue = product.epilogue;
+  if (rows.low >= product.outputs()) return;
+  const bool has_high = rows.high < product.weight.stored_rows;
   const int split_row = static_cast<int>(blockIdx.z) % product.splits * product.out.rows.capacity;
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
     const int token = first_token + 2 * lane_member() + i;
     if (token >= tile.count) return;
-    float* const out = row_of(product.out, split_row + output_row(product, tile, token)) +
-                       (product.matrices > 1 ? tile.matrix * weight.rows : 0);
+    float* const out = product.out.floats(split_row + output_row(product, tile, token)) +
+                       (product.matrices > 1 ? tile.matrix * product.outputs() : 0);
     float low = sums[i];
     float high = sums[2 + i];
     if (product.bias != nullptr) {
       low += product.bias[rows.low];
       if (has_high) high += product.bias[rows.high];
     }
-    if (weight.gated()) low = gate(low, high);
-    out[rows.low] = product.accumulate ? out[rows.low] + low : low;
-    if (has_high && !weight.gated()) out[rows.high] = product.accumulate ? out[rows.high] + high : high;
+    if (epilogue.activation != Activation::identity) {
+      low = activate_sum(epilogue.activation, low);
+      if (!epilogue.gated) high = activate_sum(epilogue.activation, high);
+    }
+    if (epilogue.gated) low *= high;
+    out[rows.low] = epilogue.accumulate ? out[rows.low] + low : low;
+    if (has_high && !epilogue.gated) out[rows.high] = epilogue.accumulate ? out[rows.high] + high : high;
   }
 }
 
@@ -166,7 +174,7 @@ __global__ void __launch_bounds__(kThinWarps* kWarp) thin_product_kernel(Product
   __shared__ float shares[kThinWarps][4][kWarp];
   const TokenTile tile = token_tile(product, kThinTokens);
   if (tile.count <= 0) return;
-  const RowPair rows = row_pair(product.weight, blockIdx.x);
+  const RowPair rows = row_pair(product, blockIdx.x);
   float sums[4] = {};
   if constexpr (kFloat32) {
     sum_in_float32<kEncoding>(product, tile, rows, sums);
@@ -225,7 +233,7 @@ __global__ void __launch_bounds__(kWideWarps* kWarp) wide_product_kernel(Product
     Weights high[kWideRowTiles][kSteps];
 #pragma unroll
     for (int r = 0; r < kWideRowTiles; ++r) {
-      const RowPair rows = row_pair(weight, first_tile + r);
+      const RowPair rows = row_pair(product, first_tile + r);
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
         const int col = start + (4 * step + lane_member()) * Weights::kCols;
@@ -236,7 +244,7 @@ __global__ void __launch_bounds__(kWideWarps* kWarp) wide_product_kernel(Product
     __syncthreads();
     stage_wide_inputs<kEncoding>(inputs, round_up(tile.count, 8), start, weight.cols, staged);
     __syncthreads();
-    if (first_tile >= row_tiles(weight)) continue;
+    if (first_tile >= row_tiles(product)) continue;
 #pragma unroll
     for (int unit = 0; unit < kSteps * kPerPiece; ++unit) {
       uint32_t a[kWideRowTiles][2][4];
@@ -263,12 +271,12 @@ __global__ void __launch_bounds__(kWideWarps* kWarp) wide_product_kernel(Product
   for (int r = 0; r < kWideRowTiles; ++r) {
 #pragma unroll
     for (int n = 0; n < kWideTokens / 8; ++n)
-      store_sums(product, tile, row_pair(weight, first_tile + r), 8 * n, sums[r][n]);
+      store_sums(product, tile, row_pair(product, first_tile + r), 8 * n, sums[r][n]);
   }
 }
 
 bool inputs_are_aligned(const Product& product) {
-  const Matrix& in = product.in;
+  const Tensor& in = product.in;
   return reinterpret_cast<uintptr_t>(in.data) % sizeof(float4) == 0 && in.stride % 4 == 0 &&
          in.cols / product.matrices % 4 == 0 && product.weight.cols % 4 == 0;
 }
@@ -277,8 +285,8 @@ template <Encoding kEncoding>
 void launch_product(const Product& product, bool float32_inputs, int tile_tokens, Launcher& to) {
   const WeightView& weight = product.weight;
   const int token_tiles =
-      product.routing.tiles != nullptr ? product.routing.most_tiles : ceil_div(product.out.rows.capacity, tile_tokens);
-  dim3 grid(row_tiles(weight), token_tiles, product.matrices * product.splits);
+      product.sorted.tiles != nullptr ? product.sorted.most_tiles : ceil_div(product.out.rows.capacity, tile_tokens);
+  dim3 grid(row_tiles(product), token_tiles, product.matrices * product.splits);
   const int span = kThinSpan<kEncoding>;
   const int thin_threads = std::min(ceil_div(weight.cols, span), int{kThinWarps}) * kWarp;
   if (float32_inputs) return to.launch(thin_product_kernel<kEncoding, true>, grid, thin_threads, product);
@@ -295,7 +303,8 @@ void launch_product(const Product& product, bool float32_inputs, int tile_tokens
 void enqueue_product(Product product, bool float32_inputs, int tile_tokens, Launcher& to) {
   if (!inputs_are_aligned(product)) {
     const int cols = product.matrices * product.weight.padded_cols;
-    product.in = {static_cast<float*>(stage_inputs(product, Encoding::f32, to)), product.in.rows, cols, cols};
+    auto* const staged = static_cast<float*>(stage_inputs(product, Encoding::f32, to));
+    product.in = tensor_of(View<float>{staged, product.in.rows, cols, cols});
   }
   with_encoding(product.weight.encoding, [&](auto encoding) {
     launch_product<decltype(encoding)::value>(product, float32_inputs, tile_tokens, to);

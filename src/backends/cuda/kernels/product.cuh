@@ -18,27 +18,28 @@ struct TokenTile {
 };
 
 // Sends each row of a product's `out` through a matrix of its own. All of it is written on the GPU.
-struct Routing {
-  const TokenTile* tiles = nullptr;  // each a run of `order`
+struct TokenOrder {
+  const TokenTile* tiles = nullptr;  // each a run of `rows`
   const int32_t* tile_count = nullptr;
-  const int32_t* order = nullptr;  // rows of `out`
+  const int32_t* rows = nullptr;  // of `out`
   int most_tiles = 0;
   int outputs_per_input = 1;  // row r of `out` comes from row r / outputs_per_input of `in`
 };
 
-// A LinearOp, or with routing, one product of an ExpertsOp.
+// A LinearOp, or with an order, one product of an ExpertsOp.
 struct Product {
   WeightView weight;
-  Matrix in;
-  Matrix out;
+  Tensor in;
+  Tensor out;
   const float* bias = nullptr;
-  bool accumulate = false;
+  Epilogue epilogue;
   int matrices = 1;  // each with its own run of columns
-  Routing routing;
+  TokenOrder sorted;
   int splits = 1;  // if more, each share of the columns gives its own copy of `out`, one after another
-};
 
-__device__ inline float gate(float gate_value, float up) { return gate_value / (1 + expf(-gate_value)) * up; }
+  // Of one matrix. With a gate, output r comes from stored rows r and outputs() + r.
+  constexpr int outputs() const { return epilogue.gated ? weight.stored_rows / 2 : weight.stored_rows; }
+};
 
 // Copies each matrix's run of a product's inputs into rows of whole groups, in `encoding`, with zeros for all padding.
 void* stage_inputs(const Product& product, Encoding encoding, Launcher& to);

@@ -78,6 +78,14 @@ __device__ inline void copy_async(uint4* to, const void* from) {
                : "memory");
 }
 
+// The same for one float, which needs no wider alignment.
+__device__ inline void copy_async(float* to, const float* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;"
+               :
+               : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(to))), "l"(__cvta_generic_to_global(from))
+               : "memory");
+}
+
 __device__ inline void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // 16 bytes that no kernel writes and that this multiprocessor reads once, so that they do not evict inputs from L1.

@@ -1,5 +1,5 @@
 #include "backends/cuda/kernels/cache_rows.cuh"
-#include "backends/cuda/launcher.h"
+#include "backends/cuda/kernels/columns.cuh"
 
 namespace talus::cuda {
 namespace {
@@ -17,32 +17,21 @@ void launch_per_head(Launcher& to, void (*kernel)(Args), Rows rows, int heads, c
             args);
 }
 
-template <class T>
-__global__ void gather_kernel(GatherOp<T> op) {
+// Floats travel as their bits.
+__global__ void gather_kernel(GatherOp op) {
   const int row = blockIdx.x;
-  const int col = blockIdx.y * blockDim.x + threadIdx.x;
-  if (!is_live(op.out.rows, row) || col >= op.out.cols) return;
-  row_of(op.out, row)[col] = row_of(op.in, *row_of(op.rows, row))[col];
-}
-
-template <class T>
-void enqueue_gather(const GatherOp<T>& op, Launcher& to) {
-  const int threads = threads_for(op.out.cols, 512);
-  to.launch(gather_kernel<T>, dim3(op.out.rows.capacity, ceil_div(op.out.cols, threads)), threads, op);
+  if (!is_live(op.out.rows, row)) return;
+  const int32_t* const in = op.in.ints(*op.rows.ints(row));
+  write_columns(op.out.ints(row), op.out.cols, [&](int col) { return in[col]; });
 }
 
 __global__ void local_ids_kernel(LocalIdsOp op) {
   const int row = blockIdx.x;
   if (!is_live(op.out.rows, row)) return;
-  for (int col = thread_index(); col < op.out.cols; col += thread_count()) {
-    const int id = row_of(op.in, row)[col] - op.first;
-    row_of(op.out, row)[col] = id >= 0 && id < op.count ? id : -1;
-  }
-}
-
-__global__ void clear_kernel(ClearOp op) {
-  if (!is_live(op.out.rows, blockIdx.x)) return;
-  for (int col = thread_index(); col < op.out.cols; col += thread_count()) row_of(op.out, blockIdx.x)[col] = 0;
+  write_columns(op.out.ints(row), op.out.cols, [&](int col) {
+    const int id = op.in.ints(row)[col] - op.first;
+    return id >= 0 && id < op.count ? id : -1;
+  });
 }
 
 // Each thread reads and writes only its own columns, so that working in place needs no barrier.
@@ -56,10 +45,10 @@ __device__ void normalize(const NormOp& op, int row, int run) {
     else
       return warp_reduce(part, Sum()) / static_cast<float>(op.width);
   };
-  const float* const in = row_of(op.in, row) + run * op.width;
-  float* const out = row_of(op.out, row) + run * op.width;
+  const float* const in = op.in.floats(row) + run * op.width;
+  float* const out = op.out.floats(row) + run * op.width;
   float mean = 0;
-  if (op.bias != nullptr) {
+  if (op.kind == NormKind::layer) {
     for (int col = first; col < op.width; col += step) mean += in[col];
     mean = mean_of(mean);
   }
@@ -87,16 +76,16 @@ __global__ void rope_angles_kernel(RopeAnglesOp op) {
   if (!is_live(op.out.rows, row)) return;
   const int pairs = op.out.cols / 2;
   for (int pair = thread_index(); pair < pairs; pair += thread_count()) {
-    const float angle = static_cast<float>(*row_of(op.positions, row)) * op.inverse_frequencies[pair];
-    row_of(op.out, row)[pair] = cosf(angle) * op.magnitude;
-    row_of(op.out, row)[pairs + pair] = sinf(angle) * op.magnitude;
+    const float angle = static_cast<float>(*op.positions.ints(row)) * op.inverse_frequencies[pair];
+    op.out.floats(row)[pair] = cosf(angle) * op.magnitude;
+    op.out.floats(row)[pairs + pair] = sinf(angle) * op.magnitude;
   }
 }
 
 __device__ void rotate_head(const RopeOp& op, int row, int head) {
   const int pairs = op.angles.cols / 2;
-  const float* const angles = row_of(op.angles, row);
-  float* const values = row_of(op.heads, row) + head * op.head_dim + op.offset;
+  const float* const angles = op.angles.floats(row);
+  float* const values = op.heads.floats(row) + head * op.head_dim + op.offset;
   for (int pair = lane_index(); pair < pairs; pair += kWarp) {
     const int first = op.interleaved ? 2 * pair : pair;
     const int second = first + (op.interleaved ? 1 : pairs);
@@ -115,12 +104,12 @@ __global__ void rope_kernel(RopeOp op) {
 }
 
 struct StoreKvArgs {
-  Matrix keys;
-  Matrix values;
+  Tensor keys;
+  Tensor values;
   int head_dim;
   CacheLayout cache;
   Rows rows;
-  const int32_t* slots;
+  MetadataView batch;
 };
 
 StoreKvArgs store_kv_args(const StoreKvOp& op, const DeviceOptions& options) {
@@ -129,12 +118,13 @@ StoreKvArgs store_kv_args(const StoreKvOp& op, const DeviceOptions& options) {
           op.cache.head_dim,
           layout_of(op.cache, options),
           op.metadata->token_rows(op.keys.rows.capacity),
-          op.metadata->device.slots};
+          op.metadata->device};
 }
 
 __device__ void store_plane(const StoreKvArgs& args, int row, int plane) {
-  const float* const heads = plane % 2 == 0 ? row_of(args.keys, row) : row_of(args.values, row);
-  store_cache_row(args.cache, args.slots[row], plane, {heads + plane / 2 * args.head_dim, args.head_dim});
+  const float* const heads = plane % 2 == 0 ? args.keys.floats(row) : args.values.floats(row);
+  store_cache_row(args.cache, args.batch.slot_of_token(args.cache.storage, row), plane,
+                  {heads + plane / 2 * args.head_dim, args.head_dim});
 }
 
 __global__ void store_kv_kernel(StoreKvArgs args) {
@@ -142,7 +132,7 @@ __global__ void store_kv_kernel(StoreKvArgs args) {
 }
 
 struct StoreRowArgs {
-  Matrix in;
+  Tensor in;
   int first_cols;
   CacheLayout cache;
   MetadataView batch;
@@ -151,8 +141,8 @@ struct StoreRowArgs {
 __global__ void store_row_kernel(StoreRowArgs args) {
   const int row = blockIdx.x;
   if (row >= args.batch.counts->tokens) return;
-  const float* const in = row_of(args.in, row);
-  store_cache_row(args.cache, args.batch.slots[row], 0,
+  const float* const in = args.in.floats(row);
+  store_cache_row(args.cache, args.batch.slot_of_token(args.cache.storage, row), 0,
                   {in, args.first_cols, in + args.first_cols, args.in.cols - args.first_cols});
 }
 
@@ -185,7 +175,7 @@ __global__ void fused_heads_kernel(FusedHeadsArgs args) {
   store_plane(args.store, row, plane);
 }
 
-bool same_view(const Matrix& a, const Matrix& b) {
+bool same_view(const Tensor& a, const Tensor& b) {
   return a.data == b.data && a.cols == b.cols && a.stride == b.stride && a.rows.live == b.rows.live;
 }
 
@@ -196,13 +186,10 @@ const Wanted* op_at(std::span<const Call> calls, size_t index) {
 
 }  // namespace
 
-void enqueue(const GatherOp<float>& op, Launcher& to) { enqueue_gather(op, to); }
-void enqueue(const GatherOp<int32_t>& op, Launcher& to) { enqueue_gather(op, to); }
+void enqueue(const GatherOp& op, Launcher& to) { launch_over_columns(to, gather_kernel, op.out.rows, op.out.cols, op); }
 
-void enqueue(const LocalIdsOp& op, Launcher& to) { to.launch(local_ids_kernel, dim3(op.out.rows.capacity), kWarp, op); }
-
-void enqueue(const ClearOp& op, Launcher& to) {
-  to.launch(clear_kernel, dim3(op.out.rows.capacity), threads_for(op.out.cols, 512), op);
+void enqueue(const LocalIdsOp& op, Launcher& to) {
+  launch_over_columns(to, local_ids_kernel, op.out.rows, op.out.cols, op);
 }
 
 void enqueue(const NormOp& op, Launcher& to) {
@@ -229,8 +216,8 @@ void enqueue(const StoreLatentOp& op, Launcher& to) {
 }
 
 void enqueue(const StoreIndexKeysOp& op, Launcher& to) {
-  launch_per_head(to, store_row_kernel, op.keys.rows, 1,
-                  {op.keys, op.cache.dim, layout_of(op.cache, to.options), op.metadata->device});
+  launch_per_head(to, store_row_kernel, op.rows.rows, 1,
+                  {op.rows, op.cache.dim, layout_of(op.cache, to.options), op.metadata->device});
 }
 
 size_t enqueue_fused_heads(std::span<const Call> calls, Launcher& to) {
@@ -247,7 +234,7 @@ size_t enqueue_fused_heads(std::span<const Call> calls, Launcher& to) {
   if (!same_view(rope->heads.columns(query_cols, store->keys.cols), store->keys)) return 0;
   FusedHeadsArgs args{query_cols / dim, norms > 0, {}, {}, *rope, store_kv_args(*store, to.options)};
   if (norms > 0) {
-    const auto covers = [&](const NormOp& norm, const Matrix& heads) {
+    const auto covers = [&](const NormOp& norm, const Tensor& heads) {
       return norm.width == dim && dim <= kWidestWarpNorm && same_view(norm.in, heads) && same_view(norm.out, heads);
     };
     if (!covers(*query_norm, rope->heads.columns(0, query_cols)) || !covers(*key_norm, store->keys)) return 0;

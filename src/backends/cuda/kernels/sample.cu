@@ -8,7 +8,7 @@ namespace {
 
 struct SampleArgs {
   SampleOp op;
-  Matrix adjusted;
+  Tensor adjusted;
 };
 
 // This thread's best token among those that rank below `bound`.
@@ -29,7 +29,7 @@ __device__ const float* adjust_logits(const SampleArgs& args, const SampleReques
     if (request.mask < 0) return true;
     return (args.op.masks[static_cast<size_t>(request.mask) * mask_words(count) + token / 32] >> token % 32 & 1) != 0;
   };
-  float* const adjusted = row_of(args.adjusted, blockIdx.x);
+  float* const adjusted = args.adjusted.floats(blockIdx.x);
 #pragma unroll 4
   for (int token = thread_index(); token < count; token += thread_count()) {
     adjusted[token] = allowed(token) ? __ldg(logits + token) : -INFINITY;
@@ -37,9 +37,7 @@ __device__ const float* adjust_logits(const SampleArgs& args, const SampleReques
   __syncthreads();
   for (int i = thread_index(); i < request.adjustments; i += thread_count()) {
     const LogitAdjustment change = args.op.adjustments[request.first_adjustment + i];
-    if (!allowed(change.token)) continue;
-    const float biased = logits[change.token] + change.bias;
-    adjusted[change.token] = (biased > 0 ? biased / change.repetition : biased * change.repetition) - change.subtracted;
+    if (allowed(change.token)) adjusted[change.token] = change.apply(logits[change.token]);
   }
   __syncthreads();
   return adjusted;
@@ -145,7 +143,7 @@ __global__ void __launch_bounds__(1024) sample_kernel(SampleArgs args) {
   const int row = blockIdx.x;
   if (!is_live(args.op.logits.rows, row)) return;
   const SampleRequest request = args.op.requests[row];
-  const float* const logits = row_of(args.op.logits, row);
+  const float* const logits = args.op.logits.floats(row);
   const int count = args.op.logits.cols;
   const int token =
       request.given_token >= 0 ? request.given_token : draw_token(adjust_logits(args, request, logits), count, request);
@@ -160,7 +158,7 @@ void enqueue(const SampleOp& op, Launcher& to) {
   // walk_to needs two warps to narrow its range.
   const int threads = threads_for(std::max(op.logits.cols / 32, 2 * kWarp), 1024);
   to.launch(sample_kernel, dim3(op.logits.rows.capacity), threads,
-            {op, to.take_matrix(op.logits.rows, op.logits.cols)});
+            {op, to.take_tensor(op.logits.rows, op.logits.cols)});
 }
 
 }  // namespace talus::cuda

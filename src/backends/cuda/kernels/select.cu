@@ -15,16 +15,16 @@ struct SelectArgs {
   MetadataView batch;
   CacheLayout cache;
   int dim;
-  Matrix queries;
-  Matrix head_weights;
-  Indices selection;
-  Matrix scores;
+  Tensor queries;
+  Tensor head_weights;
+  Tensor selection;
+  Tensor scores;
   int first_token;
 
   __device__ int token() const { return first_token + static_cast<int>(blockIdx.x); }
   __device__ int key_count() const { return token() < batch.counts->tokens ? batch.positions[token()] + 1 : 0; }
   __device__ const std::byte* key_row(int position) const {
-    return cache.row(slot_of(batch, batch.request_of[token()], position), 0);
+    return cache.row(batch.slot(cache.storage, batch.request_of[token()], position), 0);
   }
   // Of a query in shared memory. An odd number of 64-byte runs keeps neighbouring heads in different banks.
   constexpr int query_units() const { return (ceil_div(dim, 32) | 1) * 4; }
@@ -38,12 +38,12 @@ __global__ void float32_scores_kernel(SelectArgs args) {
     const auto* const key = reinterpret_cast<const float*>(args.key_row(position));
     float score = 0;
     for (int head = 0; head < args.head_weights.cols; ++head) {
-      const float* const query = row_of(args.queries, args.token()) + head * args.dim;
+      const float* const query = args.queries.floats(args.token()) + head * args.dim;
       float product = 0;
       for (int col = 0; col < args.dim; ++col) product = fmaf(query[col], key[col], product);
-      score = fmaf(row_of(args.head_weights, args.token())[head], fmaxf(product, 0), score);
+      score = fmaf(args.head_weights.floats(args.token())[head], fmaxf(product, 0), score);
     }
-    row_of(args.scores, blockIdx.x)[position] = score;
+    args.scores.floats(blockIdx.x)[position] = score;
   }
 }
 
@@ -71,7 +71,7 @@ __device__ void add_head_scores(const SelectArgs& args, const uint4* queries, in
   for (int i = 0; i < 2 * kHeadTiles; ++i) {
     const int head = first_head + i / 2 * 8 + 2 * lane_member() + i % 2;
     if (head >= heads) continue;
-    const float weight = row_of(args.head_weights, args.token())[head];
+    const float weight = args.head_weights.floats(args.token())[head];
     scores[0] = fmaf(weight, fmaxf(products[i / 2][i % 2], 0), scores[0]);
     scores[1] = fmaf(weight, fmaxf(products[i / 2][2 + i % 2], 0), scores[1]);
   }
@@ -88,9 +88,8 @@ __global__ void __launch_bounds__(kScoreThreads) f16_scores_kernel(SelectArgs ar
   uint4* const queries = shared_memory<uint4>();
   for (int i = thread_index(); i < round_up(heads, 8) * units; i += kScoreThreads) {
     const int head = i / units;
-    queries[i] = head < heads
-                     ? PaddedRow{row_of(args.queries, args.token()) + head * args.dim, args.dim}.unit(i % units)
-                     : uint4{0, 0, 0, 0};
+    queries[i] = head < heads ? PaddedRow{args.queries.floats(args.token()) + head * args.dim, args.dim}.unit(i % units)
+                              : uint4{0, 0, 0, 0};
   }
   __syncthreads();
   for (int start = first_key + 16 * warp_index(); start < keys; start += gridDim.y * kBlockKeys) {
@@ -102,8 +101,7 @@ __global__ void __launch_bounds__(kScoreThreads) f16_scores_kernel(SelectArgs ar
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float score = warp_reduce<4>(scores[half], Sum());
-      if (lane_member() == 0 && position + 8 * half < keys)
-        row_of(args.scores, blockIdx.x)[position + 8 * half] = score;
+      if (lane_member() == 0 && position + 8 * half < keys) args.scores.floats(blockIdx.x)[position + 8 * half] = score;
     }
   }
 }
@@ -112,12 +110,12 @@ __global__ void __launch_bounds__(1024) top_positions_kernel(SelectArgs args) {
   const int keys = args.key_count();
   if (keys == 0) return;
   const int wanted = args.selection.cols;
-  int32_t* const out = row_of(args.selection, args.token());
+  int32_t* const out = args.selection.ints(args.token());
   if (keys <= wanted) {
     for (int i = thread_index(); i < wanted; i += thread_count()) out[i] = i < keys ? i : -1;
     return;
   }
-  const float* const scores = row_of(args.scores, blockIdx.x);
+  const float* const scores = args.scores.floats(blockIdx.x);
   const Weighted<int> cutoff = find_cutoff(keys, wanted, [&](int i) {
     return Weighted<int>{ordered_key(scores[i]), 1};
   });
@@ -153,7 +151,7 @@ void enqueue(const SelectOp& op, Launcher& to) {
                   op.queries,
                   op.head_weights,
                   op.selection,
-                  to.take_matrix({band, nullptr}, longest),
+                  to.take_tensor({band, nullptr}, longest),
                   0};
   for (; args.first_token < capacity; args.first_token += band) {
     const int tokens = std::min(band, capacity - args.first_token);

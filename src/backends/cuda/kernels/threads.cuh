@@ -26,17 +26,7 @@ __device__ inline int lane_member() { return lane_index() % 4; }
 // Whole warps, enough for `items` but no more than `most`.
 inline int threads_for(int items, int most) { return std::min(round_up(items, kWarp), most); }
 
-template <class T>
-__device__ T* row_of(const View<T>& view, int row) {
-  return view.data + static_cast<size_t>(row) * view.stride;
-}
-
 __device__ inline bool is_live(const Rows& rows, int row) { return row < *rows.live; }
-
-__device__ inline int slot_of(const MetadataView& batch, int request, unsigned position) {
-  const unsigned size = batch.block_size;
-  return batch.block_table[batch.block_start[request] + position / size] * size + position % size;
-}
 
 struct Sum {
   template <class T>

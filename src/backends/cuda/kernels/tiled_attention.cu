@@ -54,6 +54,7 @@ struct TiledAttention {
     const BatchCounts counts = *attention.batch.counts;
     int keys = counts.longest_sequence;
     if (attention.selection.data != nullptr) keys = min(keys, attention.selection.cols);
+    if (attention.mask.window > 0) keys = min(keys, attention.mask.window);
     const int blocks = max(tiles(counts.tokens, counts.requests) * kv_heads(), 1);
     return max(min(min(wanted_blocks / blocks, ceil_div(keys, kFewestKeysInSplit)), kMostContextSplits), 1);
   }
@@ -119,13 +120,14 @@ struct WarpSoftmax {
     }
   }
 
-  // Turns one half's scores into weights. Only its first `visible` keys count.
-  __device__ void weigh(Scores& scores, int half, int visible, float scale) {
+  // Turns one half's scores into weights. Only the keys in [first, end) count.
+  __device__ void weigh(Scores& scores, int half, int first, int end, float scale) {
     float raised = largest[half];
 #pragma unroll
     for (int i = 0; i < Shape::kKeys / 4; ++i) {
       float& value = scores[i / 2][2 * half + i % 2];
-      value = i / 2 * 8 + 2 * lane_member() + i % 2 < visible ? value * scale : -INFINITY;
+      const int key = i / 2 * 8 + 2 * lane_member() + i % 2;
+      value = key >= first && key < end ? value * scale : -INFINITY;
       raised = fmaxf(raised, value);
     }
     raised = warp_reduce<4>(raised, Largest());
@@ -185,7 +187,7 @@ __device__ void store_rows(const TiledAttention& args, const QueryTile& tile, co
     const int row = first_row + 8 * half + lane_group();
     if (row >= tile.rows) continue;
     float* const out = splits > 1 ? args.part(tile.token(row), tile.head(row), split, splits)
-                                  : row_of(attention.out, tile.token(row)) + tile.head(row) * attention.dim;
+                                  : attention.out.floats(tile.token(row)) + tile.head(row) * attention.dim;
     const float factor = splits > 1 ? 1 : 1 / total;
 #pragma unroll
     for (int i = 0; i < 2 * Shape::kSliceUnits; ++i) {
@@ -205,10 +207,12 @@ __device__ void attend_tile(const TiledAttention& args, const QueryTile& tile, i
   const Attention& attention = args.attention;
   auto& shared = *shared_memory<typename Shape::Shared>();
   const int last_token = tile.token(tile.rows - 1);
-  const int keys = attention.key_count(last_token);
-  const int share = round_up(ceil_div(keys, splits), kKeys);
-  const int begin = split * share;
-  const int end = min(begin + share, keys);
+  // The start is not rounded down to a whole step, since the pages behind a window may not even be looked up.
+  const int tile_begin = attention.first_key(tile.token(0));
+  const int tile_end = attention.end_key(last_token);
+  const int share = round_up(ceil_div(tile_end - tile_begin, splits), kKeys);
+  const int begin = tile_begin + split * share;
+  const int end = min(begin + share, tile_end);
   // By the last warps, which have no rows in a decode step.
   const auto look_up = [&](int stage, int start) {
     const int key = kAttentionThreads - 1 - thread_index();
@@ -231,10 +235,13 @@ __device__ void attend_tile(const TiledAttention& args, const QueryTile& tile, i
 
   const int first_row = warp_index() / Shape::kSlices * 16;
   const int first_unit = warp_index() % Shape::kSlices * Shape::kSliceUnits;
-  int visible[2];
+  int row_begin[2];
+  int row_end[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    visible[half] = keys - (last_token - tile.token(min(first_row + 8 * half + lane_group(), tile.rows - 1)));
+    const int token = tile.token(min(first_row + 8 * half + lane_group(), tile.rows - 1));
+    row_begin[half] = attention.first_key(token);
+    row_end[half] = tile_end - (last_token - token);
   }
   WarpSoftmax<Shape> softmax;
   for (int start = begin, stage = 0; start < end; start += kKeys, stage ^= 1) {
@@ -246,7 +253,9 @@ __device__ void attend_tile(const TiledAttention& args, const QueryTile& tile, i
     typename WarpSoftmax<Shape>::Scores scores = {};
     softmax.score(shared.queries + first_row, shared.cached[stage][0], scores);
 #pragma unroll
-    for (int half = 0; half < 2; ++half) softmax.weigh(scores, half, visible[half] - start, attention.scale * kLog2E);
+    for (int half = 0; half < 2; ++half) {
+      softmax.weigh(scores, half, row_begin[half] - start, row_end[half] - start, attention.scale * kLog2E);
+    }
     softmax.add_values(scores, shared.cached[stage][Shape::kLatent ? 0 : 1], first_unit);
   }
   if (first_row < tile.rows) store_rows(args, tile, softmax, first_row, first_unit, split, splits);
@@ -287,7 +296,7 @@ __global__ void merge_splits_kernel(TiledAttention args) {
         sum = fmaf(part[col], decay, sum);
         total = fmaf(part[dim + 1], decay, total);
       }
-      row_of(attention.out, token)[head * dim + col] = sum / total;
+      attention.out.floats(token)[head * dim + col] = sum / total;
     }
   }
 }

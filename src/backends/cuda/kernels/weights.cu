@@ -6,16 +6,16 @@ namespace {
 
 struct EmbedArgs {
   WeightView table;
-  Indices tokens;
-  Matrix out;
+  Tensor tokens;
+  Tensor out;
 };
 
 __global__ void embed_kernel(EmbedArgs args) {
   const int row = blockIdx.x;
   const int col = blockIdx.y * blockDim.x + threadIdx.x;
   if (!is_live(args.out.rows, row) || col >= args.out.cols) return;
-  const int token = *row_of(args.tokens, row);
-  row_of(args.out, row)[col] = token < 0 ? 0 : weight_at(args.table, token, col);
+  const int token = *args.tokens.ints(row);
+  args.out.floats(row)[col] = token < 0 ? 0 : weight_at(args.table, token, col);
 }
 
 struct QuantizeArgs {
