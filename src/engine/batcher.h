@@ -24,7 +24,9 @@ class Batcher {
 
   bool idle() const { return scheduler_.idle(); }
   bool has_ready_sequence() const { return scheduler_.has_ready_sequence(); }
-  int cached_prefix(std::span<const Token> prompt) { return scheduler_.cached_prefix(prompt); }
+  int cached_prefix(PrefixChain& chain, std::span<const Token> prompt) const {
+    return scheduler_.cached_prefix(chain, prompt);
+  }
   const StepPlan& plan();
   // Of the oldest plan that has had none.
   void apply(const StepResult& result);

@@ -36,7 +36,7 @@ void normalize_sampling(SamplingSettings& sampling) {
   for (auto& [token, bias] : sampling.logit_bias) bias = std::clamp(bias, -kLargestBias, kLargestBias);
 }
 
-WorkerLimits with_all_blocks(WorkerLimits limits) {
+WorkerLimits with_all_pages(WorkerLimits limits) {
   limits.num_pages = static_cast<int>(std::min<int64_t>(int64_t{limits.num_pages} * limits.replicas, INT_MAX));
   return limits;
 }
@@ -50,7 +50,7 @@ class Engine::Loop {
       : worker_(std::move(worker)),
         tokenizer_(std::move(tokenizer)),
         options_(std::move(options)),
-        limits_(with_all_blocks(worker_->limits())),
+        limits_(with_all_pages(worker_->limits())),
         replicas_(worker_->limits(), tokenizer_.get(), options_.prefix_caching, options_.adaptive_drafts),
         published_(replicas_.stats()) {
     std::erase_if(options_.eos_tokens, [&](Token token) { return token < 0 || token >= limits_.vocab_size; });

@@ -37,7 +37,7 @@ class Engine {
   // Ends the request's open choices with FinishReason::abort. A finished or unknown id is ignored.
   void abort(RequestId id);
 
-  // Of one replica, but with the blocks of all.
+  // Of one replica, but with the pages of all.
   const WorkerLimits& limits() const;
   // Never waits for a step.
   EngineStats stats() const;

@@ -36,10 +36,12 @@ Replicas::Replicas(const WorkerLimits& limits, const Tokenizer* tokenizer, bool 
 }
 
 void Replicas::add(std::unique_ptr<OpenRequest> request) {
-  const auto cost = [&](Batcher& batcher) {
+  PrefixChain chain;  // keys are the same in every replica
+  const auto cost = [&](const Batcher& batcher) {
     const int64_t sequences = batcher.stats().running + batcher.stats().waiting;
     const bool full = sequences >= max_num_seqs_;  // no prefix is worth queueing for while another replica has room
-    return std::pair(full, kPromptTokensPerSequence * sequences - batcher.cached_prefix(request->request.prompt));
+    return std::pair(full,
+                     kPromptTokensPerSequence * sequences - batcher.cached_prefix(chain, request->request.prompt));
   };
   Batcher& chosen = *std::ranges::min_element(batchers_, {}, cost);
   chosen.add(std::move(request));

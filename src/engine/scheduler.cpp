@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "base/numeric.h"
 
 namespace talus {
@@ -39,13 +38,8 @@ Scheduler::Scheduler(const WorkerLimits& limits, bool prefix_caching, EngineStat
     : limits_(limits),
       prefix_caching_(prefix_caching),
       stats_(stats),
-      pool_(limits.num_pages),
-      batches_(limits.pipeline_stages) {
-  if (blocks_for(limits.max_model_len) > limits.num_pages) {
-    fail("{} KV blocks of {} tokens cannot hold one sequence of {}; lower --max-model-len", limits.num_pages,
-         limits.block_size, limits.max_model_len);
-  }
-}
+      cache_(limits, prefix_caching),
+      batches_(limits.pipeline_stages) {}
 
 void Scheduler::add(Sequence& sequence) {
   sequence.place = waiting_.insert(waiting_.end(), &sequence);
@@ -61,18 +55,13 @@ void Scheduler::finish(Sequence& sequence) {
     running_.erase(entry);
   }
   sequence.state = Sequence::State::finished;
-  head_lacks_blocks_ = false;
+  too_few_pages_.reset();
   update_gauges();
 }
 
 bool Scheduler::has_ready_sequence() const {
   return std::ranges::count(running_, nullptr, &Running::in_flight) > 0 ||
-         (!waiting_.empty() && std::ssize(running_) < limits_.max_num_seqs && !head_lacks_blocks_);
-}
-
-int Scheduler::cached_prefix(std::span<const Token> tokens) {
-  find_blocks(tokens, static_cast<int>(tokens.size()) - 1);
-  return static_cast<int>(hits_.size()) * limits_.block_size;
+         (!waiting_.empty() && std::ssize(running_) < limits_.max_num_seqs && !head_lacks_pages());
 }
 
 const StepPlan& Scheduler::schedule(DraftLengths lengths) {
@@ -82,16 +71,11 @@ const StepPlan& Scheduler::schedule(DraftLengths lengths) {
   plan.started.clear();
   plan.draft_length = lengths.propose;
   const auto sequences = static_cast<int>(std::min<size_t>(running_.size() + waiting_.size(), limits_.max_num_seqs));
-  const int most_sequences = ceil_div(sequences, limits_.pipeline_stages);
   int budget = limits_.max_num_batched_tokens;
+  const int most_sequences = std::min(ceil_div(sequences, limits_.pipeline_stages), budget);
   continue_running(most_sequences, lengths.verify, budget);
-  while (budget > 0 && !waiting_.empty() && std::ssize(running_) < limits_.max_num_seqs &&
-         std::ssize(batch_->sequences) < most_sequences && admit(*waiting_.front())) {
-    const Sequence& sequence = *running_.back().sequence;
-    const int count = std::min(positions_to_compute(sequence) - sequence.computed, budget);
-    plan_step(running_.back(), count, 0);
-    budget -= count;
-  }
+  admit_waiting(most_sequences, budget);
+  cache_.end_plan(plan);
   plan.steps.resize(batch_->sequences.size());
   plan.released.swap(released_);
   released_.clear();
@@ -113,40 +97,44 @@ void Scheduler::continue_running(int most_sequences, int verify_length, int& bud
     Sequence& sequence = *running_[i].sequence;
     const size_t younger = std::min(running_.size() - i, most_sequences - batch_->sequences.size()) - 1;
     const int share = budget - static_cast<int>(younger);  // leaves a token for each younger one
-    const int count = std::min(positions_to_compute(sequence) - sequence.computed, share);
-    const int drafts = std::min({static_cast<int>(sequence.drafts.size()), verify_length, share - count});
-    while (!grow(sequence, sequence.computed + count + drafts + batch_->plan.draft_length)) {
+    const Chunk chunk = next_chunk(sequence, share, verify_length);
+    while (!reserve(sequence, chunk)) {
       preempt_youngest();
       if (i == running_.size()) return;
     }
-    plan_step(running_[i], count, drafts);
-    budget -= count + drafts;
+    plan_step(running_[i], chunk);
+    budget -= chunk.charge;
+  }
+}
+
+void Scheduler::admit_waiting(int most_sequences, int budget) {
+  while (budget > 0 && !waiting_.empty() && std::ssize(running_) < limits_.max_num_seqs &&
+         std::ssize(batch_->sequences) < most_sequences && admit(*waiting_.front())) {
+    Sequence& sequence = *running_.back().sequence;
+    const Chunk chunk = next_chunk(sequence, budget, 0);
+    reserve(sequence, chunk);  // admission made sure of the room
+    plan_step(running_.back(), chunk);
+    budget -= chunk.charge;
   }
 }
 
 bool Scheduler::admit(Sequence& sequence) {
   const OpenRequest& owner = *sequence.owner;
-  // Once its sibling has the prompt's logprobs, after this step, it can share the sibling's blocks.
+  // Once its sibling has the prompt's logprobs, it can share the sibling's blocks.
   const bool sibling_is_scoring =
       owner.lacks_prompt_logprobs() && !running_.empty() && running_.back().sequence->owner == &owner;
-  if (head_lacks_blocks_ || sibling_is_scoring) return false;
+  if (head_lacks_pages() || sibling_is_scoring) return false;
 
   if (sequence.tokens.empty()) sequence.tokens = owner.request.prompt;
-  find_prefix(sequence);
-  const int positions = positions_to_compute(sequence) + limits_.max_draft_length;
-  const auto shared = std::ranges::count_if(hits_, [&](const CachedBlock& hit) { return pool_.in_use(hit.block); });
-  head_lacks_blocks_ = blocks_for(positions) - shared > pool_.available();
-  if (head_lacks_blocks_) return false;
+  const int positions = positions_to_compute(sequence);
+  const int reusable = owner.lacks_prompt_logprobs() ? static_cast<int>(owner.prompt_logprobs.size()) : positions;
+  const auto [verdict, cached] =
+      cache_.admit(sequence.cache, {sequence.tokens, owner.prompt_length(), positions, reusable});
+  too_few_pages_.reset();
+  if (verdict == Admission::Verdict::lacks_pages) too_few_pages_ = cache_.available_pages();
+  if (verdict != Admission::Verdict::admitted) return false;
 
-  for (const CachedBlock& hit : hits_) {
-    pool_.retain(hit.block);
-    sequence.blocks.push_back(hit.block);
-  }
-  grow(sequence, positions);
-  sequence.blocks_sent = 0;
-  sequence.blocks_cached = static_cast<int>(hits_.size());
-  sequence.prefix = hits_.empty() ? kEmptyPrefix : hits_.back().prefix;
-  sequence.computed = sequence.blocks_cached * limits_.block_size;
+  sequence.computed = cached;
   if (!sequence.first_scheduled) {
     sequence.first_scheduled = EngineClock::now();
     sequence.cached_prompt_tokens = sequence.computed;
@@ -160,51 +148,23 @@ bool Scheduler::admit(Sequence& sequence) {
   return true;
 }
 
-void Scheduler::find_prefix(const Sequence& sequence) {
-  const OpenRequest& owner = *sequence.owner;
-  int reusable = positions_to_compute(sequence) - std::max(limits_.block_lookahead, 1);
-  if (owner.lacks_prompt_logprobs()) reusable = std::min(reusable, static_cast<int>(owner.prompt_logprobs.size()));
-  find_blocks(sequence.tokens, reusable);
+Scheduler::Chunk Scheduler::next_chunk(const Sequence& sequence, int share, int verify_length) const {
+  const int count = std::min(positions_to_compute(sequence) - sequence.computed, share);
+  const int end = sequence.computed + count;
+  const int boundary = cache_.next_boundary(sequence.cache, sequence.computed, end);
+  if (boundary < end) return {boundary - sequence.computed, 0, count};
+  int drafts = std::min({static_cast<int>(sequence.drafts.size()), verify_length, share - count});
+  // Even if all of these drafts are accepted, the next step's one token then ends no later than the boundary.
+  if (end < boundary) drafts = std::min(drafts, boundary - 1 - end);
+  return {count, drafts, count + drafts};
 }
 
-void Scheduler::find_blocks(std::span<const Token> tokens, int reusable) {
-  hits_.clear();
-  if (!prefix_caching_) return;
-  for (int index = 0; index < reusable / limits_.block_size; ++index) {
-    const auto hit = pool_.find(hits_.empty() ? kEmptyPrefix : hits_.back().prefix, block_tokens(tokens, index));
-    if (!hit) return;
-    hits_.push_back(*hit);
-  }
+bool Scheduler::reserve(Sequence& sequence, const Chunk& chunk) {
+  const int positions = sequence.computed + chunk.count + chunk.drafts + batch_->plan.draft_length;
+  return cache_.reserve(sequence.cache, sequence.tokens, sequence.computed, positions);
 }
 
-bool Scheduler::grow(Sequence& sequence, int positions) {
-  const int missing = blocks_for(positions) - static_cast<int>(sequence.blocks.size());
-  if (missing > pool_.available()) return false;
-  for (int i = 0; i < missing; ++i) sequence.blocks.push_back(pool_.allocate());
-  return true;
-}
-
-void Scheduler::preempt_youngest() {
-  Sequence& sequence = *running_.back().sequence;
-  release(running_.back());
-  running_.pop_back();
-  sequence.state = Sequence::State::waiting;
-  sequence.place = waiting_.insert(waiting_.begin(), &sequence);
-  head_lacks_blocks_ = true;
-  ++stats_.preemptions;
-}
-
-void Scheduler::release(const Running& entry) {
-  Sequence& sequence = *entry.sequence;
-  if (entry.in_flight != nullptr) *std::ranges::find(entry.in_flight->sequences, &sequence) = nullptr;
-  cache_blocks(sequence, sequence.computed);
-  // Tails first, since a cached block is of no use without those before it.
-  for (; !sequence.blocks.empty(); sequence.blocks.pop_back()) pool_.release(sequence.blocks.back());
-  sequence.drafts.clear();
-  released_.push_back(sequence.id);
-}
-
-void Scheduler::plan_step(Running& entry, int count, int drafts) {
+void Scheduler::plan_step(Running& entry, const Chunk& chunk) {
   Sequence& sequence = *entry.sequence;
   std::vector<SequenceStep>& steps = batch_->plan.steps;
   if (steps.size() == batch_->sequences.size()) steps.emplace_back();
@@ -213,38 +173,36 @@ void Scheduler::plan_step(Running& entry, int count, int drafts) {
   entry.in_flight = batch_;
   step.id = sequence.id;
   step.cached = sequence.computed;
-  step.count = count;
+  step.count = chunk.count;
   step.sampled.assign(sequence.tokens.begin() + entry.tokens_sent, sequence.tokens.end());
   entry.tokens_sent = sequence.tokens.size();
-  step.drafts.assign(sequence.drafts.begin(), sequence.drafts.begin() + drafts);
+  step.drafts.assign(sequence.drafts.begin(), sequence.drafts.begin() + chunk.drafts);
   constrain_step(sequence, step);
-  step.new_blocks.assign(sequence.blocks.begin() + sequence.blocks_sent, sequence.blocks.end());
-  sequence.blocks_sent = static_cast<int>(sequence.blocks.size());
-  // Safe before they are written: this step writes them before any sequence reads them, and nothing planned is undone.
-  cache_blocks(sequence, sequence.computed + count);
+  cache_.commit(sequence.cache, step);
 }
 
-void Scheduler::cache_blocks(Sequence& sequence, int written) {
-  if (!prefix_caching_) return;
-  const int settled = std::min(written, static_cast<int>(sequence.tokens.size()) - limits_.block_lookahead);
-  for (int& index = sequence.blocks_cached; index < settled / limits_.block_size; ++index) {
-    sequence.prefix = pool_.cache(sequence.blocks[index], sequence.prefix, block_tokens(sequence.tokens, index));
-  }
+void Scheduler::preempt_youngest() {
+  Sequence& sequence = *running_.back().sequence;
+  release(running_.back());
+  running_.pop_back();
+  sequence.state = Sequence::State::waiting;
+  sequence.place = waiting_.insert(waiting_.begin(), &sequence);
+  too_few_pages_ = cache_.available_pages();
+  ++stats_.preemptions;
 }
 
-std::span<const Token> Scheduler::block_tokens(std::span<const Token> tokens, int index) const {
-  const int first = index * limits_.block_size;
-  return tokens.subspan(first, limits_.block_size + limits_.block_lookahead);
-}
-
-int Scheduler::blocks_for(int positions) const {
-  return ceil_div(std::min(positions, limits_.max_model_len), limits_.block_size);
+void Scheduler::release(const Running& entry) {
+  Sequence& sequence = *entry.sequence;
+  if (entry.in_flight != nullptr) *std::ranges::find(entry.in_flight->sequences, &sequence) = nullptr;
+  cache_.release(sequence.cache, sequence.tokens, sequence.computed);
+  sequence.drafts.clear();
+  released_.push_back(sequence.id);
 }
 
 void Scheduler::update_gauges() {
   stats_.running = static_cast<int>(running_.size());
   stats_.waiting = static_cast<int>(waiting_.size());
-  stats_.used_pages = pool_.used();
+  stats_.used_pages = cache_.used_pages();
 }
 
 }  // namespace talus

@@ -1,24 +1,26 @@
 #pragma once
 
 #include <list>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "engine/block_pool.h"
 #include "engine/draft_policy.h"
 #include "engine/sequence.h"
 #include "engine/stats.h"
+#include "kv/cache_manager.h"
 #include "step/worker.h"
 
 namespace talus {
 
-// Decides what each step computes, first come first served, and owns the KV blocks.
+// Decides what each step computes, first come first served.
 //
 // A sequence is admitted only with tokens to spare in the step, so every running sequence is in every step, and only
-// the youngest can be partway through its prompt. Decodes therefore come first.
+// the youngest can have more of its prompt left than a step has room for. Decodes therefore come first. To keep that
+// true, a chunk that the cache ends early is charged to the step's budget at its full length.
 //
 // With a pipeline, the running sequences are dealt into as many batches as there are stages, which are in flight
-// together. Steps take effect in order, so a block can go to its next user while its last is still in flight.
+// together. Steps take effect in order, so a page can go to its next user while its last is still in flight.
 class Scheduler {
  public:
   struct Batch {
@@ -43,7 +45,9 @@ class Scheduler {
   bool has_ready_sequence() const;
   const std::vector<Running>& running() const { return running_; }
   // How many of the leading tokens the prefix cache holds.
-  int cached_prefix(std::span<const Token> tokens);
+  int cached_prefix(PrefixChain& chain, std::span<const Token> tokens) const {
+    return cache_.cached_prefix(chain, tokens);
+  }
 
   // Valid until it is retired.
   const StepPlan& schedule(DraftLengths lengths);
@@ -51,28 +55,33 @@ class Scheduler {
   const Batch& retire();
 
  private:
+  struct Chunk {
+    int count;
+    int drafts;
+    int charge;  // to the step's budget
+  };
+
   void continue_running(int most_sequences, int verify_length, int& budget);
+  void admit_waiting(int most_sequences, int budget);
   bool admit(Sequence& sequence);
-  void find_prefix(const Sequence& sequence);
-  void find_blocks(std::span<const Token> tokens, int reusable);
-  bool grow(Sequence& sequence, int positions);
+  bool head_lacks_pages() const { return too_few_pages_ && cache_.available_pages() <= *too_few_pages_; }
+  Chunk next_chunk(const Sequence& sequence, int share, int verify_length) const;
+  bool reserve(Sequence& sequence, const Chunk& chunk);
+  void plan_step(Running& entry, const Chunk& chunk);
   void preempt_youngest();
   void release(const Running& entry);
-  void plan_step(Running& entry, int count, int drafts);
-  void cache_blocks(Sequence& sequence, int written);
-  std::span<const Token> block_tokens(std::span<const Token> tokens, int index) const;
-  int blocks_for(int positions) const;
   void update_gauges();
 
   WorkerLimits limits_;
   bool prefix_caching_;
   EngineStats& stats_;
-  BlockPool pool_;
+  CacheManager cache_;
   std::list<Sequence*> waiting_;
-  std::vector<Running> running_;    // oldest first
-  bool head_lacks_blocks_ = false;  // spares a prefix lookup in each step until something finishes
+  std::vector<Running> running_;  // oldest first
+  // The available pages when the head of the queue was last refused or preempted. Until there are more, or something
+  // finishes, it is not tried again, which spares a prefix lookup in each step.
+  std::optional<int> too_few_pages_;
   std::vector<SequenceId> released_;
-  std::vector<CachedBlock> hits_;
   std::vector<Batch> batches_;  // one for each pipeline stage, used in turn
   Batch* batch_ = nullptr;      // the latest
   size_t scheduled_ = 0;

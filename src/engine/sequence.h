@@ -5,10 +5,10 @@
 #include <optional>
 #include <vector>
 
-#include "engine/block_pool.h"
 #include "engine/request.h"
 #include "engine/stop_strings.h"
 #include "grammar/matcher.h"
+#include "kv/cache_manager.h"
 #include "text/detokenizer.h"
 
 namespace talus {
@@ -36,10 +36,7 @@ struct Sequence {
   std::vector<Token> drafts;  // proposed to follow `tokens`
 
   int computed = 0;  // leading positions whose cache entries are written and final
-  std::vector<BlockId> blocks;
-  int blocks_sent = 0;             // how many of them the worker knows
-  int blocks_cached = 0;           // how many of them were found in, or given to, the prefix cache
-  PrefixId prefix = kEmptyPrefix;  // of those
+  SequenceCache cache;
   int cached_prompt_tokens = 0;
 
   std::optional<Matcher> matcher;  // from the first step that samples under a grammar

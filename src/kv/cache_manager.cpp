@@ -1,0 +1,154 @@
+#include "kv/cache_manager.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace talus {
+namespace {
+
+std::unique_ptr<CachePolicy> make_policy(const CacheGroup& group) {
+  switch (group.spec.kind) {
+    case CacheSpec::Kind::window:
+      return make_window_policy(group);
+    case CacheSpec::Kind::state:
+      return make_state_policy(group);
+    case CacheSpec::Kind::paged:
+      break;
+  }
+  return make_paged_policy(group);
+}
+
+PrefixKeys at_most(PrefixKeys keys, int blocks) { return keys.first(std::min<size_t>(keys.size(), blocks)); }
+
+}  // namespace
+
+CacheManager::CacheManager(const WorkerLimits& limits, bool prefix_caching)
+    : block_size_(limits.block_size),
+      lookahead_(limits.block_lookahead),
+      max_draft_length_(limits.max_draft_length),
+      prefix_caching_(prefix_caching),
+      pool_(limits.num_pages, [this](BlockId block) { index_.erase(block); }),
+      index_(pool_),
+      lacking_(limits.cache_groups.size()) {
+  const int step_positions = limits.max_num_batched_tokens + limits.max_draft_length;
+  const int64_t pages = most_pages(limits.cache_groups, limits.max_model_len, block_size_, step_positions);
+  if (pages > limits.num_pages) {
+    fail("{} cache pages cannot hold one sequence of {} tokens, which needs {}; lower --max-model-len",
+         limits.num_pages, limits.max_model_len, pages);
+  }
+  for (const CacheSpec& spec : limits.cache_groups) {
+    policies_.push_back(make_policy({.id = static_cast<int>(policies_.size()),
+                                     .spec = spec,
+                                     .pool = pool_,
+                                     .index = index_,
+                                     .block_size = block_size_,
+                                     .max_model_len = limits.max_model_len,
+                                     .most_blocks = spec.most_blocks(limits.max_model_len, block_size_, step_positions),
+                                     .prefix_caching = prefix_caching}));
+  }
+}
+
+int CacheManager::cached_prefix(PrefixChain& chain, std::span<const Token> tokens) const {
+  return longest_hit(at_most(keys_of(chain, tokens), reusable_blocks(static_cast<int>(tokens.size())))) * block_size_;
+}
+
+Admission CacheManager::admit(SequenceCache& cache, const Applicant& applicant) {
+  const PrefixKeys keys = keys_of(cache.chain, applicant.tokens);
+  const PrefixKeys reusable =
+      at_most(keys, std::min(reusable_blocks(applicant.positions), applicant.reusable / block_size_));
+  const int hit = longest_hit(reusable);
+  const int positions = applicant.positions + max_draft_length_;
+  int extra_pages = pool_.available();
+  for (const auto& policy : policies_) {
+    if (policy->longer_hit_is_coming(reusable, hit)) return {Admission::Verdict::awaits_prefix};
+    extra_pages -= policy->pages_to_start(keys.first(hit), positions);
+  }
+  if (extra_pages < 0) return {Admission::Verdict::lacks_pages};
+
+  Landmarks landmarks{.hit = hit, .junction = hit};
+  if (prefix_caching_) landmarks.prompt_end = reusable_blocks(std::min(applicant.prompt_length, applicant.positions));
+  for (const auto& policy : policies_) {
+    landmarks.junction = std::max(landmarks.junction, policy->longest_match(reusable, hit));
+  }
+  cache.tables.assign(policies_.size(), {.landmarks = landmarks});
+  for (size_t i = 0; i < policies_.size(); ++i) policies_[i]->claim(cache.tables[i], keys, extra_pages);
+  for (size_t i = 0; i < policies_.size(); ++i) policies_[i]->start(cache.tables[i], positions);
+  return {.cached = hit * block_size_};
+}
+
+int CacheManager::next_boundary(const SequenceCache& cache, int cached, int end) const {
+  int boundary = kNoBoundary;
+  for (size_t i = 0; i < policies_.size(); ++i) {
+    boundary = std::min(boundary, policies_[i]->next_boundary(cache.tables[i], cached, end));
+  }
+  return boundary;
+}
+
+bool CacheManager::reserve(SequenceCache& cache, std::span<const Token> tokens, int cached, int positions) {
+  const PrefixKeys keys = keys_of(cache.chain, tokens);
+  int pages = 0;
+  for (size_t i = 0; i < policies_.size(); ++i) {
+    lacking_[i] = policies_[i]->advance(cache.tables[i], keys, cached, positions);
+    pages += lacking_[i] * policies_[i]->pages_per_block();
+  }
+  if (pages == 0) return true;
+  if (pages > pool_.available()) return false;
+  for (size_t i = 0; i < policies_.size(); ++i) policies_[i]->grow(cache.tables[i], lacking_[i]);
+  return true;
+}
+
+void CacheManager::commit(SequenceCache& cache, SequenceStep& step) {
+  bool changed = false;
+  for (size_t i = 0; i < policies_.size(); ++i) {
+    BlockTable& table = cache.tables[i];
+    policies_[i]->commit(table, cache.chain.keys(), step.cached, step.cached + step.count);
+    changed |= table.sent_first != table.first_read || table.sent_end != table.end();
+  }
+  step.tables.resize(changed ? policies_.size() : 0);
+  for (size_t i = 0; i < step.tables.size(); ++i) describe_changes(cache.tables[i], step.tables[i]);
+}
+
+void CacheManager::end_plan(StepPlan& plan) {
+  plan.copies_before.clear();
+  plan.copies_after.clear();
+  for (const auto& policy : policies_) policy->add_copies(plan);
+  for (const auto& policy : policies_) policy->end_plan();
+}
+
+void CacheManager::release(SequenceCache& cache, std::span<const Token> tokens, int computed) {
+  const PrefixKeys keys = keys_of(cache.chain, tokens);
+  for (size_t i = 0; i < policies_.size(); ++i) policies_[i]->release(cache.tables[i], keys, computed);
+  cache.tables.clear();
+}
+
+PrefixKeys CacheManager::keys_of(PrefixChain& chain, std::span<const Token> tokens) const {
+  return prefix_caching_ ? chain.extend(tokens, block_size_, lookahead_) : PrefixKeys{};
+}
+
+// The last position is always computed, for its logits.
+int CacheManager::reusable_blocks(int positions) const {
+  return std::max(positions - std::max(lookahead_, 1), 0) / block_size_;
+}
+
+// A window or a state that can serve a prefix may not serve a shorter one, so the groups are asked until all agree.
+int CacheManager::longest_hit(PrefixKeys keys) const {
+  for (size_t i = 0, agreed = 0; agreed < policies_.size(); i = (i + 1) % policies_.size()) {
+    const int hit = policies_[i]->longest_hit(keys);
+    agreed = hit == std::ssize(keys) ? agreed + 1 : 1;
+    keys = keys.first(hit);
+  }
+  return static_cast<int>(keys.size());
+}
+
+void CacheManager::describe_changes(BlockTable& table, TableUpdate& update) const {
+  update.first_block = table.sent_first = table.first_read;
+  update.new_pages.clear();
+  for (; table.sent_end < table.end(); ++table.sent_end) {
+    for (PageId page = table.at(table.sent_end); page != kNoBlock; page = pool_.next_page(page)) {
+      update.new_pages.push_back(page);
+    }
+  }
+}
+
+}  // namespace talus

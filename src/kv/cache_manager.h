@@ -1,0 +1,86 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "kv/cache_policy.h"
+#include "step/worker.h"
+
+namespace talus {
+
+// A sequence's part in the caches. Only the manager changes it.
+struct SequenceCache {
+  PrefixChain chain;               // it outlasts a preemption
+  std::vector<BlockTable> tables;  // one for each group, while the sequence runs
+};
+
+// A waiting sequence, as the caches need to know it.
+struct Applicant {
+  std::span<const Token> tokens;
+  int prompt_length = 0;
+  int positions = 0;  // to compute before it samples or ends
+  int reusable = 0;   // no hit may cover more positions than this
+};
+
+struct Admission {
+  enum class Verdict : uint8_t {
+    admitted,
+    lacks_pages,
+    awaits_prefix,  // a running sequence is about to save a state that spares it much of its prompt
+  };
+
+  Verdict verdict = Verdict::admitted;
+  int cached = 0;  // the positions that it need not compute
+};
+
+// Owns the page pool, the prefix index and a policy for each cache group, and shows them to the scheduler as one cache.
+//
+// A plan is made by calling next_boundary(), reserve() and commit() for each of its steps, after admit() for a sequence
+// that starts in it, and then end_plan(). A sequence must not be released between its admit() or commit() and that.
+class CacheManager {
+ public:
+  // Throws if the pool cannot hold one sequence of max_model_len.
+  CacheManager(const WorkerLimits& limits, bool prefix_caching);
+  CacheManager(const CacheManager&) = delete;
+  CacheManager& operator=(const CacheManager&) = delete;
+
+  int used_pages() const { return pool_.used(); }
+  int available_pages() const { return pool_.available(); }
+  // How many of the leading tokens a new sequence would not have to compute.
+  int cached_prefix(PrefixChain& chain, std::span<const Token> tokens) const;
+
+  // Starts the sequence after the longest prefix that every group can serve, if there is room for all of its known
+  // tokens. The reserve() for its first step then succeeds.
+  Admission admit(SequenceCache& cache, const Applicant& applicant);
+  // A step that could compute [cached, end) must stop at this position. One that stops short of it must keep its
+  // drafts, and the token after them, short of it too, so that a later step can end there. kNoBoundary if it is free.
+  int next_boundary(const SequenceCache& cache, int cached, int end) const;
+  // Makes the tables serve a step from `cached` that writes up to `positions`. Returns false if pages are lacking.
+  bool reserve(SequenceCache& cache, std::span<const Token> tokens, int cached, int positions);
+  // Fills in the tables of the step that was just reserved, and offers what it computes to the prefix cache.
+  void commit(SequenceCache& cache, SequenceStep& step);
+  // Fills in the plan's copies.
+  void end_plan(StepPlan& plan);
+
+  // The first `computed` positions are final.
+  void release(SequenceCache& cache, std::span<const Token> tokens, int computed);
+
+ private:
+  PrefixKeys keys_of(PrefixChain& chain, std::span<const Token> tokens) const;
+  // The most blocks that a hit may cover, of a sequence that is to compute `positions`.
+  int reusable_blocks(int positions) const;
+  int longest_hit(PrefixKeys keys) const;
+  void describe_changes(BlockTable& table, TableUpdate& update) const;
+
+  int block_size_;
+  int lookahead_;
+  int max_draft_length_;
+  bool prefix_caching_;
+  PagePool pool_;
+  PrefixIndex index_;
+  std::vector<std::unique_ptr<CachePolicy>> policies_;
+  std::vector<int> lacking_;  // scratch: blocks, by group
+};
+
+}  // namespace talus

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <algorithm>
+#include <climits>
+#include <memory>
+
+#include "base/numeric.h"
+#include "kv/block_table.h"
+#include "kv/prefix_index.h"
+#include "step/cache_spec.h"
+
+namespace talus {
+
+constexpr int kNoBoundary = INT_MAX;
+
+// One cache group, and what it shares with the others.
+struct CacheGroup {
+  int id;
+  CacheSpec spec;
+  PagePool& pool;
+  PrefixIndex& index;
+  int block_size;
+  int max_model_len;
+  int most_blocks;  // that a sequence may hold, since the pool may have room for no more
+  bool prefix_caching;
+};
+
+// The rule by which one group's blocks come and go. `keys` are a sequence's, and are empty without prefix caching.
+// A hit is counted in blocks, while `cached`, `end`, `positions` and `computed` count positions.
+class CachePolicy {
+ public:
+  explicit CachePolicy(const CacheGroup& group) : group_(group) {}
+  virtual ~CachePolicy() = default;
+
+  // The longest run of `keys` after which this group could let a sequence start.
+  virtual int longest_hit(PrefixKeys keys) const = 0;
+  // The longest run that some earlier sequence is known to have shared, and at least `hit`.
+  virtual int longest_match(PrefixKeys keys, int hit) const;
+  // Whether a running sequence is about to make a hit possible that is enough longer than `hit` to wait for.
+  virtual bool longer_hit_is_coming(PrefixKeys /*keys*/, int /*hit*/) const { return false; }
+
+  // Admission. A sequence that starts after `hit` needs this many available pages on its way to `positions`.
+  virtual int pages_to_start(PrefixKeys hit, int positions) const = 0;
+  // Holds the blocks of the table's hit. It allocates nothing, which could evict another group's part of the hit.
+  // It may use up `extra_pages`, which are available beyond every group's pages_to_start().
+  virtual void claim(BlockTable& table, PrefixKeys keys, int& extra_pages) = 0;
+  // Takes the blocks that a sequence gets on admission, once every group has claimed its hit.
+  virtual void start(BlockTable& /*table*/, int /*positions*/) {}
+
+  // A step. Given that it could compute [cached, end), the position after `cached` that it must not pass.
+  virtual int next_boundary(const BlockTable& /*table*/, int /*cached*/, int /*end*/) const { return kNoBoundary; }
+  // Gives up what a step from `cached` no longer needs, and returns how many blocks the table lacks to reach
+  // `positions`. It may be called again for the same step.
+  virtual int advance(BlockTable& table, PrefixKeys keys, int cached, int positions) = 0;
+  // The step is now in the plan. Nothing that is planned is ever undone.
+  virtual void commit(BlockTable& table, PrefixKeys keys, int cached, int end) = 0;
+  virtual void release(BlockTable& table, PrefixKeys keys, int computed) = 0;
+
+  // The end of a plan. Every group adds its copies before any lets go of their pages, so that no page is written twice.
+  virtual void add_copies(StepPlan& /*plan*/) {}
+  virtual void end_plan() {}
+
+  int pages_per_block() const { return group_.spec.pages_per_block; }
+  void grow(BlockTable& table, int blocks);
+
+ protected:
+  BlockId find(const PrefixKey& key) const { return group_.index.find(group_.id, key); }
+  int blocks_for(int positions) const { return ceil_div(std::min(positions, group_.max_model_len), group_.block_size); }
+  // Most steps stay inside a block, and these two then avoid a division.
+  int blocks_lacking(const BlockTable& table, int positions) const {
+    return positions <= int64_t{table.end()} * group_.block_size ? 0 : blocks_for(positions) - table.end();
+  }
+  bool can_publish(const BlockTable& table, PrefixKeys keys, int written) const {
+    return table.published < std::ssize(keys) && (table.published + 1) * group_.block_size <= written;
+  }
+  // How many of these keys' blocks some sequence holds already, so that holding them takes no available page.
+  int count_in_use(PrefixKeys keys) const;
+  // Fills an empty table with the blocks of `hit`, from the one numbered `first`.
+  void hold(BlockTable& table, PrefixKeys hit, int first);
+
+  const CacheGroup group_;
+};
+
+// One for each CacheSpec::Kind.
+std::unique_ptr<CachePolicy> make_paged_policy(const CacheGroup& group);
+std::unique_ptr<CachePolicy> make_window_policy(const CacheGroup& group);
+std::unique_ptr<CachePolicy> make_state_policy(const CacheGroup& group);
+
+}  // namespace talus

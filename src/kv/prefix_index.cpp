@@ -1,0 +1,29 @@
+#include "kv/prefix_index.h"
+
+#include <algorithm>
+
+namespace talus {
+
+BlockId PrefixIndex::find(int group, const PrefixKey& key) const {
+  const auto found = blocks_.find({group, key});
+  return found == blocks_.end() ? kNoBlock : found->second;
+}
+
+void PrefixIndex::insert(int group, const PrefixKey& key, BlockId block, Retention retention) {
+  const auto [place, is_new] = blocks_.try_emplace({group, key}, block);
+  if (!is_new) {
+    const BlockId equal = std::exchange(place->second, block);
+    retention = std::max(retention, pool_.retention(equal));
+    names_[equal] = {};
+    pool_.set_retention(equal, Retention::none);
+  }
+  if (block >= std::ssize(names_)) names_.resize(block + 1);
+  names_[block] = place->first;
+  pool_.set_retention(block, retention);
+}
+
+void PrefixIndex::erase(BlockId block) {
+  if (block < std::ssize(names_) && names_[block].group != kNoGroup) blocks_.erase(std::exchange(names_[block], {}));
+}
+
+}  // namespace talus

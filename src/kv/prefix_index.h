@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstring>
+#include <unordered_map>
+#include <vector>
+
+#include "kv/page_pool.h"
+#include "kv/prefix_key.h"
+
+namespace talus {
+
+// Finds a pool's blocks by their cache group and their prefix.
+class PrefixIndex {
+ public:
+  explicit PrefixIndex(PagePool& pool) : pool_(pool) {}
+
+  // kNoBlock if there is none.
+  BlockId find(int group, const PrefixKey& key) const;
+  // Makes `block` findable. It takes the place of an equal block, so that a parent stays cached while its children are
+  // written, and it is retained at least as firmly as that one was.
+  void insert(int group, const PrefixKey& key, BlockId block, Retention retention);
+  // Forgets the block, if it is findable. The pool's evictions must be passed here.
+  void erase(BlockId block);
+
+ private:
+  static constexpr int kNoGroup = -1;
+
+  struct Name {
+    int group = kNoGroup;
+    PrefixKey key;
+
+    bool operator==(const Name&) const = default;
+  };
+  struct NameHash {
+    size_t operator()(const Name& name) const noexcept {
+      size_t hash;
+      std::memcpy(&hash, name.key.bytes.data(), sizeof(hash));
+      return hash + name.group;
+    }
+  };
+
+  PagePool& pool_;
+  std::unordered_map<Name, BlockId, NameHash> blocks_;
+  std::vector<Name> names_;  // by block
+};
+
+}  // namespace talus

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+
+namespace talus {
+
+// Names the tokens from a sequence's start to the end of one of its blocks. It is the first half of a SHA-256 digest,
+// so a hit needs no comparison of tokens, and it is the same in every process and on every machine.
+struct PrefixKey {
+  std::array<uint8_t, 16> bytes{};
+
+  bool operator==(const PrefixKey&) const = default;
+};
+
+// Of the byte 0, then the salt. Chains with different salts share no key.
+PrefixKey root_key(std::string_view salt);
+// Of the byte 1, the parent's bytes, then each token as four bytes, the least significant first.
+PrefixKey child_key(const PrefixKey& parent, std::span<const Token> tokens);
+
+// The keys of a sequence's leading blocks, in order.
+using PrefixKeys = std::span<const PrefixKey>;
+
+// Remembers a sequence's keys, so that each is computed once.
+class PrefixChain {
+ public:
+  explicit PrefixChain(std::string_view salt = {}) : root_(root_key(salt)) {}
+
+  // The keys of the blocks whose tokens are all known, with the `lookahead` tokens after them. The tokens may only
+  // grow from one call to the next.
+  PrefixKeys extend(std::span<const Token> tokens, int block_size, int lookahead) {
+    while ((keys_.size() + 1) * block_size + lookahead <= tokens.size()) {
+      const auto covered = tokens.subspan(keys_.size() * block_size, block_size + lookahead);
+      keys_.push_back(child_key(keys_.empty() ? root_ : keys_.back(), covered));
+    }
+    return keys_;
+  }
+
+  PrefixKeys keys() const { return keys_; }
+
+ private:
+  PrefixKey root_;
+  std::vector<PrefixKey> keys_;
+};
+
+}  // namespace talus
