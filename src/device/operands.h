@@ -16,9 +16,15 @@ struct Operands {
     bool written;
     bool by_row;  // row r of the op touches only row r of the tensor
   };
+  enum class CacheKind : uint8_t {
+    slots,  // one layer's keys or values, in the back end's own layout
+    state,  // one layer's float32 pieces, which are alike on every device
+    pool,   // whole pages, and so every layer's cache
+  };
   struct CacheUse {
     const std::byte* data;  // tells one layer's cache from another's
     bool written;
+    CacheKind kind = CacheKind::slots;
   };
 
   std::vector<TensorUse> tensors;
@@ -33,8 +39,9 @@ struct Operands {
   void reads(const CacheView& cache) { caches.push_back({cache.data, false}); }
   void writes(const CacheView& cache) { caches.push_back({cache.data, true}); }
   // The layers' states share tiles, and so have the same `data`. Each one's first piece stands for it.
-  void reads(const StateCache& cache) { caches.push_back({first_piece_of(cache), false}); }
-  void writes(const StateCache& cache) { caches.push_back({first_piece_of(cache), true}); }
+  void reads(const StateCache& cache) { caches.push_back({first_piece_of(cache), false, CacheKind::state}); }
+  void writes(const StateCache& cache) { caches.push_back({first_piece_of(cache), true, CacheKind::state}); }
+  void writes_pages(const CacheView& pool) { caches.push_back({pool.data, true, CacheKind::pool}); }
   void reads(const Weight*& weight) { weights.push_back(&weight); }
 
   // The rows that the op works on, which are those of the first tensor that it touches row by row.

@@ -181,7 +181,7 @@ struct CopyPagesOp {
 
   void operands(Operands& op) const {
     op.reads(pairs);
-    op.writes(pool);
+    op.writes_pages(pool);
   }
 
   void reference(int row) const {
