@@ -4,10 +4,16 @@ set_source_files_properties(cpu/packed_weight.cpp cpu/ops/select.cpp cpu/ops/sam
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/kernels/*.cpp)
 
+# cpu/kernels/op_table.cpp includes this list, so a new op's kernel needs no mention anywhere.
+file(GLOB op_kernels CONFIGURE_DEPENDS cpu/kernels/ops/*.h)
+list(TRANSFORM op_kernels REPLACE ".*/(backends/cpu/kernels/ops/.*)" "#include \"\\1\"\n")
+string(JOIN "" op_kernel_includes ${op_kernels})
+file(CONFIGURE OUTPUT generated/cpu_op_kernels.h CONTENT "${op_kernel_includes}")
+
 # talus_kernels(ISA flags...): the kernels, compiled for one instruction set. cpu/isa.cpp picks one at run time.
 function(talus_kernels isa)
   add_library(talus_kernels_${isa} OBJECT ${kernel_sources})
-  target_include_directories(talus_kernels_${isa} PRIVATE "${PROJECT_SOURCE_DIR}/src")
+  target_include_directories(talus_kernels_${isa} PRIVATE "${PROJECT_SOURCE_DIR}/src" "${CMAKE_CURRENT_BINARY_DIR}/generated")
   target_compile_definitions(talus_kernels_${isa} PRIVATE TALUS_ISA=${isa} TALUS_ISA_NAME="${isa}")
   target_compile_options(talus_kernels_${isa} PRIVATE ${ARGN})
   if(TALUS_SANITIZE AND NOT isa STREQUAL "generic")

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ops/rig.h"
+#include "runtime/batch_builder.h"
 
 namespace talus::test {
 namespace {
@@ -21,10 +22,11 @@ class PagedRun {
         lengths_(std::move(lengths)),
         cached_(lengths_.size()),
         builder_(rig.device(), {static_cast<int>(lengths_.size()), std::reduce(lengths_.begin(), lengths_.end()),
-                                std::ranges::max(lengths_), block_size}),
+                                std::ranges::max(lengths_)}),
         blocks_each_(ceil_div(std::ranges::max(lengths_), block_size)),
         blocks_(lengths_.size() * blocks_each_),
         slots_(static_cast<int>(blocks_.size()) * block_size) {
+    builder_.allocate(std::array{CacheSpec{}}, block_size);
     std::iota(blocks_.begin(), blocks_.end(), 0);
     std::ranges::shuffle(blocks_, std::mt19937(block_size));
   }
@@ -40,13 +42,13 @@ class PagedRun {
   }
 
   // The current step's rows.
-  Matrix step_rows(const Inputs& inputs) {
+  Tensor step_rows(const Inputs& inputs) {
     Values rows;
     for (size_t i = 0; i < lengths_.size(); ++i) {
       const auto first = inputs.sequences[i].begin() + cached_[i] * inputs.cols;
       rows.insert(rows.end(), first, first + counts_[i] * inputs.cols);
     }
-    return rig_.view(rows_, inputs.cols, rows);
+    return rig_.tensor(rows_, inputs.cols, rows);
   }
 
   // Fills the cache in one step up to each sequence's last `attended` tokens, then takes those `chunk` at a time.
@@ -77,9 +79,9 @@ class PagedRun {
       counts_[i] = count_of(lengths_[i] - cached_[i]);
       const std::vector<Token> tokens(counts_[i]);
       if (counts_[i] == 0) continue;
-      builder_.add({.cached = cached_[i],
-                    .tokens = tokens,
-                    .blocks = std::span(blocks_).subspan(i * blocks_each_, blocks_each_)});
+      const auto first = blocks_.begin() + static_cast<int>(i) * blocks_each_;
+      const PageTable table{{first, first + blocks_each_}};
+      builder_.add({.cached = cached_[i], .tokens = tokens, .tables = {&table, 1}});
     }
     builder_.upload();
     rows_ = rig_.rows(builder_.counts().tokens);
@@ -112,7 +114,7 @@ Values run_attention(OpRig& rig, int heads, int kv_heads, int dim, const Feeding
   const auto values = run.random_inputs(kv_heads * dim);
   const auto store = [&] { rig.run(StoreKvOp{run.step_rows(keys), run.step_rows(values), cache, run.metadata()}); };
   return run.run(feeding.attended, feeding.chunk, store, [&] {
-    const Matrix out = rig.view<float>(run.rows(), heads * dim);
+    const Tensor out = rig.tensor(run.rows(), heads * dim);
     rig.run(AttentionOp{run.step_rows(queries), out, cache, run.metadata(), 0.3f});
     return rig.read(out);
   });
@@ -149,14 +151,14 @@ Values run_latent(OpRig& rig, const LatentShape& shape, const Feeding& feeding, 
     rig.run(StoreIndexKeysOp{run.step_rows(index_keys), index_cache, run.metadata()});
   };
   return run.run(feeding.attended, feeding.chunk, store, [&] {
-    Indices selection;
+    Tensor selection;
     if (shape.top_k > 0) {
-      selection = rig.view<int32_t>(run.rows(), shape.top_k);
+      selection = rig.tensor<int32_t>(run.rows(), shape.top_k);
       rig.run(
           SelectOp{run.step_rows(index_queries), run.step_rows(head_weights), selection, index_cache, run.metadata()});
     }
     if (return_selection) return rig.read(selection);
-    const Matrix out = rig.view<float>(run.rows(), shape.heads * shape.rank);
+    const Tensor out = rig.tensor(run.rows(), shape.heads * shape.rank);
     rig.run(LatentAttentionOp{run.step_rows(absorbed), run.step_rows(queries), out, selection, cache, run.metadata(),
                               0.2f});
     return rig.read(out);

@@ -20,35 +20,36 @@ const LinearCase kLinearCases[] = {
     {1, {64, 128}},
     {2, {17, 33}, true},
     {3, {48, 95}, false, true},
-    {4, {.rows = 21, .cols = 70, .gated = true}, true},
+    {4, {.rows = 21, .cols = 70, .paired = true}, true},
     {5, {33, 160}, true, true},
     {8, {.rows = 20, .cols = 24, .count = 3}},
-    {13, {.rows = 32, .cols = 64, .gated = true}},
+    {13, {.rows = 32, .cols = 64, .paired = true}},
 };
 
-struct StoredFormat {
-  Encoding encoding;
-  int block_rows = 1;
-  int block_cols = 32;
-};
+const WeightFormat kStoredFormats[] = {kFloat32,
+                                       kBfloat16,
+                                       kFloat16,
+                                       kFp8.in_groups(16, 64),
+                                       kInt8.in_groups(1, 4096),
+                                       kInt4.in_groups(1, 32),
+                                       kInt4.in_groups(1, 64),
+                                       kInt4.in_groups(1, 10)};
 
-const StoredFormat kStoredFormats[] = {
-    {Encoding::f32},           {Encoding::bf16},        {Encoding::f16},         {Encoding::fp8, 16, 64},
-    {Encoding::int8, 1, 4096}, {Encoding::int4, 1, 32}, {Encoding::int4, 1, 64}, {Encoding::int4, 1, 10},
-};
-
-Values run_linear(OpRig& rig, const LinearCase& test, const StoredFormat& format) {
+Values run_linear(OpRig& rig, const LinearCase& test, const WeightFormat& format) {
   const WeightShape& shape = test.shape;
-  const Weight& weight = rig.random_weight(shape, format.encoding, format.block_rows, format.block_cols);
+  const Weight& weight = rig.random_weight(shape, format);
   const Rows rows = rig.rows(test.tokens);
-  const Matrix in = rig.random_matrix(rows, shape.count == 1 ? shape.cols : shape.count * (shape.cols + 5));
-  const Matrix out = rig.random_matrix(rows, shape.rows * shape.count);
-  rig.run(
-      LinearOp{in, out, &weight, test.bias ? rig.copy_in(rig.normal(shape.stored_rows())) : nullptr, test.accumulate});
+  const Tensor in = rig.random_tensor(rows, shape.count == 1 ? shape.cols : shape.count * (shape.cols + 5));
+  const Tensor out = rig.random_tensor(rows, shape.rows * shape.count);
+  rig.run(LinearOp{in,
+                   out,
+                   &weight,
+                   test.bias ? rig.copy_in(rig.normal(shape.stored_rows())) : nullptr,
+                   {shape.paired ? Activation::silu : Activation::identity, shape.paired, test.accumulate}});
   return rig.read(out);
 }
 
-Values run_linear_cases(OpRig& rig, const StoredFormat& format) {
+Values run_linear_cases(OpRig& rig, const WeightFormat& format) {
   Values all;
   for (const LinearCase& test : kLinearCases) {
     const Values out = run_linear(rig, test, format);
@@ -61,8 +62,8 @@ Values read_weight(OpRig& rig, const Weight& weight) {
   std::vector<int32_t> tokens(weight.shape().rows);
   std::iota(tokens.begin(), tokens.end(), 0);
   const Rows rows = rig.rows(weight.shape().rows);
-  const Matrix out = rig.view<float>(rows, weight.shape().cols);
-  rig.run(EmbedOp{&weight, rig.view(rows, 1, tokens), out});
+  const Tensor out = rig.tensor(rows, weight.shape().cols);
+  rig.run(EmbedOp{&weight, rig.tensor(rows, 1, tokens), out});
   return rig.read(out);
 }
 
@@ -74,8 +75,8 @@ StoredMatrix as_stored(const Values& values, int cols) {
 }
 
 TEST_P(OpTest, LinearInEveryStoredFormat) {
-  for (const StoredFormat& format : kStoredFormats) {
-    SCOPED_TRACE(fmt::format("encoding {}, groups of {}", static_cast<int>(format.encoding), format.block_cols));
+  for (const WeightFormat& format : kStoredFormats) {
+    SCOPED_TRACE(fmt::format("{} bits, groups of {}", format.bits, format.group_cols));
     const auto scenario = [&](OpRig& rig) { return run_linear_cases(rig, format); };
     expect_matches_reference(options(Precision::float32), 2e-5, scenario);
     expect_matches_reference(options(Precision::fast), 0.1, scenario);
@@ -85,7 +86,7 @@ TEST_P(OpTest, LinearInEveryStoredFormat) {
 TEST_P(OpTest, Int4AlsoShrinksPublished8BitWeights) {
   const auto loaded_bytes = [&](Quantization quantization) {
     OpRig rig(options(Precision::fast, quantization));
-    rig.random_weight({64, 128}, Encoding::fp8, 128, 128);
+    rig.random_weight({64, 128}, kFp8.in_groups(128, 128));
     return rig.device().loaded_bytes();
   };
   // A GPU keeps its scales in float32, and counts whole allocations.
@@ -93,22 +94,22 @@ TEST_P(OpTest, Int4AlsoShrinksPublished8BitWeights) {
   EXPECT_EQ(loaded_bytes(Quantization::int8), round_up(64 * (128 + 4), cpu ? 1 : 512));
   EXPECT_EQ(loaded_bytes(Quantization::int4), 64 * 128 * (cpu ? 9 : 10) / 16);
   expect_matches_reference(options(Precision::float32, Quantization::int4), 0.5, [](OpRig& rig) {
-    return run_linear(rig, {3, {40, 96}}, {Encoding::int8, 1, 4096});
+    return run_linear(rig, {3, {40, 96}}, kInt8.in_groups(1, 4096));
   });
 }
 
 TEST_P(OpTest, LinearOverSeveralBandsOfTokens) {
   expect_matches_reference(options(Precision::float32), 2e-5, [](OpRig& rig) {
-    return run_linear(rig, {201, {20, 700}}, {Encoding::bf16});
+    return run_linear(rig, {201, {20, 700}}, kBfloat16);
   });
 }
 
 TEST_P(OpTest, LinearOnLargerTiles) {
-  for (const StoredFormat& format : kStoredFormats) {
-    SCOPED_TRACE(fmt::format("encoding {}, groups of {}", static_cast<int>(format.encoding), format.block_cols));
+  for (const WeightFormat& format : kStoredFormats) {
+    SCOPED_TRACE(fmt::format("{} bits, groups of {}", format.bits, format.group_cols));
     for (const LinearCase& test :
-         {LinearCase{70, {.rows = 67, .cols = 150, .gated = true}, true},
-          LinearCase{20, {.rows = 19, .cols = 600, .gated = true}, true}, LinearCase{15, {19, 600}, true, true},
+         {LinearCase{70, {.rows = 67, .cols = 150, .paired = true}, true},
+          LinearCase{20, {.rows = 19, .cols = 600, .paired = true}, true}, LinearCase{15, {19, 600}, true, true},
           LinearCase{17, {.rows = 24, .cols = 40, .count = 2}, false, true}, LinearCase{2, {20, 2200}}}) {
       expect_matches_reference(options(Precision::fast), 0.1,
                                [&](OpRig& rig) { return run_linear(rig, test, format); });
@@ -117,14 +118,14 @@ TEST_P(OpTest, LinearOnLargerTiles) {
 }
 
 TEST_P(OpTest, EmbeddingReturnsStoredValuesExactly) {
-  for (const StoredFormat& format : kStoredFormats) {
+  for (const WeightFormat& format : kStoredFormats) {
     // The fast precision may hold bfloat16 in fixed point, which the next test bounds.
-    const Precision precision = format.encoding == Encoding::bf16 ? Precision::float32 : Precision::fast;
+    const Precision precision = format == kBfloat16 ? Precision::float32 : Precision::fast;
     expect_matches_reference(options(precision), 0, [&](OpRig& rig) {
-      const Weight& table = rig.random_weight({37, 75}, format.encoding, format.block_rows, format.block_cols);
+      const Weight& table = rig.random_weight({37, 75}, format);
       const Rows rows = rig.rows(5);
-      const Matrix out = rig.view<float>(rows, 75);
-      rig.run(EmbedOp{&table, rig.view<int32_t>(rows, 1, {36, 0, -1, 17, 32}), out});
+      const Tensor out = rig.tensor(rows, 75);
+      rig.run(EmbedOp{&table, rig.tensor<int32_t>(rows, 1, {36, 0, -1, 17, 32}), out});
       return rig.read(out);
     });
   }
@@ -134,7 +135,7 @@ const Weight& load_as_bf16(OpRig& rig, Values& values, int cols) {
   std::vector<uint16_t> codes;
   for (float& value : values) value = bf16_to_float(codes.emplace_back(float_to_bf16(value)));
   StoredMatrix stored = as_stored(values, cols);
-  stored.encoding = Encoding::bf16;
+  stored.format = kBfloat16;
   stored.data = reinterpret_cast<const std::byte*>(codes.data());
   stored.row_bytes = cols * sizeof(uint16_t);
   return rig.device().load_weight({stored.rows, cols}, [&](int) { return std::vector{stored}; });
@@ -165,8 +166,8 @@ TEST_P(OpTest, Bf16ProductsAreAccurateAtTheExtremes) {
   }
   const Weight& weight = load_as_bf16(rig, patterns, kCols);
   const int count = weight.shape().rows;
-  const Matrix out = rig.view<float>(rig.rows(count), count);
-  rig.run(LinearOp{rig.view(out.rows, kCols, patterns), out, &weight, nullptr, false});
+  const Tensor out = rig.tensor(rig.rows(count), count);
+  rig.run(LinearOp{rig.tensor(out.rows, kCols, patterns), out, &weight, nullptr, {}});
   const Values actual = rig.read(out);
   const auto dot = [&](int a, int b) {
     return std::inner_product(&patterns[a * kCols], &patterns[a * kCols] + kCols, &patterns[b * kCols], 0.0);
@@ -184,8 +185,8 @@ TEST_P(OpTest, ABrokenBf16WeightOrInputShowsInItsOwnProductsAlone) {
   Values weights(size_t{2} * 300, 1.0f);
   Values inputs = weights;
   weights[299] = inputs[7] = NAN;
-  const Matrix out = rig.view<float>(rig.rows(2), 2);
-  rig.run(LinearOp{rig.view(out.rows, 300, inputs), out, &load_as_bf16(rig, weights, 300), nullptr, false});
+  const Tensor out = rig.tensor(rig.rows(2), 2);
+  rig.run(LinearOp{rig.tensor(out.rows, 300, inputs), out, &load_as_bf16(rig, weights, 300), nullptr, {}});
   const Values actual = rig.read(out);
   EXPECT_TRUE(std::isnan(actual[0]) && std::isnan(actual[1]) && std::isnan(actual[2]));
   EXPECT_NEAR(actual[3], 300, 0.1);
@@ -229,8 +230,8 @@ TEST_P(OpTest, QuantisedProductsDoNotOverflow) {
         rig.device().load_weight({count, kCols}, [&](int) { return std::vector{as_stored(patterns, kCols)}; });
     const Values kept = read_weight(rig, weight);
     const Rows rows = rig.rows(count);
-    const Matrix out = rig.view<float>(rows, count);
-    rig.run(LinearOp{rig.view(rows, kCols, patterns), out, &weight, nullptr, false});
+    const Tensor out = rig.tensor(rows, count);
+    rig.run(LinearOp{rig.tensor(rows, kCols, patterns), out, &weight, nullptr, {}});
     const Values actual = rig.read(out);
     for (int i = 0; i < count * count; ++i) {
       const float* const input = &patterns[i / count * kCols];
@@ -243,11 +244,11 @@ TEST_P(OpTest, QuantisedProductsDoNotOverflow) {
 TEST_P(OpTest, LinearRowsDoNotDependOnTheBatch) {
   for (const Quantization quantization : {Quantization::none, Quantization::int8, Quantization::int4}) {
     OpRig rig(options(same_bits_precision(), quantization));
-    const Weight& weight = rig.random_weight({.rows = 40, .cols = 300, .gated = true}, Encoding::bf16);
-    const Matrix in = rig.random_matrix(rig.rows(129), 300);
+    const Weight& weight = rig.random_weight({.rows = 40, .cols = 300, .paired = true}, kBfloat16);
+    const Tensor in = rig.random_tensor(rig.rows(129), 300);
     const auto first_rows = [&](int tokens) {
-      const Matrix out = rig.view<float>(rig.rows(tokens), 40);
-      rig.run(LinearOp{in.with_rows(out.rows), out, &weight, nullptr, false});
+      const Tensor out = rig.tensor(rig.rows(tokens), 40);
+      rig.run(LinearOp{in.with_rows(out.rows), out, &weight, nullptr, {Activation::silu, true}});
       return rig.read(out);
     };
     const Values whole = first_rows(129);
@@ -260,15 +261,16 @@ TEST_P(OpTest, LinearRowsDoNotDependOnTheBatch) {
 TEST_P(OpTest, Experts) {
   for (const int tokens : {1, 23, 70}) {
     const auto scenario = [&](OpRig& rig) {
-      const Weight& gate_up = rig.random_weight({.rows = 21, .cols = 72, .count = 7, .gated = true}, Encoding::bf16);
-      const Weight& down = rig.random_weight({.rows = 72, .cols = 21, .count = 7}, Encoding::bf16);
+      const Weight& gate_up = rig.random_weight({.rows = 21, .cols = 72, .count = 7, .paired = true}, kBfloat16);
+      const Weight& down = rig.random_weight({.rows = 72, .cols = 21, .count = 7}, kBfloat16);
       const Rows rows = rig.rows(tokens);
       std::vector<int32_t> chosen;
       for (int token = 0; token < tokens; ++token)
         chosen.insert(chosen.end(), {rig.uniform(4, 6), 0, rig.uniform(2, 3)});
-      const Matrix in = rig.random_matrix(rows, 72);
-      const Matrix out = rig.random_matrix(rows, 72);
-      rig.run(ExpertsOp{in, out, rig.view(rows, 3, chosen), rig.random_matrix(rows, 3), &gate_up, &down});
+      const Tensor in = rig.random_tensor(rows, 72);
+      const Tensor out = rig.random_tensor(rows, 72);
+      rig.run(ExpertsOp{in, out, rig.tensor(rows, 3, chosen), rig.random_tensor(rows, 3), &gate_up, &down,
+                        Activation::silu});
       return rig.read(out);
     };
     expect_matches_reference(options(Precision::float32), 2e-5, scenario);
@@ -282,14 +284,14 @@ TEST_P(OpTest, AShardSkipsOtherRanksExperts) {
   for (const Ids& chosen :
        {Ids{3, 2, 0, 2, 4, 3, 5, 3, 2}, Ids{3, 2, 0, 0, 4, 1, 5, 3, 4}, Ids{0, 1, 4, 5, 4, 1, 0, 5, 4}}) {
     const auto scenario = [&](OpRig& rig) {
-      const Weight& gate_up = rig.random_weight({.rows = 21, .cols = 40, .count = 2, .gated = true}, Encoding::bf16);
-      const Weight& down = rig.random_weight({.rows = 40, .cols = 21, .count = 2}, Encoding::bf16);
+      const Weight& gate_up = rig.random_weight({.rows = 21, .cols = 40, .count = 2, .paired = true}, kBfloat16);
+      const Weight& down = rig.random_weight({.rows = 40, .cols = 21, .count = 2}, kBfloat16);
       const Rows rows = rig.rows(3);
-      const Indices experts = rig.view(rows, 3, chosen);
-      const Matrix in = rig.random_matrix(rows, 40);
-      const Matrix out = rig.random_matrix(rows, 40);
+      const Tensor experts = rig.tensor(rows, 3, chosen);
+      const Tensor in = rig.random_tensor(rows, 40);
+      const Tensor out = rig.random_tensor(rows, 40);
       rig.run(LocalIdsOp{experts, experts, 2, 2});
-      rig.run(ExpertsOp{in, out, experts, rig.random_matrix(rows, 3), &gate_up, &down});
+      rig.run(ExpertsOp{in, out, experts, rig.random_tensor(rows, 3), &gate_up, &down, Activation::silu});
       return rig.read(out);
     };
     expect_matches_reference(options(Precision::float32), 2e-5, scenario);

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "backends/factory.h"
-#include "nn/cache_registry.h"
-#include "runtime/batch_builder.h"
+#include "base/numeric.h"
+#include "device/device.h"
 
 namespace talus::test {
 
@@ -28,13 +28,15 @@ class OpRig {
   // Has room for padding rows after the live ones.
   Rows rows(int live);
   // `values` fills the first rows. The rest, and a gap after each row, hold kUntouched.
-  template <class T>
-  View<T> view(Rows rows, int cols, const std::vector<T>& values = {}) {
+  template <class T = float>
+  Tensor tensor(Rows rows, int cols, const std::vector<T>& values = {}) {
     std::vector<T> padded(static_cast<size_t>(rows.capacity) * (cols + kGap), static_cast<T>(kUntouched));
     for (size_t i = 0; i < values.size(); ++i) padded[i / cols * (cols + kGap) + i % cols] = values[i];
-    return {copy_in(padded), rows, cols, cols + kGap};
+    return tensor_of(View<T>{copy_in(padded), rows, cols, cols + kGap});
   }
-  Matrix random_matrix(Rows rows, int cols) { return view(rows, cols, normal(static_cast<size_t>(live(rows)) * cols)); }
+  Tensor random_tensor(Rows rows, int cols) {
+    return tensor(rows, cols, normal(static_cast<size_t>(live(rows)) * cols));
+  }
 
   template <class T>
   T* copy_in(const std::vector<T>& values) {
@@ -49,27 +51,12 @@ class OpRig {
     return reinterpret_cast<const T*>(download(reinterpret_cast<const std::byte*>(address)));
   }
 
-  // The live rows. Fails the test if anything else of the view was written.
-  template <class T>
-  Values read(const View<T>& view) {
-    const T* const data = copy_out(view.data);
-    const int live_rows = live(view.rows);
-    Values values;
-    int overwritten = 0;
-    for (int i = 0; i < view.rows.capacity * view.stride; ++i) {
-      if (i / view.stride < live_rows && i % view.stride < view.cols) {
-        values.push_back(static_cast<float>(data[i]));
-      } else if (data[i] != static_cast<T>(kUntouched)) {
-        ++overwritten;
-      }
-    }
-    EXPECT_EQ(overwritten, 0) << "values outside the live rows";
-    return values;
-  }
+  // The live rows. Fails the test if anything else of the tensor was written.
+  Values read(const Tensor& tensor);
 
   // With a deviation near 1 / sqrt(cols).
-  StoredMatrix random_stored(Encoding encoding, int rows, int cols, int block_rows = 1, int block_cols = 32);
-  const Weight& random_weight(const WeightShape& shape, Encoding encoding, int block_rows = 1, int block_cols = 32);
+  StoredMatrix random_stored(const WeightFormat& format, int rows, int cols);
+  const Weight& random_weight(const WeightShape& shape, const WeightFormat& format);
 
   // Unwritten slots hold NaNs.
   template <class Cache>
@@ -79,6 +66,7 @@ class OpRig {
     return cache;
   }
 
+  // Submits the op to a Recorder, so that a device with no kernel for it runs its decomposition.
   void run(const Op& op);
 
  private:

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "device/recorder.h"
 #include "support/files.h"
 
 namespace talus {
@@ -39,53 +40,73 @@ const std::byte* OpRig::download(const std::byte* address) {
   fail("the address is not in any of the rig's buffers");
 }
 
-StoredMatrix OpRig::random_stored(Encoding encoding, int rows, int cols, int block_rows, int block_cols) {
+Values OpRig::read(const Tensor& tensor) {
+  const std::byte* const data = download(tensor.data);
+  const int live_rows = live(tensor.rows);
+  Values values;
+  int overwritten = 0;
+  for (int i = 0; i < tensor.rows.capacity * tensor.stride; ++i) {
+    const float value = tensor.dtype == DType::int32 ? static_cast<float>(reinterpret_cast<const int32_t*>(data)[i])
+                                                     : reinterpret_cast<const float*>(data)[i];
+    if (i / tensor.stride < live_rows && i % tensor.stride < tensor.cols) {
+      values.push_back(value);
+    } else if (value != kUntouched) {
+      ++overwritten;
+    }
+  }
+  EXPECT_EQ(overwritten, 0) << "values outside the live rows";
+  return values;
+}
+
+StoredMatrix OpRig::random_stored(const WeightFormat& format, int rows, int cols) {
   struct Storage {
     std::vector<uint8_t> bytes;
     Values scales;
   };
   const auto storage = std::make_shared<Storage>();
   const float deviation = 1 / std::sqrt(static_cast<float>(cols));
-  StoredMatrix stored{.encoding = encoding, .rows = rows, .cols = cols, .owner = storage};
-  if (encoding == Encoding::f32 || encoding == Encoding::bf16 || encoding == Encoding::f16) {
-    const size_t size = encoding == Encoding::f32 ? 4 : 2;
+  StoredMatrix stored{.format = format, .rows = rows, .cols = cols, .owner = storage};
+  if (!format.quantized()) {
+    const size_t size = format.bits / 8;
     stored.row_bytes = size * cols;
     storage->bytes.resize(stored.row_bytes * rows);
     uint8_t* next = storage->bytes.data();
     for (const float value : normal(static_cast<size_t>(rows) * cols, deviation)) {
-      const uint16_t half = encoding == Encoding::bf16 ? float_to_bf16(value) : float_to_f16(value);
+      const uint16_t half = format == kBfloat16 ? float_to_bf16(value) : float_to_f16(value);
       std::memcpy(next, size == 4 ? static_cast<const void*>(&value) : &half, size);
       next += size;
     }
   } else {
-    stored.row_bytes = encoding == Encoding::int4 ? ceil_div(cols, 2) : cols;
+    stored.row_bytes = ceil_div(cols * format.bits, 8);
     storage->bytes.resize(stored.row_bytes * rows);
     for (uint8_t& byte : storage->bytes) byte = static_cast<uint8_t>(random_());
-    storage->scales = normal(static_cast<size_t>(ceil_div(rows, block_rows)) * ceil_div(cols, block_cols), 0.2f);
-    for (float& scale : storage->scales) scale = (1 + scale) * deviation / (encoding == Encoding::int4 ? 5 : 90);
+    storage->scales =
+        normal(static_cast<size_t>(ceil_div(rows, format.group_rows)) * ceil_div(cols, format.group_cols), 0.2f);
+    for (float& scale : storage->scales) scale = (1 + scale) * deviation / (format.bits <= 4 ? 5 : 90);
     stored.scales = storage->scales.data();
-    stored.block_rows = block_rows;
-    stored.block_cols = block_cols;
   }
   stored.data = reinterpret_cast<const std::byte*>(storage->bytes.data());
   return stored;
 }
 
-const Weight& OpRig::random_weight(const WeightShape& shape, Encoding encoding, int block_rows, int block_cols) {
+const Weight& OpRig::random_weight(const WeightShape& shape, const WeightFormat& format) {
   return device_->load_weight(shape, [&](int /*index*/) {
     // In two parts, cut at a row that is no multiple of anything.
     const int cut = shape.stored_rows() / 3;
     std::vector<StoredMatrix> parts;
     for (const int rows : {cut, shape.stored_rows() - cut}) {
-      if (rows > 0) parts.push_back(random_stored(encoding, rows, shape.cols, block_rows, block_cols));
+      if (rows > 0) parts.push_back(random_stored(format, rows, shape.cols));
     }
     return parts;
   });
 }
 
 void OpRig::run(const Op& op) {
-  // Scratch starts as NaNs, since in use it holds whatever came before.
-  device_->launch({"op", op, copy_in(std::vector(device_->scratch_bytes(op), std::byte{0xff}))});
+  Recorder measuring(*device_, nullptr, [](const Call& /*call*/) {});
+  measuring.submit("op", op);
+  // The workspace starts as NaNs, since in use it holds whatever came before.
+  std::byte* const workspace = copy_in(std::vector(measuring.peak_bytes(), std::byte{0xff}));
+  Recorder(*device_, workspace, [this](const Call& call) { device_->launch(call); }).submit("op", op);
 }
 
 std::vector<DeviceOptions> tested_devices() {

@@ -9,8 +9,8 @@ TEST_P(OpTest, Norms) {
   for (const int width : {3, 24, 64, 150, 700}) {
     for (const bool centered : {false, true}) {
       expect_matches_reference(options(Precision::float32), 2e-5, [&](OpRig& rig) {
-        const Matrix values = rig.random_matrix(rig.rows(3), 2 * width);
-        rig.run(NormOp{values, values, rig.copy_in(rig.normal(width)),
+        const Tensor values = rig.random_tensor(rig.rows(3), 2 * width);
+        rig.run(NormOp{values, values, centered ? NormKind::layer : NormKind::rms, rig.copy_in(rig.normal(width)),
                        centered ? rig.copy_in(rig.normal(width)) : nullptr, width, 1e-3f});
         return rig.read(values);
       });
@@ -23,9 +23,10 @@ TEST_P(OpTest, RopeInBothLayouts) {
     for (const bool interleaved : {false, true}) {
       expect_matches_reference(options(Precision::float32), 1e-5, [&](OpRig& rig) {
         const Rows rows = rig.rows(3);
-        const Matrix angles = rig.view<float>(rows, 2 * pairs);
-        rig.run(RopeAnglesOp{rig.view<int32_t>(rows, 1, {0, 7, 40000}), angles, rig.copy_in(rig.normal(pairs)), 1.25f});
-        const Matrix heads = rig.random_matrix(rows, 3 * (2 * pairs + 5));
+        const Tensor angles = rig.tensor(rows, 2 * pairs);
+        rig.run(
+            RopeAnglesOp{rig.tensor<int32_t>(rows, 1, {0, 7, 40000}), angles, rig.copy_in(rig.normal(pairs)), 1.25f});
+        const Tensor heads = rig.random_tensor(rows, 3 * (2 * pairs + 5));
         rig.run(RopeOp{heads, angles, 2 * pairs + 5, 3, interleaved});
         return rig.read(heads);
       });
@@ -36,11 +37,11 @@ TEST_P(OpTest, RopeInBothLayouts) {
 TEST_P(OpTest, Gather) {
   OpRig rig(options(Precision::fast));
   const Rows rows = rig.rows(3);
-  const Indices picks = rig.view<int32_t>(rows, 1, {1, 1, 0});
-  const Matrix floats = rig.view<float>(rows, 2);
-  const Indices integers = rig.view<int32_t>(rows, 1);
-  rig.run(GatherOp<float>{rig.view<float>(rig.rows(2), 2, {1, 2, 3, 4}), picks, floats});
-  rig.run(GatherOp<int32_t>{rig.view<int32_t>(rig.rows(2), 1, {5, 6}), picks, integers});
+  const Tensor picks = rig.tensor<int32_t>(rows, 1, {1, 1, 0});
+  const Tensor floats = rig.tensor(rows, 2);
+  const Tensor integers = rig.tensor<int32_t>(rows, 1);
+  rig.run(GatherOp{rig.tensor(rig.rows(2), 2, {1, 2, 3, 4}), picks, floats});
+  rig.run(GatherOp{rig.tensor<int32_t>(rig.rows(2), 1, {5, 6}), picks, integers});
   EXPECT_EQ(rig.read(floats), (Values{3, 4, 3, 4, 1, 2}));
   EXPECT_EQ(rig.read(integers), (Values{6, 6, 5}));
 }
@@ -51,10 +52,13 @@ TEST_P(OpTest, RouterHonoursGroupsAndBias) {
   const Rows rows = rig.rows(1);
   Values logits;
   for (const float score : {0.9f, 0.1f, 0.1f, 0.7f, 0.6f, 0.5f}) logits.push_back(std::log(score / (1 - score)));
-  const Indices experts = rig.view<int32_t>(rows, 2);
-  const Matrix weights = rig.view<float>(rows, 2);
-  rig.run(RouteOp{rig.view(rows, 6, logits), experts, weights, rig.copy_in(Values{0, 0, 0, 0, 0, 0.15f}), true, 2, 1,
-                  true, 2.4f});
+  const Tensor experts = rig.tensor<int32_t>(rows, 2);
+  const Tensor weights = rig.tensor(rows, 2);
+  rig.run(RouteOp{rig.tensor(rows, 6, logits),
+                  experts,
+                  weights,
+                  rig.copy_in(Values{0, 0, 0, 0, 0, 0.15f}),
+                  {RouterScore::sigmoid, 2, 1, true, 2.4f}});
   EXPECT_EQ(rig.read(experts), (Values{3, 5}));
   EXPECT_NEAR(rig.read(weights)[0], 1.4, 1e-5);
   EXPECT_NEAR(rig.read(weights)[1], 1.0, 1e-5);
@@ -63,11 +67,10 @@ TEST_P(OpTest, RouterHonoursGroupsAndBias) {
 TEST_P(OpTest, RouterBreaksTiesByIdAndSurvivesNans) {
   OpRig rig(options(Precision::fast));
   const Rows rows = rig.rows(2);
-  const Indices experts = rig.view<int32_t>(rows, 2);
-  const Matrix weights = rig.view<float>(rows, 2);
-  const Matrix logits =
-      rig.view<float>(rows, 4, {0, std::log(3.0f), std::log(3.0f), std::log(3.0f), NAN, NAN, NAN, NAN});
-  rig.run(RouteOp{logits, experts, weights, nullptr, false, 1, 1, false, 1});
+  const Tensor experts = rig.tensor<int32_t>(rows, 2);
+  const Tensor weights = rig.tensor(rows, 2);
+  const Tensor logits = rig.tensor(rows, 4, {0, std::log(3.0f), std::log(3.0f), std::log(3.0f), NAN, NAN, NAN, NAN});
+  rig.run(RouteOp{logits, experts, weights, nullptr, {}});
   EXPECT_EQ(rig.read(experts), (Values{1, 2, 0, 1}));
   EXPECT_NEAR(rig.read(weights)[0], 0.3, 1e-6);
 }

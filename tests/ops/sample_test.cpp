@@ -10,7 +10,7 @@ std::vector<SampleResult> run_sample(OpRig& rig, const Values& logits, const std
                                      const std::vector<uint32_t>& masks = {}) {
   const int count = static_cast<int>(requests.size());
   SampleResult* const results = rig.copy_in(std::vector<SampleResult>(count));
-  rig.run(SampleOp{rig.view(rig.rows(count), static_cast<int>(logits.size()) / count, logits), rig.copy_in(requests),
+  rig.run(SampleOp{rig.tensor(rig.rows(count), static_cast<int>(logits.size()) / count, logits), rig.copy_in(requests),
                    rig.copy_in(adjustments), rig.copy_in(masks), results});
   const SampleResult* const copy = rig.copy_out(results);
   return {copy, copy + count};

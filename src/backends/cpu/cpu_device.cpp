@@ -57,6 +57,7 @@ class CpuDevice final : public HostDevice {
     return kTileSlots * latent_row_bytes(cache, options_);
   }
 
+  bool supports(const Op& op) const override { return can_lower(op, kernels_); }
   size_t scratch_bytes(const Op& op) const override { return lowered({"", op, nullptr}).scratch.peak(); }
   void launch(const Call& call) override { capture({&call, 1})->replay(); }
 
@@ -72,11 +73,7 @@ class CpuDevice final : public HostDevice {
   std::vector<OpTiming> take_profile() override { return std::exchange(clocks_.profile, {}); }
 
  private:
-  Lowering lowered(const Call& call) const {
-    Lowering to{kernels_, options_, team_.size(), BumpAllocator(call.scratch), {.name = call.name}};
-    std::visit([&](const auto& op) { lower(op, to); }, call.op);
-    return to;
-  }
+  Lowering lowered(const Call& call) const { return lower_call(call, kernels_, options_, team_.size()); }
 
   DeviceOptions options_;
   const Kernels& kernels_;

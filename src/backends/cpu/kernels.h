@@ -3,7 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "device/stored_matrix.h"
+#include "backends/host/encoding.h"
+#include "device/activation.h"
 
 // The boundary between code that is compiled once and the kernels, which are compiled for each instruction set.
 // Only plain data crosses it.
@@ -53,10 +54,12 @@ struct PanelFormat {
   size_t bytes;
 };
 
-enum class Epilogue : uint8_t {
+// What becomes of a product's sums, once the bias is added.
+enum class OutputMode : uint8_t {
   store,
-  add,
-  gate,  // out[0] = silu(first panel) * second panel
+  add,       // out += sums
+  activate,  // out = activation(sums)
+  gate,      // out[0] = activation(first panel's sums) * second panel's sums
 };
 
 // Two panels times some tokens. The two lie far apart, since a core reads two streams faster than one.
@@ -70,7 +73,8 @@ struct PanelProduct {
   size_t input_stride;        // bytes
   const int32_t* input_rows;  // null: 0, 1, 2 ...
 
-  Epilogue epilogue;
+  OutputMode mode;
+  Activation activation;
   float* out[2];
   int widths[2];  // the outputs of each panel that exist
   size_t out_stride;
@@ -142,11 +146,24 @@ struct IndexScores {
 
 constexpr int kMaxTileRows = 8;
 
+// ---- Ops whose whole kernel is a file of kernels/ops/ ----
+
+// The functions that such a file offers, which kernels/op_table.cpp describes. `op` points to the op's own struct.
+// An op has `run_row`, or `count_items` and `run_item`, or nothing.
+struct OpKernel {
+  void (*run_row)(const void* op, int row);
+  int (*count_items)(const void* op);
+  size_t (*scratch_bytes)(const void* op);  // for each thread; null if it needs none
+  void (*run_item)(const void* op, int item, std::byte* scratch);
+};
+
 struct Kernels {
   const char* name;
   InputKind bf16_inputs;  // the fastest for bfloat16 weights
   // Whether int8 products gain from weights whose norms are bounded (see kernels/quantize.cpp).
   bool bounds_int8;
+
+  const OpKernel& (*op_kernel)(size_t index_in_op_variant);
 
   void (*prepare_inputs)(InputKind kind, const float* in, int cols, std::byte* out);
   void (*multiply)(const PanelProduct& product);
@@ -163,9 +180,6 @@ struct Kernels {
   void (*score_index)(const IndexScores& scores);
   void (*fold)(SoftmaxState* total, const SoftmaxState* next, int dim);
   void (*finish)(const SoftmaxState* total, int dim, float* out);
-
-  void (*normalize)(const float* in, float* out, int width, const float* weight, const float* bias, float eps);
-  void (*rotate)(float* values, const float* angles, int pairs, bool interleaved);
 
   float (*largest)(const float* values, int count);
   // out = exp((in - shift) * factor)

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "backends/cpu/phase.h"
+#include "device/bump_allocator.h"
 #include "device/ops.h"
-#include "device/recorder.h"
 
 namespace talus::cpu {
 
@@ -14,15 +14,23 @@ struct Lowering {
   BumpAllocator scratch;
   LoweredOp op;
 
+  // From the op's operands(): the rows that it works on, what it only reads, and what it writes. A phase lists these
+  // and whatever scratch it touches.
+  Rows rows;
+  Accesses inputs;
+  Accesses outputs;
+
+  Accesses operands() const { return inputs + outputs; }
+
   // Adds a phase that calls body(row, member) for each live row.
   template <class Body>
-  void for_rows(Rows rows, std::vector<Access> accesses, Body body) {
-    op.phases.push_back({.live_rows = rows.live,
+  void for_rows(Rows over, Accesses accesses, Body body) {
+    op.phases.push_back({.live_rows = over.live,
                          .run = [body](const Item& item) { body(item.index, item.member); },
                          .accesses = std::move(accesses)});
   }
 
-  Phase& for_items(std::function<int()> count, std::vector<Access> accesses, std::function<void(const Item&)> body) {
+  Phase& for_items(std::function<int()> count, Accesses accesses, std::function<void(const Item&)> body) {
     return op.phases.emplace_back(
         Phase{.count = std::move(count), .run = std::move(body), .accesses = std::move(accesses)});
   }
@@ -40,33 +48,25 @@ struct Lowering {
   }
 };
 
-// row_ops.cpp
+bool can_lower(const Op& op, const Kernels& kernels);
+Lowering lower_call(const Call& call, const Kernels& kernels, const DeviceOptions& options, int members);
+
+// These ops read packed weights or a cache in this back end's layout, or keep scratch between phases, so each has
+// code in ops/ that schedules it. Any other op needs no line here: it runs its kernel from kernels/ops/, or failing
+// that its reference().
 void lower(const EmbedOp& op, Lowering& to);
-void lower(const GatherOp<float>& op, Lowering& to);
-void lower(const GatherOp<int32_t>& op, Lowering& to);
-void lower(const NormOp& op, Lowering& to);
-void lower(const RopeAnglesOp& op, Lowering& to);
-void lower(const RopeOp& op, Lowering& to);
+void lower(const LinearOp& op, Lowering& to);
 void lower(const RouteOp& op, Lowering& to);
-// cache_ops.cpp
+void lower(const ExpertsOp& op, Lowering& to);
 void lower(const StoreKvOp& op, Lowering& to);
+void lower(const AttentionOp& op, Lowering& to);
 void lower(const StoreLatentOp& op, Lowering& to);
 void lower(const StoreIndexKeysOp& op, Lowering& to);
-// collectives.cpp
-void lower(const AllReduceOp& op, Lowering& to);
-void lower(const AllGatherColumnsOp& op, Lowering& to);
-void lower(const AllGatherRowsOp& op, Lowering& to);
-void lower(const ReduceScatterRowsOp& op, Lowering& to);
-void lower(const SendOp& op, Lowering& to);
-void lower(const ReceiveOp& op, Lowering& to);
-void lower(const ClearOp& op, Lowering& to);
-void lower(const LocalIdsOp& op, Lowering& to);
-// Each in the file of its name.
-void lower(const LinearOp& op, Lowering& to);
-void lower(const ExpertsOp& op, Lowering& to);
-void lower(const AttentionOp& op, Lowering& to);
-void lower(const LatentAttentionOp& op, Lowering& to);
 void lower(const SelectOp& op, Lowering& to);
+void lower(const LatentAttentionOp& op, Lowering& to);
 void lower(const SampleOp& op, Lowering& to);
+
+// Whether the product's kernels can apply the op's epilogue.
+bool fuses_epilogue(const LinearOp& op);
 
 }  // namespace talus::cpu

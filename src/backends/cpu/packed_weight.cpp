@@ -35,7 +35,7 @@ size_t unit_bytes(Encoding encoding) { return encoding == Encoding::fp8 ? 1 : en
 enum class Conversion {
   none,
   quantize,
-  // Scales that change within a block have no packed form.
+  // Codes that no kernel reads, and scales that change within a block, have no packed form.
   to_f32,
 };
 
@@ -43,9 +43,10 @@ Conversion choose_conversion(const StoredMatrix& stored, const WeightShape& shap
   const int wanted_bits = quantization == Quantization::none || shape.exact ? 32
                           : quantization == Quantization::int8              ? 8
                                                                             : 4;
-  if (wanted_bits < bits_of(stored.encoding)) return Conversion::quantize;
-  if (!stored.quantized()) return Conversion::none;
-  return stored.block_cols % kBlockCols == 0 || stored.block_cols >= shape.cols ? Conversion::none : Conversion::to_f32;
+  const std::optional<Encoding> encoding = encoding_of(stored.format);
+  if (wanted_bits < bits_of(encoding.value_or(Encoding::f32))) return Conversion::quantize;
+  const int group_cols = stored.format.group_cols;
+  return encoding && (group_cols % kBlockCols == 0 || group_cols >= shape.cols) ? Conversion::none : Conversion::to_f32;
 }
 
 InputKind choose_inputs(Encoding encoding, Conversion conversion, const Kernels& kernels) {
@@ -59,14 +60,16 @@ InputKind choose_inputs(Encoding encoding, Conversion conversion, const Kernels&
 
 PanelFormat choose_format(const StoredMatrix& stored, const WeightShape& shape, Conversion conversion,
                           const PackingContext& context) {
-  PanelFormat format{.encoding = stored.encoding, .blocks = ceil_div(shape.cols, kBlockCols), .blocks_per_group = 1};
+  PanelFormat format{.encoding = encoding_of(stored.format).value_or(Encoding::f32),
+                     .blocks = ceil_div(shape.cols, kBlockCols),
+                     .blocks_per_group = 1};
   if (conversion == Conversion::quantize) {
     format.encoding = context.options.quantization == Quantization::int8 ? Encoding::int8 : Encoding::int4;
   } else if (conversion == Conversion::to_f32) {
     format.encoding = Encoding::f32;
-  } else if (stored.quantized()) {
+  } else if (stored.format.quantized()) {
     format.wide_scales = true;
-    format.blocks_per_group = std::min(ceil_div(stored.block_cols, kBlockCols), format.blocks);
+    format.blocks_per_group = std::min(ceil_div(stored.format.group_cols, kBlockCols), format.blocks);
   }
   const bool float_inputs = shape.exact || context.options.precision == Precision::float32;
   format.inputs = float_inputs ? InputKind::f32 : choose_inputs(format.encoding, conversion, context.kernels);
@@ -132,7 +135,7 @@ void copy_panel(const PanelFormat& format, std::span<const StoredRow> rows, std:
   for (size_t lane = 0; lane < rows.size(); ++lane) {
     const StoredMatrix& stored = *rows[lane].matrix;
     interleave_row(format, rows[lane].bytes(), stored.cols, panel + lane * unit_bytes(format.encoding));
-    for (int block = 0; stored.quantized() && block < format.blocks; block += format.blocks_per_group) {
+    for (int block = 0; stored.format.quantized() && block < format.blocks; block += format.blocks_per_group) {
       const float scale =
           stored.scale(rows[lane].index, block * kBlockCols) * (format.encoding == Encoding::fp8 ? kFp8ScaleFactor : 1);
       std::memcpy(panel + group_offset(format, block / format.blocks_per_group) + lane * sizeof scale, &scale,
@@ -198,7 +201,7 @@ float decode_code(const PanelFormat& format, const std::byte* block, int lane, i
 }  // namespace
 
 PackedWeight::PackedWeight(const WeightShape& shape, const WeightParts& parts, const PackingContext& context)
-    : Weight(shape), pairs_(ceil_div(shape.rows, shape.gated ? kPanelRows : 2 * kPanelRows)) {
+    : Weight(shape), pairs_(ceil_div(shape.rows, shape.paired ? kPanelRows : 2 * kPanelRows)) {
   Conversion conversion = Conversion::none;
   std::vector<std::vector<float>> scratch(context.team.size());
   for (int matrix = 0; matrix < shape.count; ++matrix) {
@@ -228,11 +231,11 @@ PackedWeight::PackedWeight(const WeightShape& shape, const WeightParts& parts, c
 }
 
 int PackedWeight::first_row(int half, int index) const {
-  return half * (shape().gated ? shape().rows : pairs_ * kPanelRows) + index * kPanelRows;
+  return half * (shape().paired ? shape().rows : pairs_ * kPanelRows) + index * kPanelRows;
 }
 
 int PackedWeight::width(int half, int index) const {
-  return std::clamp(shape().rows - first_row(shape().gated ? 0 : half, index), 0, kPanelRows);
+  return std::clamp(shape().rows - first_row(shape().paired ? 0 : half, index), 0, kPanelRows);
 }
 
 size_t PackedWeight::input_bytes() const {

@@ -19,8 +19,8 @@ struct PackingContext {
   std::function<std::byte*(size_t bytes)> allocate_zeros;
 };
 
-// Each matrix is two equal runs of panels, and work is handed out as pairs of one from each. The runs are a gated
-// matrix's gate and up, and any other's first and second half.
+// Each matrix is two equal runs of panels, and work is handed out as pairs of one from each. The runs are a paired
+// matrix's two halves, such as gate and up, and any other's first and second half.
 class PackedWeight final : public Weight {
  public:
   PackedWeight(const WeightShape& shape, const WeightParts& parts, const PackingContext& context);
@@ -38,7 +38,7 @@ class PackedWeight final : public Weight {
   size_t input_bytes() const;
   bool int8_inputs() const { return format_.inputs >= InputKind::for_int8; }
 
-  // One row of an ungated matrix.
+  // One row of a matrix that is not paired.
   void decode_row(int row, float* out) const;
 
  private:

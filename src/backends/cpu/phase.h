@@ -21,6 +21,21 @@ struct Access {
   uintptr_t end() const { return begin + (rows - 1) * stride + row_bytes; }
 };
 
+using Accesses = std::vector<Access>;
+
+inline Accesses operator+(Accesses list, const Accesses& more) {
+  list.insert(list.end(), more.begin(), more.end());
+  return list;
+}
+
+inline Accesses operator+(Accesses list, const Access& another) {
+  list.push_back(another);
+  return list;
+}
+
+// A phase that lists this stands between two barriers.
+constexpr Access kAllMemory{0, SIZE_MAX / 2, 0, 1, true, false};
+
 template <class T>
 Access reads(const View<T>& view) {
   return {reinterpret_cast<uintptr_t>(view.data),
@@ -31,12 +46,9 @@ Access reads(const View<T>& view) {
           true};
 }
 
-// The first byte stands for memory that is only ever touched as a whole, such as a layer's cache.
-inline Access reads(const void* object) { return {reinterpret_cast<uintptr_t>(object), 1, 0, 1, false, false}; }
-
-template <class Memory>
-Access writes(const Memory& memory) {
-  Access access = reads(memory);
+template <class T>
+Access writes(const View<T>& view) {
+  Access access = reads(view);
   access.writes = true;
   return access;
 }
@@ -59,7 +71,7 @@ struct Phase {
   const int32_t* live_rows = nullptr;
   std::function<int()> count;
   std::function<void(const Item&)> run;
-  std::vector<Access> accesses;
+  Accesses accesses;
   // Set if the items are this weight's pairs in order, which can then be fetched early.
   const PackedWeight* streamed = nullptr;
 };

@@ -8,17 +8,17 @@ namespace {
 
 using Floats = std::span<float>;
 
-size_t live_floats(const Matrix& matrix) { return static_cast<size_t>(*matrix.rows.live) * matrix.cols; }
+size_t live_floats(const Tensor& tensor) { return static_cast<size_t>(*tensor.rows.live) * tensor.cols; }
 
 // Copies the live rows to `to`, with no gaps between them.
-Floats pack_rows(const Matrix& from, float* to) {
+Floats pack_rows(const Tensor& from, float* to) {
   float* next = to;
-  for (int row = 0; row < *from.rows.live; ++row) next = std::copy_n(from.row(row), from.cols, next);
+  for (int row = 0; row < *from.rows.live; ++row) next = std::copy_n(from.floats(row), from.cols, next);
   return {to, next};
 }
 
-void unpack_rows(const float* from, size_t stride, const Matrix& to) {
-  for (int row = 0; row < *to.rows.live; ++row) std::copy_n(from + row * stride, to.cols, to.row(row));
+void unpack_rows(const float* from, size_t stride, const Tensor& to) {
+  for (int row = 0; row < *to.rows.live; ++row) std::copy_n(from + row * stride, to.cols, to.floats(row));
 }
 
 // Each rank has filled its own piece_of(rank), and gets the others.
@@ -87,7 +87,7 @@ void run_collective(const ReduceScatterRowsOp& op, float* scratch) {
   sum_own_piece(*op.group, piece_of, scratch + pack_rows(op.in, scratch).size());
   const float* sums = piece_of(op.group->rank()).data();
   for (int row = 0; row < *op.out.rows.live; ++row, sums += op.out.cols) {
-    std::transform(sums, sums + op.out.cols, op.out.row(row), op.out.row(row), std::plus());
+    std::transform(sums, sums + op.out.cols, op.out.floats(row), op.out.floats(row), std::plus());
   }
 }
 

@@ -7,7 +7,7 @@ namespace talus {
 
 template <Collective AnyOp>
 size_t collective_scratch_floats(const AnyOp& op) {
-  const auto floats = [](const Matrix& matrix) { return static_cast<size_t>(matrix.rows.capacity) * matrix.cols; };
+  const auto floats = [](const Tensor& tensor) { return static_cast<size_t>(tensor.rows.capacity) * tensor.cols; };
   if constexpr (std::is_same_v<AnyOp, AllReduceOp>) {
     return 2 * floats(op.values) + op.group->size();
   } else if constexpr (std::is_same_v<AnyOp, ReduceScatterRowsOp>) {

@@ -37,6 +37,13 @@ const float* HostDevice::load_vector(std::span<const float> values) {
   return copy;
 }
 
+// Attention reads the same few kilobytes of tile after tile. Were the stride a multiple of a processor cache's way
+// size, they would all compete for the same sets.
+size_t HostDevice::tile_stride(size_t bytes) const {
+  constexpr size_t kLargeTile = size_t{256} << 10;
+  return bytes + 576 + (bytes >= kLargeTile ? 8192 : 0);
+}
+
 std::byte* HostDevice::allocate_constant(size_t bytes) {
   bytes = round_up(bytes, 64);
   if (loaded_bytes_ + bytes > total_memory_) {

@@ -19,6 +19,7 @@ class HostDevice : public Device {
   void download(const Buffer& /*buffer*/, size_t /*bytes*/) override {}
   const float* load_vector(std::span<const float> values) override;
   size_t loaded_bytes() const override { return loaded_bytes_; }
+  size_t tile_stride(size_t bytes) const override;
 
  protected:
   // Zeros that last as long as the device. Refuses to go past total_memory().

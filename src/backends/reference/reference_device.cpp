@@ -4,13 +4,23 @@
 #include <deque>
 #include <utility>
 
+#include "backends/host/collectives.h"
 #include "backends/host/host_device.h"
-#include "backends/reference/ops.h"
 #include "base/error.h"
 #include "device/call_list.h"
 
 namespace talus {
 namespace {
+
+template <class AnyOp>
+void run_reference(AnyOp op) {
+  if constexpr (Collective<AnyOp>) {
+    run_collective(op, std::vector<float>(collective_scratch_floats(op)).data());
+  } else {
+    const int rows = *operands_of(op).rows().live;
+    for (int row = 0; row < rows; ++row) op.reference(row);
+  }
+}
 
 class ReferenceDevice final : public HostDevice {
  public:
@@ -34,11 +44,17 @@ class ReferenceDevice final : public HostDevice {
   size_t tile_bytes(const LatentCache& cache) const override { return kBytesPerColumn * cache.width(); }
   size_t tile_bytes(const IndexKeyCache& cache) const override { return kBytesPerColumn * cache.dim; }
 
+  // An epilogue is left to LinearOp's decomposition, which defines it.
+  bool supports(const Op& op) const override {
+    const auto* const linear = std::get_if<LinearOp>(&op);
+    return is_32_bit(op) && (linear == nullptr || linear->epilogue == Epilogue{});
+  }
+
   size_t scratch_bytes(const Op& /*op*/) const override { return 0; }
 
   void launch(const Call& call) override {
     const std::chrono::nanoseconds start = std::chrono::steady_clock::now().time_since_epoch();
-    reference::run(call.op);
+    std::visit([](const auto& op) { run_reference(op); }, call.op);
     const std::chrono::nanoseconds duration = std::chrono::steady_clock::now().time_since_epoch() - start;
     busy_ += duration;
     if (profiling_) profile_.push_back({call.name, start.count(), duration.count()});
@@ -55,7 +71,7 @@ class ReferenceDevice final : public HostDevice {
  private:
   static constexpr size_t kBytesPerColumn = kTileSlots * sizeof(float);
 
-  std::deque<reference::PlainWeight> weights_;
+  std::deque<plain::PlainWeight> weights_;
   std::chrono::duration<double> busy_{0};
   bool profiling_ = false;
   std::vector<OpTiming> profile_;

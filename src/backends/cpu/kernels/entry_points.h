@@ -5,6 +5,8 @@
 // The functions of one Kernels table, which kernels.h describes.
 namespace talus::cpu::TALUS_ISA {
 
+const OpKernel& op_kernel(size_t index_in_op_variant);
+
 void prepare_inputs(InputKind kind, const float* in, int cols, std::byte* out);
 void multiply(const PanelProduct& product);
 void quantize_block(Encoding encoding, const float* weights, std::byte* out);
@@ -19,8 +21,6 @@ void score_index(const IndexScores& scores);
 void fold(SoftmaxState* total, const SoftmaxState* next, int dim);
 void finish(const SoftmaxState* total, int dim, float* out);
 
-void normalize(const float* in, float* out, int width, const float* weight, const float* bias, float eps);
-void rotate(float* values, const float* angles, int pairs, bool interleaved);
 float largest(const float* values, int count);
 void exponentiate(const float* in, float* out, int count, float shift, float factor);
 float sum_at_least(const float* values, int count, float floor);

@@ -328,18 +328,16 @@ struct IntegerKernel {
   }
 };
 
-TALUS_INLINE Floats silu(Floats x) { return x / (1 + exp(-x)); }
-
 TALUS_INLINE float* output_of(const PanelProduct& product, int row, int panel) {
   return product.out[panel] + (product.out_rows != nullptr ? product.out_rows[row] : row) * product.out_stride;
 }
 
 // kPlain: both panels are whole, and there is no bias.
-template <Epilogue kEpilogue, bool kPlain>
+template <OutputMode kMode, bool kPlain>
 void write_outputs(const PanelProduct& product, int first, int rows, const float* sums) {
   for (int row = first; row < first + rows; ++row, sums += kPairOutputs) {
     TALUS_UNROLL
-    for (int v = 0; v < (kEpilogue == Epilogue::gate ? 1 : 2) * kPanelVectors; ++v) {
+    for (int v = 0; v < (kMode == OutputMode::gate ? 1 : 2) * kPanelVectors; ++v) {
       const int panel = v / kPanelVectors;
       const int col = v % kPanelVectors * kLanes;
       const int count = kPlain ? kLanes : product.widths[panel] - col;
@@ -350,8 +348,9 @@ void write_outputs(const PanelProduct& product, int first, int rows, const float
       };
       float* const out = output_of(product, row, panel) + col;
       Floats value = biased(panel);
-      if constexpr (kEpilogue == Epilogue::gate) value = silu(value) * biased(1);
-      if constexpr (kEpilogue == Epilogue::add) {
+      if constexpr (kMode == OutputMode::gate) value = activate<VectorMath>(product.activation, value) * biased(1);
+      if constexpr (kMode == OutputMode::activate) value = activate<VectorMath>(product.activation, value);
+      if constexpr (kMode == OutputMode::add) {
         value = load_first(out, count) + (product.row_scales != nullptr ? value * product.row_scales[row] : value);
       }
       store_first(out, count, value);
@@ -360,9 +359,10 @@ void write_outputs(const PanelProduct& product, int first, int rows, const float
 }
 
 template <bool kPlain>
-auto choose_writer(Epilogue epilogue) {
-  if (epilogue == Epilogue::store) return write_outputs<Epilogue::store, kPlain>;
-  return epilogue == Epilogue::add ? write_outputs<Epilogue::add, kPlain> : write_outputs<Epilogue::gate, kPlain>;
+auto choose_writer(OutputMode mode) {
+  if (mode == OutputMode::store) return write_outputs<OutputMode::store, kPlain>;
+  if (mode == OutputMode::activate) return write_outputs<OutputMode::activate, kPlain>;
+  return mode == OutputMode::add ? write_outputs<OutputMode::add, kPlain> : write_outputs<OutputMode::gate, kPlain>;
 }
 
 Prefetcher plan_prefetches(const PanelProduct& product) {
@@ -376,7 +376,7 @@ template <class Kernel>
 void multiply_with(const PanelProduct& product) {
   Prefetcher prefetcher = plan_prefetches(product);
   const bool plain = product.widths[1] == kPanelRows && product.bias[0] == nullptr;
-  const auto write = plain ? choose_writer<true>(product.epilogue) : choose_writer<false>(product.epilogue);
+  const auto write = plain ? choose_writer<true>(product.mode) : choose_writer<false>(product.mode);
   alignas(kLineBytes) float sums[kTileRows * kPairOutputs];
   for_each_tile(product.rows, [&]<int kRows>(int first, std::integral_constant<int, kRows>) {
     const std::byte* inputs[kRows];
@@ -384,7 +384,7 @@ void multiply_with(const PanelProduct& product) {
       const int row = product.input_rows != nullptr ? product.input_rows[first + t] : first + t;
       inputs[t] = product.inputs + row * product.input_stride;
       __builtin_prefetch(output_of(product, first + t, 0), 1);
-      if (product.epilogue != Epilogue::gate) __builtin_prefetch(output_of(product, first + t, 1), 1);
+      if (product.mode != OutputMode::gate) __builtin_prefetch(output_of(product, first + t, 1), 1);
     }
     constexpr int kPanels = kRows <= kPairRows ? 2 : 1;
     for (int panel = 0; panel < 2; panel += kPanels) {

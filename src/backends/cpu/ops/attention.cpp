@@ -18,7 +18,7 @@ class GroupedAttention final : public SegmentedAttention {
         layout_(head_layout(op.cache, to.options)),
         spare_tiles_(to.per_member<std::byte>(kSegmentTiles * layout_.bytes)) {}
 
-  std::vector<Access> accesses() const { return {reads(op_.queries), reads(op_.cache.data), writes(spare_tiles_)}; }
+  Accesses scratch() const { return {writes(spare_tiles_)}; }
 
   Cost cost() const {
     Cost cost;
@@ -74,7 +74,7 @@ class GroupedAttention final : public SegmentedAttention {
       int visible[kChunkRows];
       for (int row = 0; row < rows; ++row) {
         const int token = chunk.first_token + (first + row) / heads;
-        queries[row] = op_.queries.row(token) + (chunk.group * heads + (first + row) % heads) * layout_.dim;
+        queries[row] = op_.queries.floats(token) + (chunk.group * heads + (first + row) % heads) * layout_.dim;
         visible[row] = visible_to(token);
       }
       kernels_.attend({&layout_, tiles, upcoming, rows, queries, visible, op_.scale, states + first * state_stride_,
@@ -91,7 +91,7 @@ class GroupedAttention final : public SegmentedAttention {
 
 void lower(const AttentionOp& op, Lowering& to) {
   const auto attention = std::make_shared<const GroupedAttention>(op, to);
-  SegmentedAttention::add_phases(attention, attention->accesses(), to);
+  SegmentedAttention::add_phases(attention, attention->scratch(), to);
   to.op.cost = [attention] { return attention->cost(); };
 }
 

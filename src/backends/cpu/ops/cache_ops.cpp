@@ -5,34 +5,30 @@ namespace talus::cpu {
 
 void lower(const StoreKvOp& op, Lowering& to) {
   const HeadLayout layout = head_layout(op.cache, to.options);
-  to.for_rows(op.keys.rows, {reads(op.keys), reads(op.values), writes(op.cache.data)},
-              [op, layout, &kernels = to.kernels](int row, int /*member*/) {
-                const int slot = op.metadata->host.slots[row];
-                for (int head = 0; head < op.cache.heads; ++head) {
-                  kernels.store_head(layout, op.keys.row(row) + head * layout.dim,
-                                     op.values.row(row) + head * layout.dim,
-                                     op.cache.tile_of(slot) + head * layout.bytes, slot % kTileSlots);
-                }
-              });
+  to.for_rows(to.rows, to.operands(), [op, layout, &kernels = to.kernels](int row, int /*member*/) {
+    const int slot = op.metadata->host.slot_of_token(op.cache, row);
+    for (int head = 0; head < op.cache.heads; ++head) {
+      kernels.store_head(layout, op.keys.floats(row) + head * layout.dim, op.values.floats(row) + head * layout.dim,
+                         op.cache.tile_of(slot) + head * layout.bytes, slot % kTileSlots);
+    }
+  });
 }
 
 void lower(const StoreLatentOp& op, Lowering& to) {
   const size_t row_bytes = latent_row_bytes(op.cache, to.options);
   const Encoding encoding = float_cache_encoding(to.options);
-  to.for_rows(op.rows.rows, {reads(op.rows), writes(op.cache.data)},
-              [=, &kernels = to.kernels](int row, int /*member*/) {
-                kernels.store_latent(encoding, op.rows.row(row), op.rows.cols,
-                                     latent_row(op.cache, row_bytes, op.metadata->host.slots[row]));
-              });
+  to.for_rows(to.rows, to.operands(), [=, &kernels = to.kernels](int row, int /*member*/) {
+    kernels.store_latent(encoding, op.rows.floats(row), op.rows.cols,
+                         latent_row(op.cache, row_bytes, op.metadata->host.slot_of_token(op.cache, row)));
+  });
 }
 
 void lower(const StoreIndexKeysOp& op, Lowering& to) {
   const HeadLayout layout = head_layout(op.cache, to.options);
-  to.for_rows(op.keys.rows, {reads(op.keys), writes(op.cache.data)},
-              [=, &kernels = to.kernels](int row, int /*member*/) {
-                const int slot = op.metadata->host.slots[row];
-                kernels.store_head(layout, op.keys.row(row), nullptr, op.cache.tile_of(slot), slot % kTileSlots);
-              });
+  to.for_rows(to.rows, to.operands(), [=, &kernels = to.kernels](int row, int /*member*/) {
+    const int slot = op.metadata->host.slot_of_token(op.cache, row);
+    kernels.store_head(layout, op.rows.floats(row), nullptr, op.cache.tile_of(slot), slot % kTileSlots);
+  });
 }
 
 }  // namespace talus::cpu

@@ -11,8 +11,8 @@ namespace {
 class Buckets {
  public:
   Buckets(const ExpertsOp& op, Lowering& to)
-      : experts_(op.experts),
-        weights_(op.weights),
+      : experts_(op.experts.as<int32_t>()),
+        weights_(op.weights.as<float>()),
         expert_count_(op.gate_up->shape().count),
         tables_(to.shared<int32_t>(3 * static_cast<size_t>(expert_count_) + 3 + capacity())),
         scales_(to.shared<float>(capacity())) {}
@@ -20,11 +20,8 @@ class Buckets {
   size_t capacity() const {
     return static_cast<size_t>(experts_.rows.capacity) * std::min(experts_.cols, expert_count_);
   }
-  std::vector<Access> accesses(bool writing, std::vector<Access> others) const {
-    others.push_back(any_row(writing ? writes(tables_) : reads(tables_)));
-    others.push_back(any_row(writing ? writes(scales_) : reads(scales_)));
-    return others;
-  }
+  Accesses reading() const { return {any_row(reads(tables_)), any_row(reads(scales_))}; }
+  Accesses writing() const { return {any_row(writes(tables_)), any_row(writes(scales_))}; }
 
   const int32_t& assignments() const { return tables_.data[0]; }
   int used_experts() const { return tables_.data[1]; }
@@ -69,15 +66,15 @@ class Buckets {
     }
   }
 
-  Indices experts_;
-  Matrix weights_;
+  View<int32_t> experts_;
+  View<float> weights_;
   int expert_count_;
-  Indices tables_;
-  Matrix scales_;
+  View<int32_t> tables_;
+  View<float> scales_;
 };
 
-void lower_gate_up(const PackedWeight& weight, const Buckets& buckets, const View<std::byte>& inputs,
-                   const Matrix& inner, Lowering& to) {
+void lower_gate_up(const PackedWeight& weight, Activation activation, const Buckets& buckets,
+                   const View<std::byte>& inputs, const View<float>& inner, Lowering& to) {
   const int pairs = weight.pairs();
   const auto run = [=, &weight, &kernels = to.kernels](const Item& item) {
     const int used = item.index / pairs;
@@ -85,21 +82,20 @@ void lower_gate_up(const PackedWeight& weight, const Buckets& buckets, const Vie
     PanelProduct product =
         pair_product(weight, buckets.expert(used), item.index % pairs,
                      item.last ? PanelPair{} : weight.pair(buckets.expert(next / pairs), next % pairs),
-                     inner.row(buckets.first(used)), inner.stride);
+                     {.activation = activation, .gated = true}, inner.row(buckets.first(used)), inner.stride);
     product.rows = buckets.size(used);
     product.inputs = inputs.data;
     product.input_stride = inputs.stride;
     product.input_rows = buckets.tokens(used);
     kernels.multiply(product);
   };
-  to.for_items([=] { return buckets.used_experts() * pairs; }, buckets.accesses(false, {reads(inputs), writes(inner)}),
-               run);
+  to.for_items([=] { return buckets.used_experts() * pairs; }, buckets.reading() + reads(inputs) + writes(inner), run);
 }
 
 // An item owns some output columns and goes through the experts in order, which fixes the order of each sum and
 // needs no buffer for the experts' separate results.
-void lower_down(const PackedWeight& weight, const Buckets& buckets, const View<std::byte>& inputs, const Matrix& out,
-                Lowering& to) {
+void lower_down(const PackedWeight& weight, const Buckets& buckets, const View<std::byte>& inputs,
+                const View<float>& out, Lowering& to) {
   constexpr int kItemsPerMember = 4;
   const int items = std::min(weight.pairs(), kItemsPerMember * to.members);
   const auto run = [=, &weight, &kernels = to.kernels](const Item& item) {
@@ -110,35 +106,40 @@ void lower_down(const PackedWeight& weight, const Buckets& buckets, const View<s
           used + 1 < buckets.used_experts() ? weight.pair(buckets.expert(used + 1), first) : PanelPair{};
       for (int pair = first; pair < end; ++pair) {
         const int expert = buckets.expert(used);
-        PanelProduct product = pair_product(
-            weight, expert, pair, pair + 1 < end ? weight.pair(expert, pair + 1) : after, out.data, out.stride);
+        PanelProduct product =
+            pair_product(weight, expert, pair, pair + 1 < end ? weight.pair(expert, pair + 1) : after,
+                         {.accumulate = true}, out.data, out.stride);
         product.rows = buckets.size(used);
         product.inputs = inputs.row(buckets.first(used));
         product.input_stride = inputs.stride;
-        product.epilogue = Epilogue::add;
         product.out_rows = buckets.tokens(used);
         product.row_scales = buckets.scales(used);
         kernels.multiply(product);
       }
     }
   };
-  to.for_items([=] { return items; }, buckets.accesses(false, {reads(inputs), writes(out)}), run);
+  to.for_items([=] { return items; }, to.outputs + buckets.reading() + reads(inputs), run);
 }
 
 }  // namespace
+
+void lower(const RouteOp& op, Lowering& to) {
+  const auto scratch = to.per_member<float>(op.scratch_floats());
+  to.for_rows(to.rows, to.operands() + any_row(writes(scratch)),
+              [op, scratch](int row, int member) { op.route_row(row, scratch.row(member)); });
+}
 
 void lower(const ExpertsOp& op, Lowering& to) {
   const PackedWeight& gate_up = packed(op.gate_up);
   const PackedWeight& down = packed(op.down);
   const Buckets buckets(op, to);
-  const Matrix inner =
+  const View<float> inner =
       to.scratch.take_rows<float>({static_cast<int>(buckets.capacity()), &buckets.assignments()}, down.shape().cols);
 
-  const View<std::byte> inputs = prepare_inputs(op.in, 1, gate_up, to);
-  to.for_items([] { return 1; }, buckets.accesses(true, {reads(op.experts), reads(op.weights)}),
-               [buckets](const Item& /*item*/) { buckets.fill(); });
-  lower_gate_up(gate_up, buckets, inputs, inner, to);
-  lower_down(down, buckets, prepare_inputs(inner, 1, down, to), op.out, to);
+  const View<std::byte> inputs = prepare_inputs(op.in.as<float>(), to.inputs, 1, gate_up, to);
+  to.for_items([] { return 1; }, to.inputs + buckets.writing(), [buckets](const Item& /*item*/) { buckets.fill(); });
+  lower_gate_up(gate_up, op.activation, buckets, inputs, inner, to);
+  lower_down(down, buckets, prepare_inputs(inner, {reads(inner)}, 1, down, to), op.out.as<float>(), to);
   to.op.cost = [=, &gate_up, &down] {
     const Cost first = product_cost(gate_up, buckets.assignments(), buckets.used_experts());
     const Cost second = product_cost(down, buckets.assignments(), buckets.used_experts());

@@ -19,12 +19,7 @@ class LatentAttention final : public SegmentedAttention {
         expanded_keys_(
             to.per_member<float>(static_cast<size_t>(round_up(op.cache.width(), kPanelRows)) * kMaxTileRows)) {}
 
-  std::vector<Access> accesses() const {
-    std::vector<Access> all = {reads(op_.absorbed_queries), reads(op_.queries), reads(op_.cache.data),
-                               writes(query_panels_), writes(expanded_keys_)};
-    if (sparse()) all.push_back(reads(op_.selection));
-    return all;
-  }
+  Accesses scratch() const { return {writes(query_panels_), writes(expanded_keys_)}; }
 
   Cost cost() const {
     Cost cost;
@@ -42,7 +37,7 @@ class LatentAttention final : public SegmentedAttention {
 
   int key_count(int token) const override {
     if (!sparse()) return batch_.positions[token] + 1;
-    const int32_t* const row = op_.selection.row(token);
+    const int32_t* const row = op_.selection.ints(token);
     return static_cast<int>(
         std::partition_point(row, row + op_.selection.cols, [](int position) { return position >= 0; }) - row);
   }
@@ -60,8 +55,8 @@ class LatentAttention final : public SegmentedAttention {
     if (lanes < kPanelRows) std::fill_n(panel, query_panels_.cols, 0.0f);
     for (int lane = 0; lane < lanes; ++lane) {
       const int head = chunk.group * kPanelRows + lane;
-      const float* const absorbed = op_.absorbed_queries.row(chunk.first_token) + head * rank;
-      const float* const rotated = op_.queries.row(chunk.first_token) + (head + 1) * query_dim - op_.cache.rope_dim;
+      const float* const absorbed = op_.absorbed_queries.floats(chunk.first_token) + head * rank;
+      const float* const rotated = op_.queries.floats(chunk.first_token) + (head + 1) * query_dim - op_.cache.rope_dim;
       for (int d = 0; d < rank; ++d) panel[d * kPanelRows + lane] = absorbed[d];
       for (int d = 0; d < op_.cache.rope_dim; ++d) panel[(rank + d) * kPanelRows + lane] = rotated[d];
     }
@@ -73,8 +68,8 @@ class LatentAttention final : public SegmentedAttention {
     const int count = std::min(kLatentSegmentKeys, key_count(token) - first);
     const std::byte* keys[kLatentSegmentKeys];
     for (int i = 0; i < count; ++i) {
-      const int position = sparse() ? op_.selection.row(token)[first + i] : first + i;
-      keys[i] = latent_row(op_.cache, row_bytes_, batch_.slot(batch_.request_of[token], position));
+      const int position = sparse() ? op_.selection.ints(token)[first + i] : first + i;
+      keys[i] = latent_row(op_.cache, row_bytes_, batch_.slot(op_.cache, batch_.request_of[token], position));
     }
     kernels_.attend_latent({encoding_, op_.cache.rank, op_.cache.width(), keys, count, heads_in(chunk.group),
                             query_panels_.row(chunk.member), op_.scale, expanded_keys_.row(chunk.member), states,
@@ -84,15 +79,15 @@ class LatentAttention final : public SegmentedAttention {
   LatentAttentionOp op_;
   Encoding encoding_;
   size_t row_bytes_;
-  Matrix query_panels_;
-  Matrix expanded_keys_;
+  View<float> query_panels_;
+  View<float> expanded_keys_;
 };
 
 }  // namespace
 
 void lower(const LatentAttentionOp& op, Lowering& to) {
   const auto attention = std::make_shared<const LatentAttention>(op, to);
-  SegmentedAttention::add_phases(attention, attention->accesses(), to);
+  SegmentedAttention::add_phases(attention, attention->scratch(), to);
   to.op.cost = [attention] { return attention->cost(); };
 }
 

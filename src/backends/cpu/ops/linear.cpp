@@ -11,10 +11,16 @@ constexpr int kFewestBandRows = 96;
 
 }  // namespace
 
+bool fuses_epilogue(const LinearOp& op) {
+  const Epilogue& epilogue = op.epilogue;
+  if (epilogue.accumulate) return !epilogue.gated && epilogue.activation == Activation::identity;
+  return !epilogue.gated || op.weight->shape().paired;
+}
+
 void lower(const LinearOp& op, Lowering& to) {
   const PackedWeight& weight = packed(op.weight);
   const int matrices = weight.shape().count;
-  const View<std::byte> inputs = prepare_inputs(op.in, matrices, weight, to);
+  const View<std::byte> inputs = prepare_inputs(op.in.as<float>(), to.inputs, matrices, weight, to);
   const int band_rows = std::max(kFewestBandRows, static_cast<int>(kBandBytes / weight.input_bytes()));
   const int band_items = matrices * weight.pairs();
 
@@ -34,18 +40,16 @@ void lower(const LinearOp& op, Lowering& to) {
 
     PanelProduct product = pair_product(
         weight, matrix, pair, item.last ? item.following : weight.pair(next / weight.pairs(), next % weight.pairs()),
-        op.out.row(first) + matrix * weight.shape().rows, op.out.stride);
+        op.epilogue, op.out.floats(first) + matrix * weight.shape().rows, op.out.stride);
     product.rows = first_row(band + 1) - first;
     product.inputs = inputs.row(first) + matrix * weight.input_bytes();
     product.input_stride = inputs.stride;
     product.unpacked = unpacked.row(item.member);
-    if (op.accumulate) product.epilogue = Epilogue::add;
     for (int half = 0; half < 2 && op.bias != nullptr; ++half)
       product.bias[half] = op.bias + weight.first_row(half, pair);
     kernels.multiply(product);
   };
-  to.for_items(count, {reads(inputs), writes(op.out), writes(unpacked)}, run).streamed =
-      matrices == 1 ? &weight : nullptr;
+  to.for_items(count, to.outputs + reads(inputs) + writes(unpacked), run).streamed = matrices == 1 ? &weight : nullptr;
   to.op.cost = [=, &weight, live = op.in.rows.live] {
     return product_cost(weight, *live * matrices, *live > 0 ? matrices : 0);
   };

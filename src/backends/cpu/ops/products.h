@@ -5,10 +5,12 @@
 // What dense and expert products share.
 namespace talus::cpu {
 
-// Adds the phase that prepares each of the `runs` equal runs of `in`'s columns for `weight`.
-inline View<std::byte> prepare_inputs(const Matrix& in, int runs, const PackedWeight& weight, Lowering& to) {
+// Adds the phase that converts `in` to the form that the kernel for `weight` reads, and returns the converted rows. For
+// a stack of matrices, each of the `runs` equal runs of columns is converted on its own. `sources` covers `in`.
+inline View<std::byte> prepare_inputs(const View<float>& in, const Accesses& sources, int runs,
+                                      const PackedWeight& weight, Lowering& to) {
   const auto prepared = to.scratch.take_rows<std::byte>(in.rows, static_cast<int>(runs * weight.input_bytes()));
-  to.for_rows(in.rows, {reads(in), writes(prepared)}, [=, &weight, &kernels = to.kernels](int row, int /*member*/) {
+  to.for_rows(in.rows, sources + writes(prepared), [=, &weight, &kernels = to.kernels](int row, int /*member*/) {
     for (int run = 0; run < runs; ++run) {
       kernels.prepare_inputs(weight.format().inputs, in.row(row) + in.cols / runs * run, weight.shape().cols,
                              prepared.row(row) + run * weight.input_bytes());
@@ -17,16 +19,22 @@ inline View<std::byte> prepare_inputs(const Matrix& in, int runs, const PackedWe
   return prepared;
 }
 
-// A product of one pair of panels that stores into, or gates into, rows starting at `out`. The caller sets the inputs.
+inline OutputMode output_mode(const Epilogue& epilogue) {
+  if (epilogue.gated) return OutputMode::gate;
+  if (epilogue.accumulate) return OutputMode::add;
+  return epilogue.activation == Activation::identity ? OutputMode::store : OutputMode::activate;
+}
+
+// A product of one pair of panels, whose first token's outputs go to the row at `out`. The caller sets the inputs.
 inline PanelProduct pair_product(const PackedWeight& weight, int matrix, int pair, const PanelPair& upcoming,
-                                 float* out, size_t out_stride) {
+                                 const Epilogue& epilogue, float* out, size_t out_stride) {
   const PanelPair panels = weight.pair(matrix, pair);
-  const bool gated = weight.shape().gated;
   return {.format = &weight.format(),
           .panels = {panels[0], panels[1]},
           .upcoming = {upcoming[0], upcoming[1]},
-          .epilogue = gated ? Epilogue::gate : Epilogue::store,
-          .out = {out + weight.first_row(0, pair), gated ? nullptr : out + weight.first_row(1, pair)},
+          .mode = output_mode(epilogue),
+          .activation = epilogue.activation,
+          .out = {out + weight.first_row(0, pair), epilogue.gated ? nullptr : out + weight.first_row(1, pair)},
           .widths = {weight.width(0, pair), weight.width(1, pair)},
           .out_stride = out_stride};
 }

@@ -5,7 +5,6 @@
 
 #include "backends/cpu/lowering.h"
 #include "backends/cpu/ops/threshold.h"
-#include "backends/host/scalar_rows.h"
 
 // Nothing here sorts the vocabulary. Vector passes summarise it in blocks, and scalar code looks only into the
 // blocks that matter.
@@ -34,7 +33,7 @@ class RowSampler {
       std::copy_n(logits, vocab_, weights_);
       for (const LogitAdjustment& adjustment :
            std::span(op.adjustments + request.first_adjustment, request.adjustments)) {
-        weights_[adjustment.token] = adjusted_logit(logits[adjustment.token], adjustment);
+        weights_[adjustment.token] = adjustment.apply(logits[adjustment.token]);
       }
       if (request.mask >= 0) apply_mask(op.masks + request.mask * mask_words(vocab_));
       logits = weights_;
@@ -181,14 +180,13 @@ class RowSampler {
 
 void lower(const SampleOp& op, Lowering& to) {
   const auto scratch = to.per_member<float>(RowSampler::scratch_floats(op.logits.cols));
-  to.for_rows(
-      op.logits.rows, {reads(op.logits), any_row(writes(scratch))}, [=, &kernels = to.kernels](int row, int member) {
-        const SampleRequest& request = op.requests[row];
-        SampleResult& result = op.results[row];
-        RowSampler sampler(kernels, op.logits.cols, scratch.row(member));
-        result.token = request.given_token >= 0 ? request.given_token : sampler.choose(op.logits.row(row), request, op);
-        if (request.top_tokens >= 0) sampler.report(op.logits.row(row), request.top_tokens, result);
-      });
+  to.for_rows(to.rows, to.operands() + any_row(writes(scratch)), [=, &kernels = to.kernels](int row, int member) {
+    const SampleRequest& request = op.requests[row];
+    SampleResult& result = op.results[row];
+    RowSampler sampler(kernels, op.logits.cols, scratch.row(member));
+    result.token = request.given_token >= 0 ? request.given_token : sampler.choose(op.logits.floats(row), request, op);
+    if (request.top_tokens >= 0) sampler.report(op.logits.floats(row), request.top_tokens, result);
+  });
 }
 
 }  // namespace talus::cpu

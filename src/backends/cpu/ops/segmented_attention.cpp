@@ -13,7 +13,7 @@ SoftmaxState* as_state(std::byte* address) { return reinterpret_cast<SoftmaxStat
 
 }  // namespace
 
-SegmentedAttention::SegmentedAttention(const Shape& shape, const AttentionMetadata& metadata, const Matrix& out,
+SegmentedAttention::SegmentedAttention(const Shape& shape, const AttentionMetadata& metadata, const Tensor& out,
                                        Lowering& to)
     : shape_(shape),
       kernels_(to.kernels),
@@ -29,21 +29,17 @@ SegmentedAttention::SegmentedAttention(const Shape& shape, const AttentionMetada
           kSplitStateBytes,
           token_bytes_ * groups_ * out.rows.capacity * ceil_div(metadata.max_sequence_length, shape.segment_keys)))) {}
 
-void SegmentedAttention::add_phases(const std::shared_ptr<const SegmentedAttention>& attention,
-                                    std::vector<Access> accesses, Lowering& to) {
+void SegmentedAttention::add_phases(const std::shared_ptr<const SegmentedAttention>& attention, const Accesses& scratch,
+                                    Lowering& to) {
   const Access split_states = any_row(writes(attention->split_states_));
-  std::vector<Access> merge_accesses = {split_states, writes(attention->out_)};
-  for (const Access& access : accesses) {
-    if (!access.writes) merge_accesses.push_back(access);  // key_count() may read any of them
-  }
-  accesses.insert(accesses.end(),
-                  {split_states, writes(attention->out_), writes(attention->totals_), writes(attention->partials_)});
   const auto count = [attention] {
     const Division division = attention->divide();
     return attention->groups_ * division.windows * division.splits;
   };
-  to.for_items(count, std::move(accesses), [attention](const Item& item) { attention->run(item); });
-  to.for_rows(attention->out_.rows, std::move(merge_accesses),
+  to.for_items(count,
+               to.operands() + scratch + split_states + writes(attention->totals_) + writes(attention->partials_),
+               [attention](const Item& item) { attention->run(item); });
+  to.for_rows(attention->out_.rows, to.operands() + split_states,
               [attention](int token, int /*member*/) { attention->merge(token); });
 }
 
@@ -132,7 +128,7 @@ std::byte* SegmentedAttention::split_states(int segment, int group, int token) c
 }
 
 float* SegmentedAttention::output(int token, int group, int head) const {
-  return out_.row(token) + (group * shape_.group_heads + head) * shape_.value_dim;
+  return out_.floats(token) + (group * shape_.group_heads + head) * shape_.value_dim;
 }
 
 }  // namespace talus::cpu

@@ -25,11 +25,11 @@ class SegmentedAttention {
     int chunk_tokens;  // the most in a chunk
   };
 
-  SegmentedAttention(const Shape& shape, const AttentionMetadata& metadata, const Matrix& out, Lowering& to);
+  SegmentedAttention(const Shape& shape, const AttentionMetadata& metadata, const Tensor& out, Lowering& to);
   virtual ~SegmentedAttention() = default;
 
-  // `accesses` are those of attend().
-  static void add_phases(const std::shared_ptr<const SegmentedAttention>& attention, std::vector<Access> accesses,
+  // `scratch` is what begin() and attend() write besides the states.
+  static void add_phases(const std::shared_ptr<const SegmentedAttention>& attention, const Accesses& scratch,
                          Lowering& to);
 
  protected:
@@ -69,7 +69,7 @@ class SegmentedAttention {
   int groups_;
   int members_;
   size_t token_bytes_;  // of one token's states in one group
-  Matrix out_;
+  Tensor out_;
   View<std::byte> totals_;
   View<std::byte> partials_;
   View<std::byte> split_states_;  // [segment][group][token]

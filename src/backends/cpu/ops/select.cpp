@@ -22,9 +22,8 @@ class Indexer {
         copies_(to.per_member<float>(op.metadata->max_sequence_length)),
         spare_tiles_(to.per_member<std::byte>(layout_.bytes)) {}
 
-  std::vector<Access> accesses() const {
-    return {reads(op_.queries),       reads(op_.head_weights),  reads(op_.cache.data),        writes(op_.selection),
-            any_row(writes(scores_)), any_row(writes(copies_)), any_row(writes(spare_tiles_))};
+  Accesses scratch() const {
+    return {any_row(writes(scores_)), any_row(writes(copies_)), any_row(writes(spare_tiles_))};
   }
 
   int shared_items() const { return scores_together() ? batch_.counts->tokens * parts() : 0; }
@@ -37,7 +36,7 @@ class Indexer {
   }
 
   void select(int token, int member) const {
-    const std::span out(op_.selection.row(token), op_.selection.cols);
+    const std::span out(op_.selection.ints(token), op_.selection.cols);
     const int keys = batch_.positions[token] + 1;
     if (tiles_to_score(token) == 0) {
       std::iota(out.begin(), out.begin() + keys, 0);
@@ -85,8 +84,8 @@ class Indexer {
     const TileReader reader(op_.cache, layout_, batch_, batch_.request_of[token], 0);
     for (int tile = first_tile; tile < end_tile; ++tile) {
       kernels_.score_index({&layout_, reader.read(tile, spare_tiles_.row(member)),
-                            reader.locate(std::min(tile + kTilesAhead, end_tile - 1)), op_.queries.row(token),
-                            op_.head_weights.row(token), op_.head_weights.cols, scores + tile * kTileSlots});
+                            reader.locate(std::min(tile + kTilesAhead, end_tile - 1)), op_.queries.floats(token),
+                            op_.head_weights.floats(token), op_.head_weights.cols, scores + tile * kTileSlots});
     }
   }
 
@@ -95,8 +94,8 @@ class Indexer {
   const MetadataView& batch_;
   HeadLayout layout_;
   int members_;
-  Matrix scores_;
-  Matrix copies_;
+  View<float> scores_;
+  View<float> copies_;
   View<std::byte> spare_tiles_;
 };
 
@@ -104,9 +103,9 @@ class Indexer {
 
 void lower(const SelectOp& op, Lowering& to) {
   const auto indexer = std::make_shared<const Indexer>(op, to);
-  to.for_items([indexer] { return indexer->shared_items(); }, indexer->accesses(),
+  to.for_items([indexer] { return indexer->shared_items(); }, to.operands() + indexer->scratch(),
                [indexer](const Item& item) { indexer->score_part(item); });
-  to.for_rows(op.selection.rows, indexer->accesses(),
+  to.for_rows(op.selection.rows, to.operands() + indexer->scratch(),
               [indexer](int token, int member) { indexer->select(token, member); });
   to.op.cost = [indexer] { return indexer->cost(); };
 }

@@ -9,7 +9,7 @@ const std::byte* TileReader::gather(int index, std::byte* spare) const {
   const size_t element = element_bytes(layout_.encoding);
   const int slots = std::min(kTileSlots, batch_.seq_lens[request_] - index * kTileSlots);
   for (int lane = 0; lane < slots; ++lane) {
-    const int slot = batch_.slot(request_, index * kTileSlots + lane);
+    const int slot = batch_.slot(cache_, request_, index * kTileSlots + lane);
     const std::byte* const tile = cache_.tile_of(slot) + head_offset_;
     // Keys, values and scales are each a sequence of [slot][piece] arrays.
     const auto copy_pieces = [&](size_t begin, size_t end, size_t piece) {

@@ -8,12 +8,12 @@ namespace talus::cpu {
 // Finds one head's part of the tile that holds positions [16 * index, 16 * index + 16) of a request.
 class TileReader {
  public:
-  TileReader(const PagedStorage& cache, const HeadLayout& layout, const MetadataView& batch, int request, int head)
+  TileReader(const CacheView& cache, const HeadLayout& layout, const MetadataView& batch, int request, int head)
       : cache_(cache), layout_(layout), batch_(batch), request_(request), head_offset_(head * layout.bytes) {}
 
   // Where the tile begins; enough for a prefetch.
   const std::byte* locate(int index) const {
-    return cache_.tile_of(batch_.slot(request_, index * kTileSlots)) + head_offset_;
+    return cache_.tile_of(batch_.slot(cache_, request_, index * kTileSlots)) + head_offset_;
   }
 
   // If blocks are not whole tiles, the slots are scattered, and are copied into `spare` (layout.bytes).
@@ -24,7 +24,7 @@ class TileReader {
  private:
   const std::byte* gather(int index, std::byte* spare) const;
 
-  const PagedStorage& cache_;
+  const CacheView& cache_;
   const HeadLayout& layout_;
   const MetadataView& batch_;
   int request_;

@@ -98,6 +98,11 @@ TALUS_INLINE Floats exp(Floats x) {
   return (Floats)(((Words)series + ((Words)shifted << 23)) & (Words)(x >= -87));
 }
 
+// Lets activate() and the elementwise ops' apply() work on vectors.
+struct VectorMath {
+  static TALUS_INLINE Floats exp(Floats x) { return TALUS_ISA::exp(x); }
+};
+
 // Calls body(std::integral_constant<int, count>) for a count from 1 to kMost.
 template <int kMost, class Body>
 TALUS_INLINE void with_count(int count, Body&& body) {
