@@ -110,6 +110,12 @@ def test_real_tokenizer(real_folder):
     assert_agrees(real_folder, 10_000)
 
 
+def test_gpt2_tokenizer_whose_file_names_no_model_type(tmp_path):
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(hf_hub_download("openai-community/gpt2", name), tmp_path)
+    assert_agrees(tmp_path, 1000)
+
+
 def split(regex, behavior="isolated", invert=False):
     return pre.Split(Regex(regex), behavior, invert=invert)
 
