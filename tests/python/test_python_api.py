@@ -56,6 +56,11 @@ def llm():
         ("llama", {"max_num_batched_tokens": 19, "enable_prefix_caching": False, "cudagraph_capture_sizes": [1, 19]}),
         ("deepseek_v32_mtp", {"speculative_config": {"method": "mtp", "num_speculative_tokens": 2}}),
         ("qwen3", {"tensor_parallel_size": 2, "trust_remote_code": True, "quantization": None}),
+        ("gemma3_nested", {"max_num_batched_tokens": 19}),
+        (
+            "qwen3_5",
+            {"max_num_batched_tokens": 19, "speculative_config": {"method": "ngram", "num_speculative_tokens": 3}},
+        ),
     ],
 )
 def test_tokens_and_logprobs_match_transformers(name, flags):
