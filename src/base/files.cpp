@@ -1,5 +1,6 @@
 #include "base/files.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
@@ -19,6 +20,13 @@ std::string read_file(const std::filesystem::path& path) {
   while (const size_t count = std::fread(chunk, 1, sizeof chunk, file.get())) contents.append(chunk, count);
   if (std::ferror(file.get())) fail("{}: {}", path.string(), std::strerror(errno));
   return contents;
+}
+
+bool is_plain_relative_path(std::string_view name) {
+  const std::string steps = fmt::format("/{}/", name);
+  const auto has = [&steps](std::string_view part) { return steps.find(part) != std::string::npos; };
+  return !has("//") && !has("/./") && !has("/../") &&
+         std::ranges::none_of(name, [](unsigned char c) { return c < ' ' || c == 0x7f || c == '\\'; });
 }
 
 }  // namespace talus

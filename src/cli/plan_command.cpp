@@ -18,7 +18,6 @@ std::span<const Flag<PlanConfig>> plan_flags() {
 
 std::string describe_plan(const PlanConfig& config, const EngineConfig& engine) {
   const auto plans = plan_ranks(engine.checkpoint, engine.worker, engine.parallel.layout, config.rank_memory);
-  const auto tokens_of = [&](const RankPlan& plan) { return int64_t{plan.memory.blocks} * engine.worker.block_size; };
   constexpr std::string_view kRow = "{:>4} {:>8} {:>7} {:>11} {:>11} {:>15} {:>11} {:>17}\n";
   std::string text = fmt::format(kRow, "rank", "replica", "layers", "weights", "workspace", "KV bytes/token",
                                  "KV tokens", "sent bytes/token");
@@ -26,11 +25,18 @@ std::string describe_plan(const PlanConfig& config, const EngineConfig& engine) 
     text += fmt::format(kRow, plan.position.rank(engine.parallel.layout), plan.position.replica,
                         fmt::format("{}-{}", plan.layers.first, plan.layers.end() - 1),
                         format_bytes(plan.memory.weights), format_bytes(plan.memory.working),
-                        plan.cache_bytes_per_token, tokens_of(plan), plan.sent_bytes_per_token);
+                        plan.cache_bytes_per_token, plan.cache_tokens, plan.sent_bytes_per_token);
   }
-  const int64_t tokens = tokens_of(std::ranges::min(plans, {}, tokens_of));
+  const int64_t tokens = std::ranges::min(plans, {}, &RankPlan::cache_tokens).cache_tokens;
   if (tokens == 0) return text + "Calculated, not measured. The model does not fit: a rank has no room for KV cache.\n";
-  return text + fmt::format("Calculated, not measured. The KV cache of each replica can hold {} tokens.\n", tokens);
+  text += fmt::format("Calculated, not measured. The KV cache of each replica can hold {} tokens.\n", tokens);
+  if (std::ranges::max(plans, {}, &RankPlan::longest_sequence).longest_sequence == 0) return text;
+  return text + fmt::format(
+                    "With its sliding windows or recurrent state, a sequence of {} tokens takes up to {} on a rank, "
+                    "and {} of them fit.\n",
+                    std::ranges::max(plans, {}, &RankPlan::longest_sequence).longest_sequence,
+                    format_bytes(std::ranges::max(plans, {}, &RankPlan::longest_sequence_bytes).longest_sequence_bytes),
+                    std::ranges::min(plans, {}, &RankPlan::longest_sequences).longest_sequences);
 }
 
 }  // namespace talus

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "flags/flag.h"
-#include "nn/placement.h"
+#include "step/parallel_layout.h"
 
 namespace talus {
 

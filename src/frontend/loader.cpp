@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "checkpoint/hub.h"
 #include "ranks/remote_worker.h"
+#include "worker/local_worker.h"
 
 namespace talus {
 namespace {
@@ -42,7 +42,7 @@ void load_text(const EngineConfig& config, const std::filesystem::path& draft_fo
   }
   model.tokenizer_folder = folder;
   model.tokenizer = std::make_shared<const Tokenizer>(folder);
-  model.chat_template = load_chat_template(folder, config.chat_template, model.config.architecture);
+  model.chat_template = load_chat_template(folder, config.chat_template, model.info.architecture);
   if (!draft_folder.empty()) require_same_vocabulary(*model.tokenizer, draft_folder);
 }
 
@@ -57,16 +57,16 @@ std::vector<Token> LoadedModel::eos_tokens() const {
 LoadedModel load_model(const EngineConfig& config) {
   const auto start = std::chrono::steady_clock::now();
   Checkpoint checkpoint = open_checkpoint(config.checkpoint);
-  check_layout(checkpoint.config, config.parallel.layout);
-  LoadedModel model{.folder = checkpoint.folder, .config = checkpoint.config, .generation = checkpoint.generation};
+  check_layout(checkpoint.config->split_sizes(), config.parallel.layout);
+  LoadedModel model{.folder = checkpoint.folder, .info = *checkpoint.config, .generation = checkpoint.generation};
   auto text =
       std::async(std::launch::async, load_text, std::cref(config), draft_tokenizer_folder(config), std::ref(model));
 
   WorkerConfig worker_config = config.worker;
   worker_config.profile |= !config.profile_file.empty();
-  auto worker = config.parallel.layout.ranks() == 1
-                    ? make_worker(checkpoint, worker_config)
-                    : make_remote_worker(config.checkpoint, worker_config, config.parallel);
+  std::unique_ptr<Worker> worker = config.parallel.layout.ranks() == 1
+                                       ? std::make_unique<LocalWorker>(checkpoint, worker_config)
+                                       : make_remote_worker(config.checkpoint, worker_config, config.parallel);
   checkpoint.tensors.reset();
   text.get();
 

@@ -4,9 +4,10 @@
 #include <memory>
 #include <string>
 
-#include "models/checkpoint.h"
 #include "engine/engine.h"
+#include "models/generation_config.h"
 #include "ranks/config.h"
+#include "step/model_info.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -28,7 +29,7 @@ struct EngineConfig {
 struct LoadedModel {
   std::filesystem::path folder;
   std::filesystem::path tokenizer_folder;
-  ModelConfig config;
+  ModelInfo info;
   GenerationConfig generation;
   std::shared_ptr<const Tokenizer> tokenizer;         // null with skip_tokenizer
   std::shared_ptr<const ChatTemplate> chat_template;  // null if the model has none

@@ -6,9 +6,10 @@
 #include <cctype>
 #include <fstream>
 
+#include "base/files.h"
+#include "base/json_field.h"
 #include "base/log.h"
 #include "hub/hub_blob.h"
-#include "weights/weight_files.h"
 
 namespace talus {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "models/checkpoint.h"
+#include "hub/checkpoint_options.h"
 #include "hub/hub_client.h"
 
 namespace talus {

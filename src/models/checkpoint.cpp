@@ -1,13 +1,19 @@
 #include "models/checkpoint.h"
 
-#include "weights/config_keys.h"
-#include "checkpoint/hub.h"
 #include "hub/model_folder.h"
-#include "weights/tensor_sources.h"
+#include "models/registry.h"
 #include "weights/weight_files.h"
 
 namespace talus {
 namespace {
+
+// The format of the unquantised tensors, by the config.
+WeightFormat read_dtype(const ConfigKeys& keys) {
+  const JsonField dtype = keys.overrides["torch_dtype"].or_else(keys["dtype"]).or_else(keys["torch_dtype"]);
+  dtype.allow_only({"bfloat16", "float16", "float32"});
+  if (!dtype.has_value() || dtype.string() == "float32") return kFloat32;
+  return dtype.string() == "float16" ? kFloat16 : kBfloat16;
+}
 
 void fetch_tokenizer_files(ModelFolder& folder) {
   for (const char* name :
@@ -49,21 +55,26 @@ std::filesystem::path resolve_tokenizer(const CheckpointOptions& options) {
 // The small files are checked first, so that a model that talus cannot run costs no long download.
 Checkpoint open_checkpoint(const CheckpointOptions& options) {
   ModelFolder folder(options, "config.json");
-  Checkpoint checkpoint{.folder = folder.path()};
-  const ConfigKeys keys = read_config_keys(folder.path(), options.hf_overrides);
-  checkpoint.config = parse_model_config(keys);
+  const ConfigKeys keys = ConfigKeys::read(folder.path(), options.hf_overrides);
+  const models::Architecture& architecture = models::find_architecture(keys);
+  const ConfigKeys text_keys = architecture.complete(keys);
+  const WeightFormat dtype = read_dtype(text_keys);
+  std::unique_ptr<ModelConfig> config = architecture.read_config(text_keys);
+  config->architecture = architecture.name;
+  Checkpoint checkpoint{.folder = folder.path(), .config = std::move(config)};
 
   folder.fetch_if_present("generation_config.json");
-  checkpoint.generation = read_generation_config(folder.path(), keys, checkpoint.config.vocab_size);
+  checkpoint.generation = read_generation_config(folder.path(), keys, checkpoint.config->vocab_size);
   folder.fetch_if_present(std::string(kModelSlimDescription));
-  PublishedQuantization quantization = read_quantization(folder.path(), keys, options.quantization);
+  PublishedQuantization quantization = read_quantization(folder.path(), text_keys, options.quantization);
   fetch_tokenizer_files(folder);
 
   if (options.dummy_weights) {
-    checkpoint.tensors = make_dummy_tensors(checkpoint.config, quantization);
+    checkpoint.tensors = make_dummy_tensors(dtype, checkpoint.config->tied_embeddings, quantization);
   } else {
     const std::filesystem::path entry = fetch_weight_files(folder, quantization.method);
-    checkpoint.tensors = open_file_tensors(entry, checkpoint.config, std::move(quantization));
+    checkpoint.tensors = open_file_tensors(entry, std::move(quantization));
+    checkpoint.config->check_tensors(*checkpoint.tensors);
   }
   return checkpoint;
 }

@@ -1,3 +1,5 @@
+#include "models/generation_config.h"
+
 #include <algorithm>
 #include <limits>
 
@@ -40,6 +42,7 @@ GenerationConfig read_generation_config(const std::filesystem::path& folder, con
   GenerationConfig generation;
   add_eos_tokens(file["eos_token_id"], vocab_size, generation.eos_tokens);
   add_eos_tokens(keys["eos_token_id"], vocab_size, generation.eos_tokens);
+  add_eos_tokens(keys.text_model()["eos_token_id"], vocab_size, generation.eos_tokens);
   generation.override_with(file);
   return generation;
 }

@@ -1,41 +1,57 @@
 #pragma once
 
-#include <optional>
-#include <vector>
+#include <memory>
 
-#include "nn/decoder_layer.h"
-#include "nn/token_table.h"
+#include "nn/embedding.h"
+#include "nn/forward.h"
+#include "step/model_info.h"
 
+// What the runtime asks of a family. Each family implements these in one file of models/families/.
 namespace talus {
 
-// A decoder-only language model of any family, or one pipeline stage of it.
+// What one pass of an MTP module hands to the next, for each output row.
+struct MtpState {
+  Tensor hidden;
+  Tensor carried;  // int32 values of the module's own; without data if there are none, and before the first pass
+};
+
+// A checkpoint's multi-token prediction layer: from the hidden state at position i and token i + 1, it predicts token
+// i + 2. It uses the target's embedding and head, of which a checkpoint's own are copies.
+class MtpModule {
+ public:
+  virtual ~MtpModule() = default;
+
+  virtual int carried_cols() const { return 0; }
+  // Each token continues row source_rows[token] of `in`.
+  virtual void forward(const nn::Forward& pass, const MtpState& in, const MtpState& out) const = 0;
+};
+
+// A language model whose weights are on a device, or one rank's part of it.
 class Model {
  public:
-  explicit Model(const LoadContext& load);
+  virtual ~Model() = default;
 
-  // The last stage writes the normalised final state of each output row to `states`.
-  void forward(Stream& stream, const AttentionMetadata& metadata, int capacity, const Matrix& states) const;
-
-  ForwardPass begin(Stream& stream, const AttentionMetadata& metadata, int capacity) const;
-  // Loads it if this stage has none.
-  TokenTable embedding(const LoadContext& load) const;
-
+  // The last pipeline stage writes the normalised final hidden state of each output row to `out`.
+  virtual void forward(const nn::Forward& pass, const Tensor& out) const = 0;
   // Of the last stage.
-  const TokenTable& head() const { return *head_; }
+  virtual const nn::Embedding& lm_head() const = 0;
+  // Called only if the config has MTP layers. The module must not outlive the model.
+  virtual std::unique_ptr<MtpModule> load_mtp(const nn::Loader& /*root*/) const { return nullptr; }
+};
 
- private:
-  // Sends or receives what `next_layer` needs from the layers before it.
-  template <class Transfer>
-  void cross_cut(const ForwardPass& pass, const Matrix& residual, int next_layer, int peer) const;
+// A config.json that has been read and checked, before any weight is downloaded.
+struct ModelConfig : ModelInfo {
+  int hidden_size = 0;
+  int layers = 0;
+  int mtp_layers = 0;
+  bool tied_embeddings = false;
 
-  ModelConfig config_;
-  RankGroup* pipeline_;
-  Range own_layers_;
-  const float* inverse_frequencies_;
-  std::optional<TokenTable> embedding_;
-  std::optional<TokenTable> head_;
-  std::optional<Norm> final_norm_;
-  std::vector<DecoderLayer> layers_;
+  virtual ~ModelConfig() = default;
+
+  virtual SplitSizes split_sizes() const = 0;
+  // Refuses, before any weight is read, tensors that contradict the config.
+  virtual void check_tensors(const TensorSource& /*tensors*/) const {}
+  virtual std::unique_ptr<Model> load(const nn::Loader& root) const = 0;
 };
 
 }  // namespace talus

@@ -1,45 +1,65 @@
 #pragma once
 
-#include <optional>
-
-#include "nn/block.h"
+#include "nn/forward.h"
 #include "nn/linear.h"
-#include "nn/norm.h"
 
-namespace talus {
+// The parts of grouped-query attention. A family puts its own norms, rope and gates between them.
+// Tensor-parallel ranks split the heads.
+namespace talus::nn {
 
-// The norm of queries or keys. One that spans all heads first gathers the other ranks'.
-class HeadsNorm {
- public:
-  HeadsNorm(const LoadContext& load, const std::string& module, int heads);
+struct Heads {
+  int count = 0;
+  int kv_count = 0;
+  int dim = 0;
 
-  // Works in place unless it gathers.
-  Matrix operator()(Stream& stream, const Matrix& heads) const;
-
- private:
-  std::vector<float> gathered_weights(const LoadContext& load, const std::string& module, int heads) const;
-
-  RankGroup* ranks_;
-  Norm norm_;
+  // A rank's columns among those of all heads.
+  Range own_queries(Share share) const { return share.of_heads(count, dim); }
+  Range own_keys(Share share) const { return share.of_heads(kv_count, dim); }
 };
 
-// Grouped-query attention. Tensor-parallel ranks split the heads.
-class Attention final : public Block {
- public:
-  Attention(const LoadContext& load, const std::string& module);
+struct Qkv {
+  Tensor queries;
+  Tensor keys;
+  Tensor values;
 
-  void add_to(const ForwardPass& pass, const Matrix& in, const Matrix& residual) const override;
+  // Cuts them from the first columns of a product.
+  static Qkv split(const Tensor& product, int query_cols, int key_cols);
+};
+
+// Three projections of the hidden state as one product.
+class QkvLinear {
+ public:
+  struct Names {
+    const char* queries;
+    const char* keys;
+    const char* values;
+  };
+
+  QkvLinear(const Loader& load, const Names& names, int hidden_size, const Heads& heads, bool bias);
+
+  Qkv operator()(Recorder& recorder, const Tensor& in) const;
 
  private:
-  Range queries_;  // this rank's columns
+  Range queries_;
   Range keys_;
-  float scale_;
-  bool interleaved_rope_;
-  Linear qkv_;
-  Linear output_;
-  std::optional<HeadsNorm> query_norm_;
-  std::optional<HeadsNorm> key_norm_;
-  const KvCache& cache_;
+  Linear linear_;
 };
 
-}  // namespace talus
+// The projection from the heads back to the hidden state.
+Linear output_linear(const Loader& load, int hidden_size, const Heads& heads, bool bias, LinearOptions options = {});
+
+// Owns one layer's KV cache. It stores the batch's keys and values there, and then attends.
+class PagedAttention {
+ public:
+  PagedAttention(const Loader& load, const Heads& heads, float scale, Mask mask = {});
+
+  int head_dim() const { return cache_->head_dim; }
+  Tensor operator()(const Forward& pass, const Qkv& qkv) const;
+
+ private:
+  const KvCache* cache_;
+  float scale_;
+  Mask mask_;
+};
+
+}  // namespace talus::nn

@@ -1,18 +1,34 @@
 #include "nn/cache_registry.h"
 
-namespace talus {
+#include "device/bump_allocator.h"
 
-// Attention reads the same few kilobytes of tile after tile. Were the stride a multiple of a processor cache's way
-// size, they would all compete for the same sets.
-size_t CacheRegistry::tile_stride() const {
-  constexpr size_t kLargeTile = size_t{256} << 10;
-  return tile_bytes_ + 576 + (tile_bytes_ >= kLargeTile ? 8192 : 0);
+namespace talus::nn {
+
+void CacheRegistry::arrange(int block_size, int longest_sequence, RankGroup& ranks) {
+  for (CacheDemand& demand : demands_) {
+    const bool hides_nothing = demand.window >= longest_sequence;
+    if (hides_nothing) demand = {CacheSpec::Kind::paged, 0, demand.piece_bytes};
+  }
+  layout_ = lay_out_pages(demands_, block_size, ranks);
+  place(BumpAllocator(nullptr).take<std::byte>(0));  // an address that is enough for measuring the workspace
 }
 
-void CacheRegistry::place(std::byte* storage) {
-  for (Entry& entry : entries_) {
-    std::visit([&](PagedStorage& cache) { cache = {storage + entry.offset, tile_stride()}; }, entry.cache);
+void CacheRegistry::place(std::byte* pool) {
+  for (size_t i = 0; i < views_.size(); ++i) {
+    const auto [group, tile, offset] = layout_.places[i];
+    if (demands_[i].kind != CacheSpec::Kind::state) {
+      *views_[i] = {pool + offset, tile_stride(), group, layout_.groups[group].pages_per_block, tile};
+      continue;
+    }
+    *views_[i] = {pool, tile_stride(), group};
+    auto& state = static_cast<StateCache&>(*views_[i]);
+    state.pieces_per_tile = static_cast<int>(layout_.tile_bytes / demands_[i].piece_bytes);
+    state.first_piece = tile * state.pieces_per_tile + static_cast<int>(offset / demands_[i].piece_bytes);
   }
 }
 
-}  // namespace talus
+size_t CacheRegistry::bytes_of(int64_t pages) const {
+  return ceil_div(pages * block_size(), kTileSlots) * tile_stride();
+}
+
+}  // namespace talus::nn

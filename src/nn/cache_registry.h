@@ -1,45 +1,56 @@
 #pragma once
 
-#include <deque>
-#include <variant>
+#include <memory>
 
 #include "device/device.h"
+#include "nn/page_layout.h"
 
-namespace talus {
+namespace talus::nn {
 
-// Collects the caches that layers declare, and later places them in one allocation. A tile holds the same slots of
-// every cache, so memory is committed in the order in which blocks are first used.
+// Collects the caches that layers declare, and later places them all in one pool of pages. The views that it returns
+// live as long as it does, and are complete once place() has been called.
 class CacheRegistry {
  public:
   explicit CacheRegistry(const Device& device) : device_(device) {}
 
-  // The view gets its address from place().
+  // A cache with a slot for each position. With a window, the positions that no later token sees are freed.
   template <class Cache>
-  const Cache& declare(const Cache& shape) {
-    Entry& entry = entries_.emplace_back(Entry{shape, tile_bytes_});
-    tile_bytes_ += device_.tile_bytes(shape);
-    return std::get<Cache>(entry.cache);
+  const Cache* declare(const Cache& shape, int window = 0) {
+    const auto cache = std::make_shared<Cache>(shape);
+    views_.push_back(cache);
+    demands_.push_back(
+        {window > 0 ? CacheSpec::Kind::window : CacheSpec::Kind::paged, window, device_.tile_bytes(shape)});
+    return cache.get();
   }
 
-  template <class Cache>
-  int count() const {
-    int total = 0;
-    for (const Entry& entry : entries_) total += std::holds_alternative<Cache>(entry.cache) ? 1 : 0;
-    return total;
+  // A StateCache, or a type derived from it. One without pieces takes no memory.
+  template <class State>
+  const State* declare_state(int pieces, int piece_floats) {
+    static constexpr State kEmpty{};
+    if (pieces == 0) return &kEmpty;
+    const auto state = std::make_shared<State>();
+    state->pieces = pieces;
+    state->piece_floats = piece_floats;
+    views_.push_back(state);
+    demands_.push_back({CacheSpec::Kind::state, 0, sizeof(float) * piece_floats, pieces});
+    return state.get();
   }
 
-  size_t tile_stride() const;
-  void place(std::byte* storage);
+  // Decides the layout, once every model is loaded. All ranks call this together.
+  void arrange(int block_size, int longest_sequence, RankGroup& ranks);
+  void place(std::byte* pool);
+
+  int count() const { return static_cast<int>(views_.size()); }
+  const std::vector<CacheSpec>& groups() const { return layout_.groups; }
+  int block_size() const { return layout_.block_size; }
+  size_t tile_stride() const { return device_.tile_stride(layout_.tile_bytes); }
+  size_t bytes_of(int64_t pages) const;
 
  private:
-  struct Entry {
-    std::variant<KvCache, LatentCache, IndexKeyCache> cache;
-    size_t offset;
-  };
-
   const Device& device_;
-  std::deque<Entry> entries_;
-  size_t tile_bytes_ = 0;
+  std::vector<std::shared_ptr<CacheView>> views_;
+  std::vector<CacheDemand> demands_;  // one for each view
+  PageLayout layout_;
 };
 
-}  // namespace talus
+}  // namespace talus::nn

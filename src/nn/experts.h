@@ -4,28 +4,35 @@
 
 #include "nn/mlp.h"
 
-namespace talus {
+namespace talus::nn {
 
-// Tensor names below the block's module.
-struct ExpertNames {
-  const char* gate = "gate_proj";
-  const char* up = "up_proj";
-  const char* down = "down_proj";
-  const char* correction_bias = "gate.e_score_correction_bias";
+struct ExpertsConfig {
+  int count = 0;
+  int active = 0;  // for each token
+  int width = 0;
+  int shared_width = 0;  // of all shared experts together; 0 if there are none
+  Routing routing;
 };
 
-// A router, its experts, and any shared experts.
-class Experts final : public Block {
- public:
-  Experts(const LoadContext& load, const std::string& module, const ExpertNames& names = {});
+// Below the loader's module. Expert i is the module "experts.i".
+struct ExpertNames {
+  const char* router;
+  MlpNames expert;
+  const char* choice_bias = nullptr;  // see RouteOp; null if there is none
+  const char* shared = nullptr;       // the module of the shared experts
+};
 
-  void add_to(const ForwardPass& pass, const Matrix& in, const Matrix& residual) const override;
+// A router, its SwiGLU experts, and any shared experts.
+class Experts final : public FeedForward {
+ public:
+  Experts(const Loader& load, const ExpertNames& names, int hidden_size, const ExpertsConfig& config);
+
+  void add_to(const Forward& pass, const Tensor& in, const Tensor& sum) const override;
 
  private:
   // Of gate and up, or of down.
-  const Weight& load_stack(const LoadContext& load, const std::string& module,
-                           const std::vector<const char*>& projections) const;
-  ExpertsOp route(Stream& stream, const Matrix& in, const Matrix& out) const;
+  const Weight& load_stack(const Loader& load, int hidden_size, const std::vector<const char*>& projections) const;
+  ExpertsOp route(Recorder& recorder, const Tensor& in, const Tensor& out) const;
 
   ExpertsConfig config_;
   RankGroup* replicas_;
@@ -33,10 +40,10 @@ class Experts final : public Block {
   Range ids_;
   Range width_;
   Linear router_;
-  const float* correction_bias_;
-  const Weight& gate_up_;
-  const Weight& down_;
-  std::optional<Mlp> shared_;
+  const float* choice_bias_;
+  const Weight* gate_up_;
+  const Weight* down_;
+  std::optional<GatedMlp> shared_;
 };
 
-}  // namespace talus
+}  // namespace talus::nn

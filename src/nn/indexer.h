@@ -2,24 +2,34 @@
 
 #include "nn/linear.h"
 #include "nn/norm.h"
+#include "nn/rope.h"
 
-namespace talus {
+namespace talus::nn {
 
-// Chooses the positions that sparse attention reads.
+struct IndexerConfig {
+  int heads = 0;
+  int head_dim = 0;
+  int top_k = 0;
+  bool rope_interleaved = false;
+};
+
+// DeepSeek's lightning indexer, which chooses the positions that sparse attention reads. Every rank has all of it.
 class Indexer {
  public:
-  Indexer(const LoadContext& load, const std::string& module);
+  Indexer(const Loader& load, int hidden_size, int query_rank, const IndexerConfig& config);
 
-  // Caches the tokens' keys and fills pass.selection. `query_latent` is the attention's normalised low-rank query.
-  void select(const ForwardPass& pass, const Matrix& in, const Matrix& query_latent) const;
+  // Caches the tokens' keys, and writes each token's top_k positions to `selection`. `query_latent` is the attention's
+  // normalised low-rank query.
+  void select(const Forward& pass, const Tensor& in, const Tensor& query_latent, Rotation rotation,
+              const Tensor& selection) const;
 
  private:
-  bool interleaved_rope_;
+  bool rope_interleaved_;
   Linear queries_;
   Linear keys_;
   Linear head_weights_;
   Norm key_norm_;
-  const IndexKeyCache& cache_;
+  const IndexKeyCache* cache_;
 };
 
-}  // namespace talus
+}  // namespace talus::nn

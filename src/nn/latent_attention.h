@@ -1,38 +1,39 @@
 #pragma once
 
-#include <optional>
+#include "nn/forward.h"
+#include "nn/linear.h"
 
-#include "nn/block.h"
-#include "nn/indexer.h"
+namespace talus::nn {
 
-namespace talus {
-
-// Multi-head latent attention, always in its absorbed form, so that prefill and decode give the same bits.
-// In a sparse model it reads only the selected positions. Tensor-parallel ranks split the heads, and each keeps
-// the whole cache and indexer.
-class LatentAttention final : public Block {
- public:
-  // A layer without its own indexer, in a sparse model, uses the selection of an earlier one.
-  LatentAttention(const LoadContext& load, const std::string& module, bool owns_indexer);
-
-  void add_to(const ForwardPass& pass, const Matrix& in, const Matrix& residual) const override;
-
- private:
-  void load_absorbed(const LoadContext& load, const std::string& module);
-
-  LatentConfig shape_;
-  Share share_;
-  float scale_;
-  bool interleaved_rope_;
-  Linear down_;  // the query, or its low-rank form, then the cache row
-  Norm latent_norm_;
-  Linear output_;
-  std::optional<Norm> query_norm_;
-  std::optional<Linear> query_up_;
-  std::optional<Linear> absorb_keys_;
-  std::optional<Linear> expand_values_;
-  std::optional<Indexer> indexer_;
-  const LatentCache& cache_;
+struct LatentHeads {
+  int count = 0;
+  int kv_rank = 0;   // of the latent, from which every head's keys and values are projected
+  int nope_dim = 0;  // of a query or key, before its rotated part
+  int rope_dim = 0;
+  int value_dim = 0;
 };
 
-}  // namespace talus
+// The core of multi-head latent attention. It owns one layer's cache of latents, and the matrix that expands a latent
+// into keys and values. That matrix is always absorbed into the queries and outputs, so that prefill and decode give
+// the same bits. Tensor-parallel ranks split the heads, and each keeps the whole cache.
+class LatentAttention {
+ public:
+  // The loader's module is the expanding matrix, kv_b_proj.
+  LatentAttention(const Loader& load, const LatentHeads& heads, float scale);
+
+  // A row is a token's normalised latent, then its rotated key.
+  void store(const Forward& pass, const Tensor& rows) const;
+  // Each head of `queries` is nope_dim, then rope_dim columns; each of the result is value_dim. If `selection` has
+  // data, only those positions are read.
+  Tensor operator()(const Forward& pass, const Tensor& queries, const Tensor& selection) const;
+
+ private:
+  LatentAttention(const Loader& load, const LatentHeads& heads, float scale, const StoredMatrix& expansion);
+
+  Linear absorb_keys_;
+  Linear expand_values_;
+  const LatentCache* cache_;
+  float scale_;
+};
+
+}  // namespace talus::nn

@@ -4,49 +4,73 @@
 
 #include "base/error.h"
 
-namespace talus {
+namespace talus::nn {
+namespace {
 
-void require_same_format(const StoredMatrix& first, const StoredMatrix& part, const std::string& module) {
-  if (!same_format(first, part)) {
+// With a bias for every row, of zeros if there is none.
+StoredLinear read_projection(const Loader& load, const Projection& projection, int cols, bool transposed) {
+  const std::string module = load.name(projection.module);
+  StoredLinear stored;
+  if (transposed) {
+    stored.weight = load.tensors.linear(module, cols, projection.rows, false).weight;
+    if (projection.bias) stored.bias = load.at(projection.module).floats("bias", projection.rows);
+  } else {
+    stored = load.tensors.linear(module, projection.rows, cols, projection.bias);
+  }
+  stored.bias.resize(projection.rows);
+  return stored;
+}
+
+// Scales do not survive a transpose, so a quantised matrix that needs one is expanded.
+StoredMatrix own_part(const StoredMatrix& whole, Range outputs, Range inputs, bool transposed) {
+  if (!transposed) return slice(whole, outputs, inputs);
+  return convert(slice(whole, inputs, outputs), whole.format.quantized() ? kFloat32 : whole.format, true);
+}
+
+}  // namespace
+
+void require_same_format(const WeightFormat& first, const WeightFormat& part, const std::string& module) {
+  if (!first.stacks_with(part)) {
     fail("{} is stored in another format than the matrices that it is computed with, which is not supported", module);
   }
 }
 
-Linear::Linear(const LoadContext& load, const char* name, const std::vector<Projection>& projections, int cols,
-               LinearKind kind, std::optional<Range> own_cols)
-    : name_(name) {
-  const bool gated = kind == LinearKind::gated;
-  const Range inputs = own_cols.value_or(Range{0, cols});
+Linear::Linear(const Loader& load, const char* name, const std::vector<Projection>& projections, int cols,
+               const LinearOptions& options)
+    : name_(name), epilogue_{.activation = options.activation, .gated = options.gated} {
+  const Range inputs = options.own_cols.value_or(Range{0, cols});
   std::vector<StoredMatrix> parts;
   std::vector<float> bias;
   const auto load_parts = [&] {
-    const int rows = static_cast<int>(bias.size()) / (gated ? 2 : 1);
-    const WeightShape shape{.rows = rows, .cols = inputs.count, .gated = gated, .exact = kind == LinearKind::exact};
-    const bool biased = std::ranges::any_of(bias, [](float value) { return value != 0; });
+    const int rows = static_cast<int>(bias.size()) / (options.gated ? 2 : 1);
+    const WeightShape shape{.rows = rows, .cols = inputs.count, .paired = options.gated, .exact = options.exact};
+    const bool biased = inputs.first == 0 && std::ranges::any_of(bias, [](float value) { return value != 0; });
     products_.push_back({&load.device.load_weight(shape, [&](int /*index*/) { return parts; }),
                          biased ? load.device.load_vector(bias) : nullptr});
     parts.clear();
     bias.clear();
   };
   for (const Projection& projection : projections) {
-    StoredLinear stored = load.tensors.linear(projection.module, projection.rows, cols, projection.bias);
-    const Range rows = projection.own_rows.value_or(Range{0, projection.rows});
-    stored.weight = slice(stored.weight, rows, inputs);
-    if (gated && !parts.empty()) require_same_format(parts.front(), stored.weight, projection.module);
-    if (!parts.empty() && !same_format(parts.front(), stored.weight)) load_parts();
-    parts.push_back(std::move(stored.weight));
-    if (inputs.first > 0) stored.bias.clear();
-    stored.bias.resize(projection.rows);
-    bias.insert(bias.end(), stored.bias.begin() + rows.first, stored.bias.begin() + rows.end());
+    const StoredLinear stored = read_projection(load, projection, cols, options.transposed);
+    for (const Range rows :
+         projection.own_rows.empty() ? std::vector{Range{0, projection.rows}} : projection.own_rows) {
+      StoredMatrix part = own_part(stored.weight, rows, inputs, options.transposed);
+      if (options.gated && !parts.empty()) {
+        require_same_format(parts.front().format, part.format, load.name(projection.module));
+      }
+      if (!parts.empty() && !parts.front().format.stacks_with(part.format)) load_parts();
+      parts.push_back(std::move(part));
+      bias.insert(bias.end(), stored.bias.begin() + rows.first, stored.bias.begin() + rows.end());
+    }
   }
   load_parts();
 }
 
 Linear::Linear(const char* name, const Weight& weight) : name_(name), products_{{&weight, nullptr}} {}
 
-Matrix Linear::operator()(Stream& stream, const Matrix& in) const {
-  const Matrix out = stream.matrix(in.rows, outputs());
-  write_to(stream, in, out);
+Tensor Linear::operator()(Recorder& recorder, const Tensor& in) const {
+  const Tensor out = recorder.activations(in.rows, outputs());
+  write_to(recorder, in, out);
   return out;
 }
 
@@ -56,12 +80,14 @@ int Linear::outputs() const {
   return total;
 }
 
-void Linear::submit(Stream& stream, const Matrix& in, const Matrix& out, bool accumulate) const {
+void Linear::submit(Recorder& recorder, const Tensor& in, const Tensor& out, bool accumulate) const {
+  Epilogue epilogue = epilogue_;
+  epilogue.accumulate = accumulate;
   int first = 0;
   for (const Product& product : products_) {
-    stream.submit(name_, LinearOp{in, out.columns(first, product.outputs()), product.weight, product.bias, accumulate});
+    recorder.submit(name_, LinearOp{in, out.columns(first, product.outputs()), product.weight, product.bias, epilogue});
     first += product.outputs();
   }
 }
 
-}  // namespace talus
+}  // namespace talus::nn

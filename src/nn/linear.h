@@ -4,35 +4,39 @@
 #include <string>
 #include <vector>
 
-#include "nn/context.h"
+#include "device/recorder.h"
+#include "nn/loader.h"
 
-namespace talus {
+namespace talus::nn {
 
+// One matrix of the checkpoint.
 struct Projection {
-  std::string module;
+  std::string module;  // below the loader's
   int rows;
   bool bias = false;
-  std::optional<Range> own_rows;  // absent: this rank holds all
+  std::vector<Range> own_rows;  // the runs of rows that this rank holds, in the order of their outputs; empty: all
 };
 
-enum class LinearKind {
-  plain,
-  gated,  // two projections of equal size, gate then up, giving silu(gate) * up
-  exact,  // see WeightShape::exact
+struct LinearOptions {
+  Activation activation = Activation::identity;
+  bool gated = false;       // there are two projections of equal size, and the result is activation(first) * second
+  bool exact = false;       // see WeightShape::exact
+  bool transposed = false;  // the checkpoint stores [inputs][outputs], as GPT-2's Conv1D does
+  // This rank has these inputs alone, and computes one term of each output. The bias is part of the first rank's.
+  std::optional<Range> own_cols;
 };
 
 // Projections of one input, with their outputs side by side. They run as one product where their formats allow.
 class Linear {
  public:
-  // `name` is a string literal, for profiles. With `own_cols`, this rank has those inputs alone, and computes one
-  // term of each output; the bias is part of the first rank's.
-  Linear(const LoadContext& load, const char* name, const std::vector<Projection>& projections, int cols,
-         LinearKind kind = LinearKind::plain, std::optional<Range> own_cols = {});
+  // `name` is a string literal, for profiles.
+  Linear(const Loader& load, const char* name, const std::vector<Projection>& projections, int cols,
+         const LinearOptions& options = {});
   Linear(const char* name, const Weight& weight);
 
-  Matrix operator()(Stream& stream, const Matrix& in) const;
-  void write_to(Stream& stream, const Matrix& in, const Matrix& out) const { submit(stream, in, out, false); }
-  void add_to(Stream& stream, const Matrix& in, const Matrix& out) const { submit(stream, in, out, true); }
+  Tensor operator()(Recorder& recorder, const Tensor& in) const;
+  void write_to(Recorder& recorder, const Tensor& in, const Tensor& out) const { submit(recorder, in, out, false); }
+  void add_to(Recorder& recorder, const Tensor& in, const Tensor& out) const { submit(recorder, in, out, true); }
 
   int outputs() const;
   // Of a single projection.
@@ -46,13 +50,14 @@ class Linear {
     int outputs() const { return weight->shape().rows * weight->shape().count; }
   };
 
-  void submit(Stream& stream, const Matrix& in, const Matrix& out, bool accumulate) const;
+  void submit(Recorder& recorder, const Tensor& in, const Tensor& out, bool accumulate) const;
 
   const char* name_;
+  Epilogue epilogue_;
   std::vector<Product> products_;
 };
 
-// Stops the load unless `part`, from `module`, can share a product with `first`.
-void require_same_format(const StoredMatrix& first, const StoredMatrix& part, const std::string& module);
+// Stops the load unless `part`, from `module`, can share a product with a matrix of the format `first`.
+void require_same_format(const WeightFormat& first, const WeightFormat& part, const std::string& module);
 
-}  // namespace talus
+}  // namespace talus::nn

@@ -1,31 +1,36 @@
 #pragma once
 
-#include "nn/block.h"
+#include "nn/forward.h"
 #include "nn/linear.h"
 
-namespace talus {
+namespace talus::nn {
 
-// down(silu(gate(x)) * up(x))
-class Mlp final : public Block {
+// An MLP or experts, for families whose layers have either.
+class FeedForward {
  public:
-  Mlp(const LoadContext& load, const std::string& module, int width)
-      : Mlp(load, module, width, load.placement.tensor_share().of_width(width)) {}
+  virtual ~FeedForward() = default;
 
-  void add_to(const ForwardPass& pass, const Matrix& in, const Matrix& residual) const override {
-    down_.add_to(pass.stream, gate_up_(pass.stream, in), residual);
-  }
+  virtual void add_to(const Forward& pass, const Tensor& in, const Tensor& sum) const = 0;
+};
+
+struct MlpNames {
+  const char* gate;
+  const char* up;
+  const char* down;
+};
+
+// down(activation(gate(x)) * up(x)). Tensor-parallel ranks split its width.
+class GatedMlp final : public FeedForward {
+ public:
+  GatedMlp(const Loader& load, const MlpNames& names, int hidden_size, int width, Activation activation,
+           bool bias = false);
+
+  void add_to(const Forward& pass, const Tensor& in, const Tensor& sum) const override;
 
  private:
-  Mlp(const LoadContext& load, const std::string& module, int width, Range own)
-      : gate_up_(load, "gate_up",
-                 {{module + ".gate_proj", width, load.config.mlp_bias, own},
-                  {module + ".up_proj", width, load.config.mlp_bias, own}},
-                 load.config.hidden_size, LinearKind::gated),
-        down_(load, "down", {{module + ".down_proj", load.config.hidden_size, load.config.mlp_bias}}, width,
-              LinearKind::plain, own) {}
-
+  Range own_;
   Linear gate_up_;
   Linear down_;
 };
 
-}  // namespace talus
+}  // namespace talus::nn

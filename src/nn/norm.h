@@ -1,47 +1,46 @@
 #pragma once
 
-#include "nn/context.h"
+#include "device/recorder.h"
+#include "nn/loader.h"
 
-namespace talus {
+namespace talus::nn {
 
-enum class NormKind { rms, layer };
-
-// Normalises each run of `width` columns.
+// Normalises each run of `width` columns: a whole hidden state, or each head.
 class Norm {
  public:
-  Norm(const LoadContext& load, const std::string& module, int width, float eps, NormKind kind = NormKind::rms)
-      : weight_(load.vector(module + ".weight", width)),
-        bias_(kind == NormKind::layer ? load.vector(module + ".bias", width) : nullptr),
-        width_(width),
-        eps_(eps) {}
+  // Each reads the `weight` of the loader's module.
+  static Norm rms(const Loader& load, int width, float eps);
+  // The checkpoint stores the weight less one, as Gemma and Qwen3.5 do.
+  static Norm rms_plus_one(const Loader& load, int width, float eps);
+  // It reads a `bias` too.
+  static Norm layer(const Loader& load, int width, float eps);
 
-  Norm(const LoadContext& load, const std::vector<float>& weights, float eps)
-      : weight_(load.device.load_vector(weights)),
-        bias_(nullptr),
-        width_(static_cast<int>(weights.size())),
-        eps_(eps) {}
+  // An RMS norm with the given weights.
+  Norm(const Loader& load, const std::vector<float>& weights, float eps);
 
-  // Over the hidden state.
-  Norm(const LoadContext& load, const std::string& module)
-      : Norm(load, module, load.config.hidden_size, load.config.norm_eps) {}
-
-  void apply(Stream& stream, const Matrix& in, const Matrix& out) const {
-    stream.submit("norm", NormOp{in, out, weight_, bias_, width_, eps_});
-  }
-
-  void apply_in_place(Stream& stream, const Matrix& values) const { apply(stream, values, values); }
-
-  Matrix operator()(Stream& stream, const Matrix& in) const {
-    const Matrix out = stream.matrix(in.rows, in.cols);
-    apply(stream, in, out);
-    return out;
-  }
+  void apply(Recorder& recorder, const Tensor& in, const Tensor& out) const;
+  void apply_in_place(Recorder& recorder, const Tensor& values) const { apply(recorder, values, values); }
+  Tensor operator()(Recorder& recorder, const Tensor& in) const;
 
  private:
+  NormKind kind_ = NormKind::rms;
   const float* weight_;
-  const float* bias_;
+  const float* bias_ = nullptr;
   int width_;
   float eps_;
 };
 
-}  // namespace talus
+// An RMS norm over all of a projection's heads at once. Tensor-parallel ranks first gather each other's heads.
+class AllHeadsNorm {
+ public:
+  AllHeadsNorm(const Loader& load, int heads, int head_dim, float eps);
+
+  // Works in place unless it gathers.
+  Tensor operator()(Recorder& recorder, const Tensor& heads) const;
+
+ private:
+  RankGroup* ranks_;
+  Norm norm_;
+};
+
+}  // namespace talus::nn

@@ -8,39 +8,40 @@
 namespace talus {
 namespace {
 
-constexpr int kQuantizedBlock = 32;
+constexpr int kQuantizedGroup = 32;
 constexpr int kCodesInAByte = 2;
 
 bool width_splits(int width, int ranks) { return width == 0 || ceil_div(width, kCodesInAByte) >= ranks; }
 
-bool tensor_size_divides(const ModelConfig& model, int size) {
-  const bool kv_heads = model.latent || model.kv_heads % size == 0 || size % model.kv_heads == 0;
+bool tensor_size_divides(const SplitSizes& model, int size) {
+  const bool kv_heads = model.kv_heads == 0 || model.kv_heads % size == 0 || size % model.kv_heads == 0;
   const bool vocabulary = (size - 1) * ceil_div(model.vocab_size, size) < model.vocab_size;
-  return model.heads % size == 0 && kv_heads && vocabulary && width_splits(model.mlp_width, size) &&
-         (!model.experts || width_splits(model.experts->shared_width, size));
+  return model.heads % size == 0 && kv_heads && vocabulary &&
+         std::ranges::all_of(model.other_heads, [size](int heads) { return heads % size == 0; }) &&
+         std::ranges::all_of(model.mlp_widths, [size](int width) { return width_splits(width, size); });
 }
 
 }  // namespace
 
-void check_layout(const ModelConfig& model, const ParallelLayout& layout) {
+void check_layout(const SplitSizes& model, const ParallelLayout& layout) {
   if (!tensor_size_divides(model, layout.tensor)) {
     std::string sizes = "1";
     for (int size = 2; size <= model.heads; ++size) {
       if (tensor_size_divides(model, size)) sizes += fmt::format(", {}", size);
     }
     fail("--tensor-parallel-size {} does not divide this model, which has {} attention heads{}; the sizes that do: {}",
-         layout.tensor, model.heads, model.latent ? "" : fmt::format(" and {} KV heads", model.kv_heads), sizes);
+         layout.tensor, model.heads, model.kv_heads == 0 ? "" : fmt::format(" and {} KV heads", model.kv_heads), sizes);
   }
   if (layout.pipeline > model.layers) {
     fail("--pipeline-parallel-size {} is more than the model's {} layers", layout.pipeline, model.layers);
   }
-  if (!model.experts) return;
+  if (model.experts == 0) return;
   const int ranks = layout.tensor * layout.data;
-  if (layout.expert_parallel && ranks > model.experts->count) {
-    fail("--enable-expert-parallel cannot spread {} experts over {} ranks", model.experts->count, ranks);
+  if (layout.expert_parallel && ranks > model.experts) {
+    fail("--enable-expert-parallel cannot spread {} experts over {} ranks", model.experts, ranks);
   }
-  if (!layout.expert_parallel && !width_splits(model.experts->width, ranks)) {
-    fail("experts of width {} cannot be cut for {} ranks; try --enable-expert-parallel", model.experts->width, ranks);
+  if (!layout.expert_parallel && !width_splits(model.expert_width, ranks)) {
+    fail("experts of width {} cannot be cut for {} ranks; try --enable-expert-parallel", model.expert_width, ranks);
   }
 }
 
@@ -52,7 +53,7 @@ Range Share::of(int total, int unit) const {
 }
 
 Range Share::of_width(int width) const {
-  return of(width, width >= kQuantizedBlock * count ? kQuantizedBlock : kCodesInAByte);
+  return of(width, width >= kQuantizedGroup * count ? kQuantizedGroup : kCodesInAByte);
 }
 
 Range Share::of_heads(int heads, int head_dim) const {

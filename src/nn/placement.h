@@ -1,23 +1,27 @@
 #pragma once
 
-#include "checkpoint/model_config.h"
+#include <vector>
+
 #include "device/rank_group.h"
-#include "nn/slice.h"
+#include "step/parallel_layout.h"
+#include "weights/slice.h"
 
 namespace talus {
 
-// vLLM's four parallel flags.
-struct ParallelLayout {
-  int tensor = 1;
-  int pipeline = 1;
-  int data = 1;
-  bool expert_parallel = false;  // ranks hold whole experts, not a slice of each
-
-  int ranks() const { return tensor * pipeline * data; }
+// The sizes of a model that its ranks divide among themselves.
+struct SplitSizes {
+  int layers = 0;
+  int vocab_size = 0;
+  int heads = 0;
+  int kv_heads = 0;              // may be repeated if ranks outnumber them; 0 if every rank keeps the whole cache
+  std::vector<int> other_heads;  // of other kinds of layer; like `heads`, they must divide evenly
+  std::vector<int> mlp_widths;
+  int experts = 0;
+  int expert_width = 0;
 };
 
 // Refuses a layout that does not divide the model, and names the sizes that would.
-void check_layout(const ModelConfig& model, const ParallelLayout& layout);
+void check_layout(const SplitSizes& model, const ParallelLayout& layout);
 
 // One of `count` nearly equal parts.
 struct Share {
@@ -26,7 +30,7 @@ struct Share {
 
   // Cut at multiples of `unit`.
   Range of(int total, int unit = 1) const;
-  // Of an MLP's width, cut where quantised blocks end.
+  // Of an MLP's width, cut where the groups of quantised weights end.
   Range of_width(int width) const;
   // Where ranks outnumber the heads, neighbours hold the same one.
   Range of_heads(int heads, int head_dim) const;

@@ -41,7 +41,7 @@ Service::Service(ServerConfig server_config, const EngineConfig& engine_config, 
       model(load(engine_config)),
       formats(choose_output_formats(config.tool_parser, config.reasoning_parser,
                                     model.chat_template ? model.chat_template->source() : "",
-                                    model.config.architecture)),
+                                    model.info.architecture)),
       defaults(request_defaults(config, model.generation)),
       metrics(std::make_shared<Metrics>(model_name(), engine().limits(), engine_config.prefix_caching)),
       grammars(model.tokenizer, engine().limits().vocab_size, model.eos_tokens()) {}

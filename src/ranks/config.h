@@ -3,8 +3,9 @@
 #include <functional>
 
 #include "base/log.h"
-#include "nn/placement.h"
+#include "step/parallel_layout.h"
 #include "step/worker.h"
+#include "worker/config.h"
 
 namespace talus {
 

@@ -12,8 +12,9 @@ namespace talus {
 // of weight, from which the size of the rest follows.
 class MeasuringDevice final : public Device {
  public:
-  // By encoding, scale block, columns, matrices, rows and kind: a weight of the real device, and its bytes.
-  using Samples = std::map<std::tuple<Encoding, int, int, int, int, bool, bool>, std::pair<const Weight*, size_t>>;
+  // By bits of a code and of its exponent, columns of a group, columns, matrices, rows and kind: a weight of the real
+  // device, and its bytes.
+  using Samples = std::map<std::tuple<int, int, int, int, int, int, bool, bool>, std::pair<const Weight*, size_t>>;
 
   MeasuringDevice(Device& real, Samples& samples, size_t memory) : real_(real), samples_(samples), memory_(memory) {}
 
@@ -22,6 +23,7 @@ class MeasuringDevice final : public Device {
 
   std::string description() const override { return real_.description(); }
   size_t total_memory() const override { return memory_; }
+  DType activation_dtype() const override { return real_.activation_dtype(); }
   Buffer allocate(size_t bytes) override { return real_.allocate(bytes); }
   Buffer allocate_mirrored(size_t bytes) override { return real_.allocate_mirrored(bytes); }
   void upload(const Buffer& /*buffer*/, size_t /*bytes*/) override {}
@@ -34,8 +36,10 @@ class MeasuringDevice final : public Device {
   size_t tile_bytes(const KvCache& cache) const override { return real_.tile_bytes(cache); }
   size_t tile_bytes(const LatentCache& cache) const override { return real_.tile_bytes(cache); }
   size_t tile_bytes(const IndexKeyCache& cache) const override { return real_.tile_bytes(cache); }
+  size_t tile_stride(size_t bytes) const override { return real_.tile_stride(bytes); }
 
-  size_t scratch_bytes(const Op& op) const override;
+  bool supports(const Op& op) const override { return real_.supports(with_samples(op)); }
+  size_t scratch_bytes(const Op& op) const override { return real_.scratch_bytes(with_samples(op)); }
   void launch(const Call& call) override;
   std::unique_ptr<Graph> capture(std::span<const Call> /*calls*/) override { return nullptr; }
 
@@ -48,6 +52,8 @@ class MeasuringDevice final : public Device {
     SampledWeight(const WeightShape& shape, const Weight* rows) : Weight(shape), sample(rows) {}
     const Weight* sample;
   };
+
+  static Op with_samples(Op op);
 
   Device& real_;
   Samples& samples_;

@@ -2,8 +2,8 @@
 
 #include "backends/factory.h"
 #include "base/host.h"
-#include "weights/quantization.h"
 #include "ranks/measuring_device.h"
+#include "weights/quantization.h"
 #include "worker/local_worker.h"
 
 namespace talus {
@@ -17,18 +17,22 @@ class ShapesOnly final : public TensorSource {
   StoredLinear linear(const std::string& module, int rows, int cols, bool bias) override {
     StoredMatrix matrix = dummy_->linear(module, 1, 1, false).weight;
     const auto zeros = std::make_shared<std::vector<float>>(cols);
-    matrix.rows = matrix.block_rows = rows;
+    matrix.rows = rows;
     matrix.cols = cols;
     matrix.data = reinterpret_cast<const std::byte*>(zeros->data());
     matrix.row_bytes = 0;
-    if (matrix.quantized()) matrix.scales = zeros->data();
+    if (matrix.format.quantized()) {
+      matrix.format.group_rows = rows;
+      matrix.scales = zeros->data();
+    }
     matrix.owner = zeros;
     return {matrix, std::vector<float>(bias ? rows : 0, 1)};
   }
 
   bool has_module(const std::string& module) const override { return dummy_->has_module(module); }
-  std::vector<float> vector(const std::string& /*name*/, int size) override { return std::vector<float>(size); }
-  bool head_is_embedding() override { return dummy_->head_is_embedding(); }
+  std::vector<float> floats(const std::string& name, const std::vector<int64_t>& shape) override {
+    return dummy_->floats(name, shape);
+  }
   size_t stored_bytes() const override { return 0; }
 
  private:
@@ -38,10 +42,22 @@ class ShapesOnly final : public TensorSource {
 // Dummy weights imitate only block-scaled FP8; the formats of the others show in the weight files alone.
 void warn_of_unknown_formats(const Checkpoint& checkpoint, const CheckpointOptions& model) {
   using enum PublishedQuantization::Method;
-  const PublishedQuantization published =
-      read_quantization(checkpoint.folder, read_config_keys(checkpoint.folder, model.hf_overrides), model.quantization);
-  if (published.method == none || (published.method == fp8 && !published.blocks.empty())) return;
+  const PublishedQuantization published = read_quantization(
+      checkpoint.folder, ConfigKeys::read(checkpoint.folder, model.hf_overrides).text_model(), model.quantization);
+  if (published.method == none || (published.method == fp8 && !published.groups.empty())) return;
   log_warning("This checkpoint's quantisation is not counted; --quantization int8 or int4 gives an estimate");
+}
+
+void describe_cache(const nn::CacheRegistry& caches, const WorkerConfig& worker, int longest, RankPlan& plan) {
+  plan.cache_tokens = tokens_in(caches, plan.memory.pages);
+  for (const CacheSpec& group : caches.groups()) {
+    if (group.kind != CacheSpec::Kind::state)
+      plan.cache_bytes_per_token += group.pages_per_block * caches.tile_stride() / kTileSlots;
+    if (group.kind != CacheSpec::Kind::paged) plan.longest_sequence = longest;
+  }
+  const int64_t pages = pages_for_sequence(caches, worker, longest);
+  plan.longest_sequence_bytes = caches.bytes_of(pages);
+  plan.longest_sequences = plan.memory.pages / pages;
 }
 
 }  // namespace
@@ -51,7 +67,9 @@ std::vector<RankPlan> plan_ranks(CheckpointOptions model, WorkerConfig worker, c
   model.dummy_weights = true;
   if (worker.speculation) worker.speculation->draft_model.dummy_weights = true;
   Checkpoint checkpoint = open_checkpoint(model);
-  check_layout(checkpoint.config, layout);
+  const SplitSizes sizes = checkpoint.config->split_sizes();
+  check_layout(sizes, layout);
+  const int longest = plan_batches(*checkpoint.config, worker).sequence_length;
   warn_of_unknown_formats(checkpoint, model);
   checkpoint.tensors = std::make_unique<ShapesOnly>(std::move(checkpoint.tensors));
   if (worker.device.threads == 0) worker.device.threads = std::max(usable_cores() / layout.ranks(), 1);
@@ -70,7 +88,7 @@ std::vector<RankPlan> plan_ranks(CheckpointOptions model, WorkerConfig worker, c
     RankGroup data(position.replica, layout.data);
     const Placement placement{.tensor = &tensor,
                               .pipeline = &pipeline,
-                              .data = checkpoint.config.experts ? &data : Placement::alone(),
+                              .data = sizes.experts > 0 ? &data : Placement::alone(),
                               .expert_parallel = layout.expert_parallel};
     const auto load = [&](const WorkerConfig& config) {
       return LocalWorker(checkpoint, config, placement, std::make_unique<MeasuringDevice>(*real, samples, memory));
@@ -78,9 +96,11 @@ std::vector<RankPlan> plan_ranks(CheckpointOptions model, WorkerConfig worker, c
     LocalWorker whole = load(worker);
     LocalWorker target = load(without_drafts);
     target.runtime().dummy_run(DummyRun::idle);
-    plans.push_back({position, placement.layers(checkpoint.config.layers), measure_memory(whole.runtime(), worker),
-                     whole.runtime().cache_bytes(kTileSlots) / kTileSlots,
-                     static_cast<size_t>(static_cast<MeasuringDevice&>(target.runtime().device()).sent_bytes())});
+    RankPlan& plan =
+        plans.emplace_back(RankPlan{position, placement.layers(sizes.layers), measure_memory(whole.runtime(), worker)});
+    describe_cache(whole.runtime().caches(), worker, longest, plan);
+    plan.sent_bytes_per_token =
+        static_cast<size_t>(static_cast<MeasuringDevice&>(target.runtime().device()).sent_bytes());
   }
   return plans;
 }

@@ -9,7 +9,13 @@ struct RankPlan {
   RankPosition position;
   Range layers;
   MemoryUse memory;
-  size_t cache_bytes_per_token = 0;
+  int64_t cache_tokens = 0;
+  size_t cache_bytes_per_token = 0;  // while it is inside every window
+  // One sequence of the longest length, where windows or a recurrent state make that differ from length times the
+  // above.
+  int longest_sequence = 0;
+  size_t longest_sequence_bytes = 0;
+  int64_t longest_sequences = 0;    // that fit at once
   size_t sent_bytes_per_token = 0;  // to other ranks, when each replica decodes one token without drafts
 };
 

@@ -108,7 +108,7 @@ void serve_as_rank(Job& job, std::optional<Relay>& relay) {
   set_log_level(relay ? orders.log_level : std::max(orders.log_level, LogLevel::error));
   share_host(job, orders.worker.device);
   Checkpoint checkpoint = open_checkpoint(orders.checkpoint);
-  const Placement placement = join_groups(job, orders.layout, checkpoint.config.experts.has_value());
+  const Placement placement = join_groups(job, orders.layout, checkpoint.config->split_sizes().experts > 0);
   LocalWorker worker(checkpoint, orders.worker, placement);
   checkpoint.tensors.reset();
 

@@ -1,36 +1,43 @@
 #pragma once
 
-#include "models/model.h"
-#include "runtime/batch_builder.h"
+#include "models/checkpoint.h"
 #include "runtime/runtime.h"
 
 namespace talus {
 
-// A model, the builder of its batches, and the final states that a batch leaves.
+struct RunnerLimits {
+  BatchLimits batch;
+  int decode_tokens = 0;     // the most in a batch of decodes alone
+  int unsettled_tokens = 0;  // see nn::Loader
+};
+
+// A model, the builder of its batches, and the final hidden states that a batch leaves.
 class ModelRunner {
  public:
-  ModelRunner(Runtime& runtime, Checkpoint& checkpoint, const BatchLimits& limits, int decode_tokens,
-              const Placement& placement = {})
-      : replicas_(*placement.data),
-        model_(runtime.load_context(checkpoint, placement)),
-        batch_(runtime.device(), limits),
-        states_(runtime.lasting_rows<float>(limits.tokens, checkpoint.config.hidden_size)),
-        pass_(runtime.add_pass(batch_, {limits.tokens, decode_tokens}, [this](Stream& stream, int capacity) {
-          model_.forward(stream, batch_.metadata(), capacity, states_);
-        })) {}
+  ModelRunner(Runtime& runtime, Checkpoint& checkpoint, const RunnerLimits& limits, const Placement& placement = {})
+      : placement_(placement),
+        model_(checkpoint.config->load(runtime.loader(*checkpoint.tensors, placement, limits.unsettled_tokens))),
+        batch_(runtime.add_batch(limits.batch)),
+        hidden_(runtime.lasting_tensor(limits.batch.tokens, checkpoint.config->hidden_size,
+                                       runtime.device().activation_dtype())),
+        pass_(
+            runtime.add_pass(batch_, {limits.batch.tokens, limits.decode_tokens}, [this](Recorder& recorder, int rows) {
+              const nn::Forward pass(recorder, batch_.metadata(), placement_.tensor, rows);
+              model_->forward(pass, hidden_.with_rows(pass.outputs));
+            })) {}
 
-  const Model& model() const { return model_; }
+  const Model& model() const { return *model_; }
   BatchBuilder& batch() { return batch_; }
-  const Matrix& states() const { return states_; }
+  const Tensor& hidden() const { return hidden_; }
 
   // Runs what batch() holds. Returns whether a graph was replayed.
-  bool run(bool decode) { return pass_.run(agree_on({batch_.counts().tokens, decode}, replicas_)); }
+  bool run(bool decode) { return pass_.run(agree_on({batch_.counts().tokens, decode}, *placement_.data)); }
 
  private:
-  RankGroup& replicas_;
-  Model model_;
-  BatchBuilder batch_;
-  Matrix states_;
+  Placement placement_;
+  std::unique_ptr<Model> model_;
+  BatchBuilder& batch_;
+  Tensor hidden_;
   Pass& pass_;
 };
 

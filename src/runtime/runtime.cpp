@@ -20,8 +20,8 @@ Runtime::Runtime(std::unique_ptr<Device> device, Precision precision, GraphConfi
   placement.world->all_gather(0);  // no rank loads before its neighbours have seen how much memory is free
 }
 
-LoadContext Runtime::load_context(Checkpoint& checkpoint, const Placement& placement) {
-  return {checkpoint.config, *checkpoint.tensors, *device_, caches_, precision_, placement};
+nn::Loader Runtime::loader(TensorSource& tensors, const Placement& placement, int unsettled_tokens) {
+  return {tensors, *device_, caches_, precision_, placement, unsettled_tokens};
 }
 
 Pass& Runtime::add_pass(PassInputs& inputs, PassCapacity capacity, Pass::Body body) {
@@ -29,17 +29,27 @@ Pass& Runtime::add_pass(PassInputs& inputs, PassCapacity capacity, Pass::Body bo
   return passes_.emplace_back(*device_, workspace_, graphs_, inputs, capacity, std::move(body));
 }
 
-size_t Runtime::measure_working_memory() {
+Tensor Runtime::lasting_tensor(int rows, int cols, DType dtype) {
+  lasting_.push_back(device_->allocate(size_of(dtype) * rows * cols));
+  return {lasting_.back().device, dtype, {rows, nullptr}, cols, cols};
+}
+
+void Runtime::finish_loading(int block_size, int longest_sequence) {
+  caches_.arrange(block_size, longest_sequence, *placement_.world);
+  for (BatchBuilder& batch : batches_) batch.allocate(caches_.groups(), caches_.block_size());
   dummy_run(DummyRun::measure);
+}
+
+size_t Runtime::working_bytes() const {
   size_t bytes = workspace_bytes();
   for (const Buffer& buffer : lasting_) bytes += buffer.bytes;
   return bytes;
 }
 
-void Runtime::start(int64_t cache_slots) {
+void Runtime::start(int pages) {
   workspace_ = device_->allocate(workspace_bytes());
-  cache_storage_ = device_->allocate(cache_bytes(cache_slots));
-  caches_.place(cache_storage_.device);
+  cache_pool_ = device_->allocate(caches_.bytes_of(pages));
+  caches_.place(cache_pool_.device);
   dummy_run(DummyRun::warm_up);
   if (graphs_.mode == GraphMode::none) return;
   const auto start = std::chrono::steady_clock::now();

@@ -3,37 +3,36 @@
 #include <deque>
 #include <memory>
 
-#include "nn/context.h"
+#include "nn/loader.h"
+#include "runtime/batch_builder.h"
 #include "runtime/pass.h"
 
 namespace talus {
 
-// Owns the device and what all passes share: one workspace, and one allocation for every cache.
-// Models are loaded and passes added first; then the memory is measured, and then allocated by start().
+// Owns the device and what all passes share: one workspace, and one pool of pages for every cache. Its life has three
+// stages: models are loaded and passes added; finish_loading() measures them; and start() allocates and captures.
 class Runtime {
  public:
   Runtime(std::unique_ptr<Device> device, Precision precision, GraphConfig graphs, const Placement& placement = {});
 
   Device& device() const { return *device_; }
   const Placement& placement() const { return placement_; }
-  const CacheRegistry& caches() const { return caches_; }
-  const Buffer& cache_storage() const { return cache_storage_; }
+  const nn::CacheRegistry& caches() const { return caches_; }
+  const Buffer& cache_pool() const { return cache_pool_; }
 
-  LoadContext load_context(Checkpoint& checkpoint, const Placement& placement);
+  nn::Loader loader(TensorSource& tensors, const Placement& placement, int unsettled_tokens = 0);
+  BatchBuilder& add_batch(const BatchLimits& limits) { return batches_.emplace_back(*device_, limits); }
   Pass& add_pass(PassInputs& inputs, PassCapacity capacity, Pass::Body body);
-
   // Memory that carries values from one pass to another.
-  template <class T>
-  View<T> lasting_rows(int rows, int cols) {
-    lasting_.push_back(device_->allocate(sizeof(T) * rows * cols));
-    return {reinterpret_cast<T*>(lasting_.back().device), {rows, nullptr}, cols, cols};
-  }
+  Tensor lasting_tensor(int rows, int cols, DType dtype);
 
-  // Of the workspace and the lasting rows.
-  size_t measure_working_memory();
-  size_t cache_bytes(int64_t slots) const { return ceil_div(slots, kTileSlots) * caches_.tile_stride(); }
+  // Lays out the pages, whose block size may come out larger than `block_size`, and sizes the workspace.
+  void finish_loading(int block_size, int longest_sequence);
+  // Of the workspace and the lasting tensors.
+  size_t working_bytes() const;
+
   // Allocates, warms up and captures.
-  void start(int64_t cache_slots);
+  void start(int pages);
   // Of every pass.
   void dummy_run(DummyRun kind);
 
@@ -44,10 +43,11 @@ class Runtime {
   Precision precision_;
   GraphConfig graphs_;
   Placement placement_;
-  CacheRegistry caches_;
-  Buffer cache_storage_;
+  nn::CacheRegistry caches_;
+  Buffer cache_pool_;
   Buffer workspace_;
   std::vector<Buffer> lasting_;
+  std::deque<BatchBuilder> batches_;
   std::deque<Pass> passes_;
 };
 

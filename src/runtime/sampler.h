@@ -3,38 +3,38 @@
 #include <span>
 #include <vector>
 
-#include "nn/token_table.h"
+#include "nn/embedding.h"
 #include "runtime/runtime.h"
 
 namespace talus {
 
-// Turns rows of final states into tokens. The output head runs on a tile of rows at a time, since the logits of a
+// Turns rows of final hidden states into tokens. The output head runs on a few rows at a time, since the logits of a
 // whole batch could exceed a gigabyte.
 class Sampler final : PassInputs {
  public:
-  Sampler(Runtime& runtime, const TokenTable& head, const Matrix& states);
+  Sampler(Runtime& runtime, const nn::Embedding& lm_head, const Tensor& hidden);
 
   void begin(bool decode);
   // The default request is greedy.
-  void add(int state_row, SampleRequest request = {}, std::span<const LogitAdjustment> adjustments = {},
+  void add(int hidden_row, SampleRequest request = {}, std::span<const LogitAdjustment> adjustments = {},
            std::span<const uint32_t> mask = {});
   // One for each add() since begin().
   std::span<const SampleResult> finish();
 
  private:
-  static constexpr int kTileRows = 64;
+  static constexpr int kChunkRows = 64;
 
   // Followed in memory by the adjustments.
-  struct Tile {
+  struct Chunk {
     int32_t rows;
-    int32_t state_rows[kTileRows];
-    SampleRequest requests[kTileRows];
+    int32_t hidden_rows[kChunkRows];
+    SampleRequest requests[kChunkRows];
   };
 
   void clear() override;
   void upload() override;
-  void submit(Stream& stream, int capacity, const TokenTable& head, const Matrix& states) const;
-  void run_tile();
+  void submit(Recorder& recorder, int capacity, const nn::Embedding& lm_head, const Tensor& hidden) const;
+  void run_chunk();
 
   Device& device_;
   int vocab_size_;
@@ -42,7 +42,7 @@ class Sampler final : PassInputs {
   Buffer inputs_;
   Buffer masks_;
   Buffer outputs_;
-  Tile& tile_;
+  Chunk& chunk_;
   LogitAdjustment* adjustments_;
   int adjustment_count_ = 0;
   int mask_count_ = 0;

@@ -5,7 +5,7 @@
 
 namespace talus {
 
-// A drafter with a model and a paged cache, which shares the target's block table. A first pass brings the cache up to
+// A drafter with a model and a paged cache, which shares the target's page tables. A first pass brings the cache up to
 // date, overwriting what rejected drafts left, and gives the first draft. Each later pass gives one more.
 class AutoregressiveDrafter : public Drafter {
  public:
@@ -14,7 +14,7 @@ class AutoregressiveDrafter : public Drafter {
  protected:
   virtual BatchBuilder& batch() = 0;
   virtual Sampler& sampler() = 0;
-  // The request's part of the first pass, without its blocks and outputs.
+  // The request's part of the first pass, which has only its tokens and their sources.
   virtual BatchEntry catch_up(const DraftRequest& request) const = 0;
   virtual void run(bool first_pass, bool decode) = 0;
   // A replica with nothing left to draft still joins the passes of those that share its experts.
@@ -24,7 +24,7 @@ class AutoregressiveDrafter : public Drafter {
   struct Drafting {
     const DraftRequest* request;
     int length;  // of the drafter's cache
-    int state_row;
+    int hidden_row;
   };
 
   std::vector<Drafting> drafting_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/checkpoint.h"
+#include "hub/checkpoint_options.h"
 
 namespace talus {
 

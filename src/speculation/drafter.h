@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "device/ops/sample.h"
 #include "runtime/model_runner.h"
 #include "speculation/config.h"
 
@@ -12,12 +13,16 @@ namespace talus {
 // One sequence, just after the target's step.
 struct DraftRequest {
   std::span<const Token> tokens;  // all that are known, the newly sampled ones included
-  std::span<const int32_t> blocks;
+  std::span<const PageTable> tables;
   // The step computed positions [cached, computed), rejected drafts aside.
   int cached = 0;
   int computed = 0;
-  int first_state_row = 0;  // of position `cached`, if the drafter reads_target_states()
-  int wanted = 0;           // drafts; none in the middle of a prompt
+  // The target's recurrent states had taken in this many positions before the step, and this many after it. A draft
+  // model's keep in step, so that the prefix cache can save both together.
+  int state_length = 0;
+  int settled_length = 0;
+  int first_hidden_row = 0;  // of position `cached`, if the drafter reads_target_hidden()
+  int wanted = 0;            // drafts; none in the middle of a prompt
   std::vector<Token>* drafts = nullptr;
 };
 
@@ -25,8 +30,8 @@ class Drafter {
  public:
   virtual ~Drafter() = default;
 
-  // If so, the target keeps the final state of every token, and a block's contents depend on the token after it.
-  virtual bool reads_target_states() const { return false; }
+  // If so, the target keeps the final hidden state of every token, and a block's contents depend on the token after it.
+  virtual bool reads_target_hidden() const { return false; }
 
   // Called with every sequence of every step, so that a drafter's own cache has no gaps. Appends up to `wanted` drafts.
   virtual void propose(std::span<const DraftRequest> requests, bool decode) = 0;
@@ -35,8 +40,7 @@ class Drafter {
 struct DraftTarget {
   Checkpoint& checkpoint;
   const ModelRunner& runner;
-  BatchLimits limits;
-  int decode_tokens;
+  RunnerLimits limits;
 };
 
 std::unique_ptr<Drafter> make_drafter(const SpeculationConfig& config, Runtime& runtime, const DraftTarget& target);

@@ -4,9 +4,12 @@
 namespace talus {
 namespace {
 
-// The first pass also takes each request's newly sampled token.
-BatchLimits with_sampled_tokens(BatchLimits limits) {
-  limits.tokens += limits.requests;
+// The first pass also takes each request's newly sampled token. Past its recurrent state lie the drafts that the target
+// has just accepted, and then as many new ones.
+RunnerLimits for_drafting(RunnerLimits limits) {
+  limits.batch.tokens += limits.batch.requests;
+  limits.decode_tokens += limits.batch.requests;
+  limits.unsettled_tokens *= 2;
   return limits;
 }
 
@@ -14,8 +17,8 @@ BatchLimits with_sampled_tokens(BatchLimits limits) {
 class ModelDrafter final : public AutoregressiveDrafter {
  public:
   ModelDrafter(Checkpoint& checkpoint, Runtime& runtime, const DraftTarget& target)
-      : runner_(runtime, checkpoint, with_sampled_tokens(target.limits), target.decode_tokens + target.limits.requests),
-        sampler_(runtime, runner_.model().head(), runner_.states()) {}
+      : runner_(runtime, checkpoint, for_drafting(target.limits)),
+        sampler_(runtime, runner_.model().lm_head(), runner_.hidden()) {}
 
  private:
   BatchBuilder& batch() override { return runner_.batch(); }
@@ -36,9 +39,9 @@ class ModelDrafter final : public AutoregressiveDrafter {
 std::unique_ptr<Drafter> make_model_drafter(const CheckpointOptions& model, Runtime& runtime,
                                             const DraftTarget& target) {
   Checkpoint checkpoint = open_checkpoint(model);
-  if (checkpoint.config.vocab_size != target.checkpoint.config.vocab_size) {
+  if (checkpoint.config->vocab_size != target.checkpoint.config->vocab_size) {
     fail("the draft model {} has another vocabulary than the target: vocab_size is {}, not {}", model.model,
-         checkpoint.config.vocab_size, target.checkpoint.config.vocab_size);
+         checkpoint.config->vocab_size, target.checkpoint.config->vocab_size);
   }
   return std::make_unique<ModelDrafter>(checkpoint, runtime, target);
 }

@@ -2,31 +2,46 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace talus {
 namespace {
 
 constexpr Token kZeroEmbedding[] = {-1};
 
-MtpState allocate_mtp_state(Runtime& runtime, const ModelConfig& config, int rows) {
-  const bool shares_selection = config.indexer && config.indexer->share_for_mtp_iteration;
-  return {runtime.lasting_rows<float>(rows, config.hidden_size),
-          shares_selection ? runtime.lasting_rows<int32_t>(rows, config.indexer->top_k) : Indices{}};
+std::unique_ptr<MtpModule> load_mtp_module(Runtime& runtime, const DraftTarget& target) {
+  const ModelConfig& config = *target.checkpoint.config;
+  if (config.mtp_layers == 0) {
+    fail(
+        "speculative method mtp needs an MTP layer, and talus finds none for this {} (num_nextn_predict_layers); try "
+        "ngram",
+        config.architecture);
+  }
+  return target.runner.model().load_mtp(runtime.loader(*target.checkpoint.tensors, runtime.placement()));
+}
+
+MtpState allocate_mtp_state(Runtime& runtime, const Tensor& target_hidden, int carried_cols) {
+  const int rows = target_hidden.rows.capacity;
+  return {runtime.lasting_tensor(rows, target_hidden.cols, target_hidden.dtype),
+          carried_cols > 0 ? runtime.lasting_tensor(rows, carried_cols, DType::int32) : Tensor{}};
 }
 
 }  // namespace
 
 MtpDrafter::MtpDrafter(Runtime& runtime, const DraftTarget& target)
-    : replicas_(*runtime.placement().data),
-      module_(runtime.load_context(target.checkpoint, runtime.placement()), target.runner.model()),
-      batch_(runtime.device(), target.limits),
-      own_(allocate_mtp_state(runtime, target.checkpoint.config, target.limits.tokens)),
-      first_pass_(add_pass(runtime, {target.limits.tokens, target.decode_tokens}, {target.runner.states(), {}})),
-      later_pass_(add_pass(runtime, {target.limits.requests, target.limits.requests}, own_)),
-      sampler_(runtime, target.runner.model().head(), own_.states) {}
+    : placement_(runtime.placement()),
+      module_(load_mtp_module(runtime, target)),
+      batch_(runtime.add_batch(target.limits.batch)),
+      own_(allocate_mtp_state(runtime, target.runner.hidden(), module_->carried_cols())),
+      first_pass_(
+          add_pass(runtime, {target.limits.batch.tokens, target.limits.decode_tokens}, {target.runner.hidden()})),
+      later_pass_(add_pass(runtime, {target.limits.batch.requests, target.limits.batch.requests}, own_)),
+      sampler_(runtime, target.runner.model().lm_head(), own_.hidden) {}
 
 Pass& MtpDrafter::add_pass(Runtime& runtime, PassCapacity capacity, const MtpState& in) {
-  return runtime.add_pass(batch_, capacity, [this, in](Stream& stream, int rows) {
-    module_.forward(stream, batch_.metadata(), rows, in, own_);
+  return runtime.add_pass(batch_, capacity, [this, in](Recorder& recorder, int rows) {
+    const nn::Forward pass(recorder, batch_.metadata(), placement_.tensor, rows);
+    module_->forward(pass, in, {own_.hidden.with_rows(pass.outputs), own_.carried.with_rows(pass.outputs)});
   });
 }
 
@@ -37,15 +52,16 @@ BatchEntry MtpDrafter::catch_up(const DraftRequest& request) const {
   return {.cached = request.cached,
           .tokens = std::span(kZeroEmbedding, zeroed),
           .more_tokens = next_tokens.subspan(zeroed),
-          .first_source_row = request.first_state_row};
+          .first_source_row = request.first_hidden_row};
 }
 
 void MtpDrafter::run(bool first_pass, bool decode) {
-  (first_pass ? first_pass_ : later_pass_).run(agree_on({batch_.counts().tokens, decode}, replicas_));
+  (first_pass ? first_pass_ : later_pass_).run(agree_on({batch_.counts().tokens, decode}, *placement_.data));
 }
 
 bool MtpDrafter::any_replica(bool drafting) {
-  return replicas_.size() == 1 ? drafting : std::ranges::count(replicas_.all_gather(int{drafting}), 1) > 0;
+  RankGroup& replicas = *placement_.data;
+  return replicas.size() == 1 ? drafting : std::ranges::count(replicas.all_gather(int{drafting}), 1) > 0;
 }
 
 std::unique_ptr<Drafter> make_mtp_drafter(Runtime& runtime, const DraftTarget& target) {

@@ -1,16 +1,15 @@
 #pragma once
 
-#include "models/mtp_module.h"
 #include "speculation/autoregressive_drafter.h"
 
 namespace talus {
 
-// Its cache at position i comes from the target's state at i and token i + 1. Later passes continue its own states.
+// Its cache at position i comes from the target's hidden state at i and token i + 1. Later passes continue its own.
 class MtpDrafter final : public AutoregressiveDrafter {
  public:
   MtpDrafter(Runtime& runtime, const DraftTarget& target);
 
-  bool reads_target_states() const override { return true; }
+  bool reads_target_hidden() const override { return true; }
   Sampler& sampler() override { return sampler_; }
 
  private:
@@ -20,9 +19,9 @@ class MtpDrafter final : public AutoregressiveDrafter {
   bool any_replica(bool drafting) override;
   Pass& add_pass(Runtime& runtime, PassCapacity capacity, const MtpState& in);
 
-  RankGroup& replicas_;
-  MtpModule module_;
-  BatchBuilder batch_;
+  Placement placement_;
+  std::unique_ptr<MtpModule> module_;
+  BatchBuilder& batch_;
   MtpState own_;
   Pass& first_pass_;
   Pass& later_pass_;

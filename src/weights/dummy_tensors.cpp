@@ -2,10 +2,11 @@
 
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <optional>
 
 #include "base/numeric.h"
-#include "weights/tensor_sources.h"
+#include "weights/tensor_source.h"
 
 namespace talus {
 namespace {
@@ -77,14 +78,14 @@ std::shared_ptr<DummyStorage> fill_with_windows(StoredMatrix& matrix, Draw draw)
 
 class DummyTensors final : public TensorSource {
  public:
-  DummyTensors(const ModelConfig& config, const PublishedQuantization& quantization)
-      : encoding_(config.stored_encoding), tied_(config.tied_embeddings) {
-    if (quantization.method == PublishedQuantization::Method::fp8 && !quantization.blocks.empty()) {
-      fp8_block_ = quantization.blocks.front();
+  DummyTensors(const WeightFormat& format, bool tied_head, const PublishedQuantization& quantization)
+      : format_(format), tied_(tied_head) {
+    if (quantization.method == PublishedQuantization::Method::fp8 && !quantization.groups.empty()) {
+      fp8_group_ = quantization.groups.front();
     }
   }
 
-  bool has_module(const std::string& module) const override { return !tied_ || module != "lm_head"; }
+  bool has_module(const std::string& module) const override { return !tied_ || !module.ends_with("lm_head"); }
 
   StoredLinear linear(const std::string& module, int rows, int cols, bool bias) override {
     NamedRandom random(module);
@@ -93,33 +94,35 @@ class DummyTensors final : public TensorSource {
     const float deviation = unit ? 1 : 1 / std::sqrt(static_cast<float>(cols));
     StoredLinear linear;
     StoredMatrix& matrix = linear.weight;
-    matrix.encoding = fp8_block_ && published_as_fp8(module) ? Encoding::fp8 : encoding_;
+    matrix.format =
+        fp8_group_ && published_as_fp8(module) ? kFp8.in_groups(fp8_group_->rows, fp8_group_->cols) : format_;
     matrix.rows = rows;
     matrix.cols = cols;
-    if (matrix.encoding == Encoding::fp8) {
+    if (matrix.format.quantized()) {
       fill_fp8(matrix, random, deviation);
-    } else if (matrix.encoding == Encoding::f32) {
+    } else if (matrix.format == kFloat32) {
       fill_with_windows(matrix, [&] { return deviation * random.value(); });
     } else {
-      const auto round = matrix.encoding == Encoding::f16 ? float_to_f16 : float_to_bf16;
+      const auto round = matrix.format == kFloat16 ? float_to_f16 : float_to_bf16;
       fill_with_windows(matrix, [&] { return round(deviation * random.value()); });
     }
-    if (bias) linear.bias = vector(module + ".bias", rows);
+    if (bias) linear.bias = floats(module + ".bias", {rows});
     return linear;
   }
 
   // Expert scores crowd together near the top, so even a modest correction bias would pick favourites.
-  std::vector<float> vector(const std::string& name, int size) override {
+  std::vector<float> floats(const std::string& name, const std::vector<int64_t>& shape) override {
+    const auto size = static_cast<int>(std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()));
     NamedRandom random(name);
     return name.ends_with("bias") ? random.values(size, 0, 0.002f) : random.values(size, 1, 0.02f);
   }
 
-  bool head_is_embedding() override { return tied_; }
   size_t stored_bytes() const override { return 0; }
 
  private:
   static bool published_as_fp8(std::string_view module) {
-    for (const std::string_view kept : {"embed_tokens", "head", ".gate", "weights_proj", "eh_proj"}) {
+    for (const std::string_view kept :
+         {"embed_tokens", "head", ".gate", "weights_proj", "eh_proj", "in_proj_a", "in_proj_b"}) {
       if (module.ends_with(kept)) return false;
     }
     return true;
@@ -127,22 +130,21 @@ class DummyTensors final : public TensorSource {
 
   void fill_fp8(StoredMatrix& matrix, NamedRandom& random, float deviation) const {
     const auto storage = fill_with_windows(matrix, [&] { return static_cast<uint8_t>(0x30 + (random.bits() & 0x9f)); });
-    matrix.block_rows = fp8_block_->rows;
-    matrix.block_cols = fp8_block_->cols;
-    const int blocks = ceil_div(matrix.rows, matrix.block_rows) * ceil_div(matrix.cols, matrix.block_cols);
-    storage->scales = random.values(blocks, deviation / kDummyCodeRms, 0.05f * deviation / kDummyCodeRms);
+    const int groups = ceil_div(matrix.rows, fp8_group_->rows) * ceil_div(matrix.cols, fp8_group_->cols);
+    storage->scales = random.values(groups, deviation / kDummyCodeRms, 0.05f * deviation / kDummyCodeRms);
     matrix.scales = storage->scales.data();
   }
 
-  Encoding encoding_;
+  WeightFormat format_;
   bool tied_;
-  std::optional<PublishedQuantization::Block> fp8_block_;
+  std::optional<PublishedQuantization::Group> fp8_group_;
 };
 
 }  // namespace
 
-std::unique_ptr<TensorSource> make_dummy_tensors(const ModelConfig& config, const PublishedQuantization& quantization) {
-  return std::make_unique<DummyTensors>(config, quantization);
+std::unique_ptr<TensorSource> make_dummy_tensors(const WeightFormat& format, bool tied_head,
+                                                 const PublishedQuantization& quantization) {
+  return std::make_unique<DummyTensors>(format, tied_head, quantization);
 }
 
 }  // namespace talus

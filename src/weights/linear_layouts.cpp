@@ -43,16 +43,16 @@ class LinearReader {
 
   StoredLinear read(int rows, int cols, bool bias) && {
     StoredMatrix& matrix = linear_.weight;
-    matrix.encoding = encoding();
+    matrix.format = codes();
     matrix.rows = rows;
     matrix.cols = cols;
-    weight_.expect_shape({rows, matrix.encoding == Encoding::int4 ? ceil_div(cols, 8) : cols});
+    weight_.expect_shape({rows, matrix.format == kInt4 ? ceil_div(cols, 8) : cols});
     matrix.data = weight_.bytes.data();
     matrix.row_bytes = weight_.bytes.size() / rows;
     const auto lease = std::make_shared<MatrixLease>(weight_);
     matrix.owner = lease;
 
-    if (is_quantized(matrix.encoding)) {
+    if (matrix.format.bits <= 8) {
       lease->scales =
           quantization_.method == PublishedQuantization::Method::modelslim ? modelslim_scales(bias) : grid_scales();
       matrix.scales = lease->scales.data();
@@ -73,21 +73,22 @@ class LinearReader {
   const FileTensor& part(std::string_view suffix) const { return files_.at(fmt::format("{}.{}", module_, suffix)); }
   bool has_part(std::string_view suffix) const { return files_.find(fmt::format("{}.{}", module_, suffix)) != nullptr; }
 
-  Encoding encoding() const {
+  // The scales, read later, decide the groups.
+  WeightFormat codes() const {
     using enum PublishedQuantization::Method;
     const PublishedQuantization::Method method = quantization_.method;
     const std::string& dtype = weight_.dtype;
     if (weight_.name.ends_with("_packed")) {
-      if (dtype == "I32" && method == compressed_tensors) return Encoding::int4;
+      if (dtype == "I32" && method == compressed_tensors) return kInt4;
     } else if (quantization_.modelslim_weights.contains(weight_.name)) {
       if (dtype != "I8") weight_.refuse("has type {}, but {} says that it is int8", dtype, kModelSlimDescription);
-      return Encoding::int8;
+      return kInt8;
     } else {
-      if (dtype == "BF16") return Encoding::bf16;
-      if (dtype == "F16") return Encoding::f16;
-      if (dtype == "F32") return Encoding::f32;
-      if (dtype == "F8_E4M3" && (method == fp8 || method == compressed_tensors)) return Encoding::fp8;
-      if (dtype == "I8" && method == compressed_tensors) return Encoding::int8;
+      if (dtype == "BF16") return kBfloat16;
+      if (dtype == "F16") return kFloat16;
+      if (dtype == "F32") return kFloat32;
+      if (dtype == "F8_E4M3" && (method == fp8 || method == compressed_tensors)) return kFp8;
+      if (dtype == "I8" && method == compressed_tensors) return kInt8;
     }
     weight_.refuse("has type {}, which {} does not provide for", dtype,
                    method == modelslim ? kModelSlimDescription : "the quantization_config of config.json");
@@ -101,30 +102,29 @@ class LinearReader {
     return tensor.floats();
   }
 
-  // FP8 and compressed-tensors. Despite its name, weight_scale_inv multiplies too. The block size must come from the
-  // config: with a partial last block, the grid does not imply it.
+  // FP8 and compressed-tensors. Despite its name, weight_scale_inv multiplies too. The group size must come from the
+  // config: with a partial last group, the grid does not imply it.
   std::vector<float> grid_scales() {
     StoredMatrix& matrix = linear_.weight;
     const bool inverse = has_part("weight_scale_inv") ||
-                         (quantization_.method == PublishedQuantization::Method::fp8 && !quantization_.blocks.empty());
+                         (quantization_.method == PublishedQuantization::Method::fp8 && !quantization_.groups.empty());
     const FileTensor& scales = part(inverse ? "weight_scale_inv" : "weight_scale");
-    const auto grid = [&matrix](PublishedQuantization::Block block) {
-      return std::vector<int64_t>{ceil_div(matrix.rows, block.rows), ceil_div(matrix.cols, block.cols)};
+    const auto grid = [&matrix](PublishedQuantization::Group group) {
+      return std::vector<int64_t>{ceil_div(matrix.rows, group.rows), ceil_div(matrix.cols, group.cols)};
     };
-    for (const PublishedQuantization::Block& block : quantization_.blocks) {
-      if (scales.shape != grid(block)) continue;
-      matrix.block_rows = block.rows;
-      matrix.block_cols = block.cols;
+    for (const PublishedQuantization::Group& group : quantization_.groups) {
+      if (scales.shape != grid(group)) continue;
+      matrix.format = matrix.format.in_groups(group.rows, group.cols);
       return scales.floats();
     }
-    const bool blocked = inverse || (scales.shape.size() == 2 && scales.shape[1] > 1);
-    if (blocked && !quantization_.blocks.empty()) scales.expect_shape(grid(quantization_.blocks.front()));
-    matrix.block_cols = matrix.cols;
+    const bool grouped = inverse || (scales.shape.size() == 2 && scales.shape[1] > 1);
+    if (grouped && !quantization_.groups.empty()) scales.expect_shape(grid(quantization_.groups.front()));
+    matrix.format = matrix.format.in_groups(1, matrix.cols);
     return per_row(scales);
   }
 
   std::vector<float> modelslim_scales(bool bias) {
-    linear_.weight.block_cols = linear_.weight.cols;
+    linear_.weight.format = kInt8.in_groups(1, linear_.weight.cols);
     if (has_part("weight_offset") && !all_zero(part("weight_offset").floats())) {
       part("weight_offset").refuse("is not zero; talus supports only symmetric weights");
     }

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "models/checkpoint.h"
 #include "weights/quantization.h"
+#include "weights/tensor_source.h"
 #include "weights/weight_files.h"
 
 namespace talus {

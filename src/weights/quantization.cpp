@@ -8,7 +8,7 @@ namespace {
 // As --quantization spells them, in the order of PublishedQuantization::Method.
 constexpr std::array<std::string_view, 4> kMethodNames = {"not quantised", "fp8", "compressed-tensors", "ascend"};
 
-PublishedQuantization::Block parse_block(const JsonField& size) {
+PublishedQuantization::Group parse_group_size(const JsonField& size) {
   const std::vector<JsonField> extents = size.items();
   if (extents.size() != 2) size.refuse("expected rows and columns");
   return {extents[0].integer(1, kMaxDimension), extents[1].integer(1, kMaxDimension)};
@@ -17,7 +17,8 @@ PublishedQuantization::Block parse_block(const JsonField& size) {
 void parse_fp8(const JsonField& config, PublishedQuantization& quantization) {
   quantization.method = PublishedQuantization::Method::fp8;
   config["fmt"].allow_only({"e4m3", "float8_e4m3fn"});
-  if (config["weight_block_size"].has_value()) quantization.blocks.push_back(parse_block(config["weight_block_size"]));
+  if (config["weight_block_size"].has_value())
+    quantization.groups.push_back(parse_group_size(config["weight_block_size"]));
 }
 
 void parse_compressed_group(const JsonField& group, const JsonField& default_format,
@@ -33,9 +34,10 @@ void parse_compressed_group(const JsonField& group, const JsonField& default_for
   // "group" and "dynamic" scatter each group's columns by g_idx.
   weights["actorder"].allow_only({"false", "weight", "static"});
   weights["strategy"].allow_only({"tensor", "channel", "group", "block"});
-  if (weights["block_structure"].has_value()) quantization.blocks.push_back(parse_block(weights["block_structure"]));
+  if (weights["block_structure"].has_value())
+    quantization.groups.push_back(parse_group_size(weights["block_structure"]));
   const int group_size = weights["group_size"].has_value() ? weights["group_size"].integer(-1, kMaxDimension) : 0;
-  if (group_size > 0) quantization.blocks.push_back({1, group_size});
+  if (group_size > 0) quantization.groups.push_back({1, group_size});
 }
 
 void parse_compressed_tensors(const JsonField& config, PublishedQuantization& quantization) {

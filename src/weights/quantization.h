@@ -18,13 +18,13 @@ struct PublishedQuantization {
   enum class Activations { fixed_scale, per_token };
 
   // The weights that share one scale.
-  struct Block {
+  struct Group {
     int rows = 1;
     int cols = 1;
   };
 
   Method method = Method::none;
-  std::vector<Block> blocks;                                       // other than a whole row or a whole matrix
+  std::vector<Group> groups;                                       // other than a whole row or a whole matrix
   std::unordered_map<std::string, Activations> modelslim_weights;  // by tensor name
 };
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <map>
 
+#include "base/files.h"
 #include "base/json_field.h"
 #include "base/numeric.h"
 
@@ -35,13 +36,6 @@ std::vector<float> converted(std::span<const std::byte> bytes, Convert convert) 
 }
 
 }  // namespace
-
-bool is_plain_relative_path(std::string_view name) {
-  const std::string steps = fmt::format("/{}/", name);
-  const auto has = [&steps](std::string_view part) { return steps.find(part) != std::string::npos; };
-  return !has("//") && !has("/./") && !has("/../") &&
-         std::ranges::none_of(name, [](unsigned char c) { return c < ' ' || c == 0x7f || c == '\\'; });
-}
 
 std::vector<std::string> shard_names(const std::filesystem::path& index) {
   std::vector<std::string> names;

@@ -12,9 +12,6 @@
 
 namespace talus {
 
-// Whether `name` stays inside the folder that it is joined to, and is fit to print.
-bool is_plain_relative_path(std::string_view name);
-
 // The shards that an index file names, each once.
 std::vector<std::string> shard_names(const std::filesystem::path& index);
 

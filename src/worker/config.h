@@ -19,6 +19,8 @@ struct WorkerConfig {
   GraphConfig graphs;
   std::optional<SpeculationConfig> speculation;
   bool profile = false;  // time every op, for Worker::take_profile
+
+  int max_draft_length() const { return speculation ? speculation->draft_length : 0; }
 };
 
 }  // namespace talus

@@ -17,10 +17,9 @@ std::unique_ptr<Device> open_device(const Checkpoint& checkpoint, const WorkerCo
   return device;
 }
 
-int max_draft_length(const WorkerConfig& config) { return config.speculation ? config.speculation->draft_length : 0; }
-
-int most_decode_tokens(const BatchLimits& limits, const WorkerConfig& config) {
-  return limits.requests * (1 + max_draft_length(config));
+RunnerLimits plan_runner(const ModelInfo& model, const WorkerConfig& config) {
+  const BatchLimits batch = plan_batches(model, config);
+  return {batch, batch.requests * (1 + config.max_draft_length()), config.max_draft_length()};
 }
 
 double seconds_now() {
@@ -29,43 +28,42 @@ double seconds_now() {
 
 }  // namespace
 
-std::unique_ptr<Worker> make_worker(Checkpoint& checkpoint, const WorkerConfig& config) {
-  return std::make_unique<LocalWorker>(checkpoint, config);
-}
-
 LocalWorker::LocalWorker(Checkpoint& checkpoint, const WorkerConfig& config, const Placement& placement,
                          std::unique_ptr<Device> device)
     : runtime_(std::move(device), config.device.precision, config.graphs, placement),
-      batch_limits_(plan_batches(checkpoint.config, config)),
-      target_(runtime_, checkpoint, batch_limits_, most_decode_tokens(batch_limits_, config), placement) {
-  if (!placement.last_stage()) return;
-  sampler_.emplace(runtime_, target_.model().head(), target_.states());
-  if (config.speculation) {
-    drafter_ = make_drafter(*config.speculation, runtime_,
-                            {checkpoint, target_, batch_limits_, most_decode_tokens(batch_limits_, config)});
+      runner_limits_(plan_runner(*checkpoint.config, config)),
+      target_(runtime_, checkpoint, runner_limits_, placement),
+      copier_(runtime_) {
+  if (placement.last_stage()) {
+    sampler_.emplace(runtime_, target_.model().lm_head(), target_.hidden());
+    if (config.speculation)
+      drafter_ = make_drafter(*config.speculation, runtime_, {checkpoint, target_, runner_limits_});
   }
+  runtime_.finish_loading(config.block_size, runner_limits_.batch.sequence_length);
 }
 
 LocalWorker::LocalWorker(Checkpoint& checkpoint, const WorkerConfig& config, const Placement& placement)
     : LocalWorker(checkpoint, config, placement, open_device(checkpoint, config, placement.world->size())) {
   log_info("Device: {}", runtime_.device().description());
-  const CachePlan cache = plan_cache(runtime_, config, batch_limits_.sequence_length);
-  runtime_.start(int64_t{cache.blocks} * config.block_size);
+  const CachePlan cache = plan_cache(runtime_, config, runner_limits_.batch.sequence_length);
+  runtime_.start(cache.pages);
   runtime_.device().take_profile();
-  limits_ = {.vocab_size = checkpoint.config.vocab_size,
+  limits_ = {.vocab_size = checkpoint.config->vocab_size,
              .max_model_len = cache.max_model_len,
-             .max_num_seqs = batch_limits_.requests,
-             .max_num_batched_tokens = batch_limits_.tokens,
-             .block_size = config.block_size,
-             .num_pages = cache.blocks,
-             .max_draft_length = max_draft_length(config),
-             .block_lookahead = drafter_ && drafter_->reads_target_states() ? 1 : 0};
+             .max_num_seqs = runner_limits_.batch.requests,
+             .max_num_batched_tokens = runner_limits_.batch.tokens,
+             .block_size = runtime_.caches().block_size(),
+             .num_pages = cache.pages,
+             .max_draft_length = config.max_draft_length(),
+             .block_lookahead = drafter_ && drafter_->reads_target_hidden() ? 1 : 0,
+             .cache_groups = runtime_.caches().groups()};
 }
 
 void LocalWorker::submit(const StepPlan& plan) {
   const double start = seconds_now();
   const double kernels_before = runtime_.device().kernel_seconds();
   update_sequences(plan);
+  copier_.copy(plan.copies_before);
   result_.sequences.resize(plan.steps.size());
   const bool decode = build_batch(plan);
   // An idle replica whose experts others need takes an empty batch through the same passes as they do.
@@ -79,6 +77,7 @@ void LocalWorker::submit(const StepPlan& plan) {
   if (drafter_ && runs_batch) draft(plan.draft_length, decode);
   result_.target_seconds = verified - start;
   result_.draft_seconds = seconds_now() - verified;
+  copier_.copy(plan.copies_after);
   // Reading a GPU's clock waits for it, which an earlier stage may not do until the next one has its plan.
   if (sampler_) result_.kernel_seconds = runtime_.device().kernel_seconds() - kernels_before;
 }
@@ -86,31 +85,32 @@ void LocalWorker::submit(const StepPlan& plan) {
 void LocalWorker::update_sequences(const StepPlan& plan) {
   for (const SequenceId id : plan.released) sequences_.erase(id);
   for (const SequenceStart& start : plan.started) {
-    sequences_.insert_or_assign(
-        start.id, Sequence{start.tokens, start.prompt_length, {start.sampling, start.tokens, start.prompt_length}});
+    sequences_.insert_or_assign(start.id, ResidentSequence(start, limits_.cache_groups.size()));
   }
 }
 
 bool LocalWorker::build_batch(const StepPlan& plan) {
-  const bool every_state = limits_.block_lookahead > 0;
+  const bool every_row = limits_.block_lookahead > 0;
   bool decode = true;
   scheduled_.clear();
   target_.batch().clear();
   for (const SequenceStep& step : plan.steps) {
-    Sequence& sequence = sequences_.at(step.id);
-    sequence.blocks.insert(sequence.blocks.end(), step.new_blocks.begin(), step.new_blocks.end());
+    ResidentSequence& sequence = sequences_.at(step.id);
+    sequence.begin_step(step, limits_.cache_groups);
     if (!sampler_) sequence.tokens.insert(sequence.tokens.end(), step.sampled.begin(), step.sampled.end());
     const bool samples = step.cached + step.count == std::ssize(sequence.tokens);
     const bool scores = sequence.sampling.settings().prompt_logprobs.has_value();
     const int scored = scores ? std::clamp(sequence.prompt_length - 1 - step.cached, 0, step.count) : 0;
-    const int known_outputs = every_state || scored > 0 ? step.count : samples ? 1 : 0;
-    const int first_state_row =
+    const int known_outputs = every_row || scored > 0 ? step.count : samples ? 1 : 0;
+    const int first_hidden_row =
         target_.batch().add({.cached = step.cached,
                              .tokens = std::span(sequence.tokens).subspan(step.cached, step.count),
                              .more_tokens = step.drafts,
-                             .blocks = sequence.blocks,
-                             .outputs = known_outputs + static_cast<int>(step.drafts.size())});
-    scheduled_.push_back({&sequence, &step, samples, scored, first_state_row, first_state_row + known_outputs - 1});
+                             .tables = sequence.tables,
+                             .outputs = known_outputs + static_cast<int>(step.drafts.size()),
+                             .state_length = sequence.state_length,
+                             .settled_length = sequence.settled_length});
+    scheduled_.push_back({&sequence, &step, samples, scored, first_hidden_row, first_hidden_row + known_outputs - 1});
     decode = decode && samples && step.count == 1 && step.cached >= sequence.prompt_length;
   }
   return decode;
@@ -121,14 +121,14 @@ std::span<const SampleResult> LocalWorker::sample(bool decode) {
   for (const Scheduled& part : scheduled_) {
     const SequenceSampling& sampling = part.sequence->sampling;
     for (int i = 0; i < part.scored; ++i) {
-      sampler_->add(part.first_state_row + i, {.top_tokens = *sampling.settings().prompt_logprobs,
-                                               .given_token = part.sequence->tokens[part.step->cached + i + 1]});
+      sampler_->add(part.first_hidden_row + i, {.top_tokens = *sampling.settings().prompt_logprobs,
+                                                .given_token = part.sequence->tokens[part.step->cached + i + 1]});
     }
     const size_t words = part.step->masks.size() / (1 + part.step->drafts.size());
     for (int i = 0; part.samples && i <= std::ssize(part.step->drafts); ++i) {
       const std::span earlier_drafts = std::span(part.step->drafts).first(i);
       sampling.adjustments(earlier_drafts, adjustments_);
-      sampler_->add(part.last_known_state_row + i, sampling.request(earlier_drafts), adjustments_,
+      sampler_->add(part.last_known_hidden_row + i, sampling.request(earlier_drafts), adjustments_,
                     std::span(part.step->masks).subspan(i * words, words));
     }
   }
@@ -138,7 +138,7 @@ std::span<const SampleResult> LocalWorker::sample(bool decode) {
 void LocalWorker::accept(std::span<const SampleResult> sampled) {
   for (size_t index = 0; index < scheduled_.size(); ++index) {
     const Scheduled& part = scheduled_[index];
-    Sequence& sequence = *part.sequence;
+    ResidentSequence& sequence = *part.sequence;
     const SamplingSettings& settings = sequence.sampling.settings();
     SequenceResult& result = result_.sequences[index];
     result.tokens.clear();
@@ -168,10 +168,12 @@ void LocalWorker::draft(int draft_length, bool decode) {
     const Scheduled& part = scheduled_[index];
     const int length = static_cast<int>(part.sequence->tokens.size());
     draft_requests_.push_back({.tokens = part.sequence->tokens,
-                               .blocks = part.sequence->blocks,
+                               .tables = part.sequence->tables,
                                .cached = part.step->cached,
                                .computed = part.samples ? length - 1 : part.step->cached + part.step->count,
-                               .first_state_row = part.first_state_row,
+                               .state_length = part.sequence->state_length,
+                               .settled_length = part.sequence->settled_length,
+                               .first_hidden_row = part.first_hidden_row,
                                .wanted = part.samples ? std::clamp(limits_.max_model_len - length, 0, draft_length) : 0,
                                .drafts = &result_.sequences[index].drafts});
   }

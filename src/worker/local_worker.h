@@ -3,10 +3,12 @@
 #include <unordered_map>
 
 #include "runtime/model_runner.h"
+#include "runtime/page_copier.h"
 #include "runtime/sampler.h"
-#include "worker/sequence_sampling.h"
 #include "speculation/drafter.h"
 #include "step/worker.h"
+#include "worker/config.h"
+#include "worker/resident_sequence.h"
 
 namespace talus {
 
@@ -28,21 +30,14 @@ class LocalWorker final : public Worker {
   Drafter* drafter() { return drafter_.get(); }
 
  private:
-  struct Sequence {
-    std::vector<Token> tokens;
-    int prompt_length;
-    SequenceSampling sampling;
-    std::vector<BlockId> blocks;
-  };
-
   // A sequence's part of the current step.
   struct Scheduled {
-    Sequence* sequence;
+    ResidentSequence* sequence;
     const SequenceStep* step;
     bool samples;
     int scored;  // prompt tokens whose logprobs the step gives
-    int first_state_row;
-    int last_known_state_row;
+    int first_hidden_row;
+    int last_known_hidden_row;
   };
 
   void update_sequences(const StepPlan& plan);
@@ -53,12 +48,13 @@ class LocalWorker final : public Worker {
   void draft(int draft_length, bool decode);
 
   Runtime runtime_;
-  BatchLimits batch_limits_;
+  RunnerLimits runner_limits_;
   ModelRunner target_;
+  PageCopier copier_;
   std::optional<Sampler> sampler_;  // in the last stage
   std::unique_ptr<Drafter> drafter_;
   WorkerLimits limits_;
-  std::unordered_map<SequenceId, Sequence> sequences_;
+  std::unordered_map<SequenceId, ResidentSequence> sequences_;
 
   // Kept between steps for their memory.
   std::vector<Scheduled> scheduled_;

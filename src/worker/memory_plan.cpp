@@ -19,17 +19,26 @@ std::string describe_budget(const Device& device, const WorkerConfig& config) {
                      config.memory_utilization, format_bytes(device.total_memory()));
 }
 
+// The longest sequence, up to `limit`, that can run alone in this many pages.
+int longest_that_fits(const nn::CacheRegistry& caches, const WorkerConfig& config, int pages, int limit) {
+  int fitting = 0;
+  while (fitting < limit) {
+    const int middle = limit - (limit - fitting) / 2;
+    pages_for_sequence(caches, config, middle) <= pages ? fitting = middle : limit = middle - 1;
+  }
+  return fitting;
+}
+
 }  // namespace
 
-BatchLimits plan_batches(const ModelConfig& model, const WorkerConfig& config) {
+BatchLimits plan_batches(const ModelInfo& model, const WorkerConfig& config) {
   if (config.max_model_len > model.max_positions) {
     fail("--max-model-len {} is beyond the {} positions that the model's config allows", *config.max_model_len,
          model.max_positions);
   }
   return {.requests = std::min(config.max_num_seqs, config.max_num_batched_tokens),
           .tokens = config.max_num_batched_tokens,
-          .sequence_length = config.max_model_len.value_or(model.max_positions),
-          .block_size = config.block_size};
+          .sequence_length = config.max_model_len.value_or(model.max_positions)};
 }
 
 void check_weights_fit(const Checkpoint& checkpoint, const Device& device, const WorkerConfig& config, int ranks) {
@@ -42,50 +51,65 @@ void check_weights_fit(const Checkpoint& checkpoint, const Device& device, const
   }
 }
 
-MemoryUse measure_memory(Runtime& runtime, const WorkerConfig& config) {
+MemoryUse measure_memory(const Runtime& runtime, const WorkerConfig& config) {
   const Device& device = runtime.device();
   const size_t weights = device.loaded_bytes();
-  const size_t working = runtime.measure_working_memory();
+  const size_t working = runtime.working_bytes();
   const size_t budget = memory_budget(device, config);
   const size_t room = budget - std::min(budget, weights + working);
   const int64_t slots = std::min<int64_t>(room / runtime.caches().tile_stride() * kTileSlots, kMostCacheSlots);
-  return {weights, working, room, static_cast<int>(slots / config.block_size)};
+  return {weights, working, room, static_cast<int>(slots / runtime.caches().block_size())};
 }
 
-CachePlan plan_cache(Runtime& runtime, const WorkerConfig& config, int longest_sequence) {
+int64_t pages_for_sequence(const nn::CacheRegistry& caches, const WorkerConfig& config, int length) {
+  return most_pages(caches.groups(), length, caches.block_size(),
+                    config.max_num_batched_tokens + config.max_draft_length());
+}
+
+int64_t tokens_in(const nn::CacheRegistry& caches, int pages) {
+  int state_pages = 0;
+  int block_pages = 0;
+  for (const CacheSpec& group : caches.groups()) {
+    (group.kind == CacheSpec::Kind::state ? state_pages : block_pages) += group.pages_per_block;
+  }
+  return int64_t{std::max(pages - state_pages, 0)} / std::max(block_pages, 1) * caches.block_size();
+}
+
+CachePlan plan_cache(const Runtime& runtime, const WorkerConfig& config, int longest_sequence) {
   const Device& device = runtime.device();
-  const auto [weights, working, room, fitting_blocks] = measure_memory(runtime, config);
-  if (fitting_blocks == 0) {
+  const nn::CacheRegistry& caches = runtime.caches();
+  const auto [weights, working, room, fitting_pages] = measure_memory(runtime, config);
+  if (fitting_pages < pages_for_sequence(caches, config, 1)) {
     fail(
         "weights of {} and a workspace of {} leave no room for the KV cache in {}; lower --max-num-batched-tokens, "
         "raise --gpu-memory-utilization or try --quantization",
         format_bytes(weights), format_bytes(working), describe_budget(device, config));
   }
 
-  const int blocks =
-      config.num_pages.value_or(std::ranges::min(runtime.placement().world->all_gather(fitting_blocks)));
-  const int64_t tokens = int64_t{blocks} * config.block_size;
-  if (blocks > fitting_blocks) {
-    fail("--num-gpu-blocks-override {} needs {}, but only {} blocks fit in the {} left of {}", blocks,
-         format_bytes(runtime.cache_bytes(tokens)), fitting_blocks, format_bytes(room),
-         describe_budget(device, config));
+  const int pages = config.num_pages.value_or(std::ranges::min(runtime.placement().world->all_gather(fitting_pages)));
+  const std::string pool_size = format_bytes(caches.bytes_of(pages));
+  if (pages > fitting_pages) {
+    fail("--num-gpu-blocks-override {} needs {}, but only {} blocks fit in the {} left of {}", pages, pool_size,
+         fitting_pages, format_bytes(room), describe_budget(device, config));
   }
-  if (config.max_model_len > tokens) {
-    fail("--max-model-len {} needs {} of KV cache, but {} blocks ({}) hold {} tokens; lower it or raise {}",
-         *config.max_model_len, format_bytes(runtime.cache_bytes(*config.max_model_len)), blocks,
-         format_bytes(runtime.cache_bytes(tokens)), tokens,
+  const int max_model_len = longest_that_fits(caches, config, pages, longest_sequence);
+  if (const int wanted = config.max_model_len.value_or(1); max_model_len < wanted) {
+    fail("--max-model-len {} needs {} of KV cache, but {} blocks ({}) hold {} tokens; lower it or raise {}", wanted,
+         format_bytes(caches.bytes_of(pages_for_sequence(caches, config, wanted))), pages, pool_size, max_model_len,
          config.num_pages ? "--num-gpu-blocks-override" : "--gpu-memory-utilization");
   }
 
-  const int max_model_len = static_cast<int>(std::min<int64_t>(longest_sequence, tokens));
   log_info("Memory: weights {}, workspace {}, KV cache up to {} ({} blocks, {} tokens), context length {}",
-           format_bytes(weights), format_bytes(working), format_bytes(runtime.cache_bytes(tokens)), blocks, tokens,
-           max_model_len);
+           format_bytes(weights), format_bytes(working), pool_size, pages, tokens_in(caches, pages), max_model_len);
+  if (caches.block_size() != config.block_size) {
+    log_warning("--block-size {} is raised to {}, since this model has several kinds of cache", config.block_size,
+                caches.block_size());
+  }
   if (max_model_len < longest_sequence) {
     log_warning("The context length is cut from the model's {} tokens to the {} that the KV cache holds",
                 longest_sequence, max_model_len);
   }
-  return {blocks, max_model_len};
+  return {pages, max_model_len};
 }
 
 }  // namespace talus

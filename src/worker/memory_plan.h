@@ -1,13 +1,13 @@
 #pragma once
 
-#include "runtime/batch_builder.h"
+#include "models/checkpoint.h"
 #include "runtime/runtime.h"
-#include "step/worker.h"
+#include "worker/config.h"
 
 namespace talus {
 
 // The batch limits before memory is known: the sequence length is an upper bound.
-BatchLimits plan_batches(const ModelConfig& model, const WorkerConfig& config);
+BatchLimits plan_batches(const ModelInfo& model, const WorkerConfig& config);
 
 // Refuses, before any is read, weights that cannot fit.
 void check_weights_fit(const Checkpoint& checkpoint, const Device& device, const WorkerConfig& config, int ranks);
@@ -17,18 +17,23 @@ struct MemoryUse {
   size_t weights = 0;
   size_t working = 0;
   size_t room = 0;  // what those leave of the budget
-  int blocks = 0;   // that fit in the room
+  int pages = 0;    // that fit in the room
 };
 
-MemoryUse measure_memory(Runtime& runtime, const WorkerConfig& config);
+MemoryUse measure_memory(const Runtime& runtime, const WorkerConfig& config);
+
+// The most that one sequence holds on its way to `length` tokens.
+int64_t pages_for_sequence(const nn::CacheRegistry& caches, const WorkerConfig& config, int length);
+// The tokens that the pages hold beside one recurrent state, if no window has freed any.
+int64_t tokens_in(const nn::CacheRegistry& caches, int pages);
 
 struct CachePlan {
-  int blocks = 0;
+  int pages = 0;
   int max_model_len = 0;
 };
 
 // Gives the cache what the weights and the workspace leave on the fullest rank, and logs the plan. What cannot fit is
 // an Error with the numbers and the flag to change.
-CachePlan plan_cache(Runtime& runtime, const WorkerConfig& config, int longest_sequence);
+CachePlan plan_cache(const Runtime& runtime, const WorkerConfig& config, int longest_sequence);
 
 }  // namespace talus

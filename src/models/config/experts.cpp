@@ -1,0 +1,16 @@
+#include "models/config/experts.h"
+
+#include "models/config/limits.h"
+
+namespace talus::models {
+
+nn::ExpertsConfig read_expert_sizes(const ConfigKeys& keys, std::string_view count_key, std::string_view width_key) {
+  nn::ExpertsConfig experts;
+  experts.count =
+      keys[count_key].or_else(keys["num_experts"]).or_else(keys["num_local_experts"]).integer(1, kMaxExperts);
+  experts.active = keys["num_experts_per_tok"].integer(1, experts.count);
+  experts.width = keys[width_key].integer(1, kMaxDimension);
+  return experts;
+}
+
+}  // namespace talus::models

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "nn/rope.h"
+#include "weights/config_keys.h"
+
+// Reads every spelling of rope: rope_theta, rope_scaling and rope_parameters, at the top or under a layer type.
+namespace talus::models {
+
+struct RopeOptions {
+  // The model gives images' tokens three positions (mrope). For text the three are equal, which is plain rope.
+  bool multimodal = false;
+};
+
+struct ScaledRope {
+  nn::RopeConfig rope;
+  int max_positions = 0;
+  float latent_attention_factor = 1;  // YaRN's mscale, squared, which DeepSeek puts on the attention's scale
+};
+
+// How many of a head's columns are rotated.
+int rotated_dimensions(const ConfigKeys& keys, int head_dim);
+// The same for latent attention, whose heads have a rotated part of their own.
+int latent_rotated_dimensions(const ConfigKeys& keys);
+
+// That of the full-attention layers.
+ScaledRope read_rope(const ConfigKeys& keys, int dimensions, const RopeOptions& options = {});
+// That of the sliding-window layers, in a family that gives them their own. Older configs have only `theta_key` for it.
+nn::RopeConfig read_window_rope(const ConfigKeys& keys, int dimensions, std::string_view theta_key);
+
+}  // namespace talus::models

@@ -1,0 +1,44 @@
+#include "models/decoder.h"
+
+namespace talus::models {
+
+Decoder::Decoder(const nn::Loader& root, const ModelConfig& config, const VocabularyModules& modules)
+    : placement_(root.placement),
+      own_layers_(root.placement.layers(config.layers)),
+      vocab_size_(config.vocab_size),
+      hidden_size_(config.hidden_size),
+      embedding_module_(modules.stored_embedding(root.tensors, config.tied_embeddings)) {
+  const bool tied = last_stage() && modules.head_is_embedding(root.tensors, config.tied_embeddings);
+  if (first_stage() || tied) embedding_ = embedding(root);
+  if (last_stage()) lm_head_ = tied ? *embedding_ : nn::Embedding(root.at(modules.head), vocab_size_, hidden_size_);
+}
+
+Tensor Decoder::embed(const nn::Forward& pass) const {
+  const Tensor hidden = pass.recorder.activations(pass.tokens, hidden_size_);
+  first_stage() ? embedding_->look_up(pass, pass.token_ids(), hidden) : receive(pass, hidden);
+  return hidden;
+}
+
+Tensor Decoder::keep_outputs(const nn::Forward& pass, const Tensor& hidden) const {
+  return last_stage() ? pass.gather_outputs(hidden) : hidden;
+}
+
+void Decoder::finish(const nn::Forward& pass, const Tensor& hidden, const nn::Norm& norm, const Tensor& out) const {
+  last_stage() ? norm.apply(pass, hidden, out) : send(pass, hidden);
+}
+
+void Decoder::receive(const nn::Forward& pass, const Tensor& values) const {
+  const Recorder::Scope scope(pass);
+  pass.recorder.submit("pipeline", ReceiveOp{values, placement_.pipeline->rank() - 1, placement_.pipeline});
+}
+
+void Decoder::send(const nn::Forward& pass, const Tensor& values) const {
+  const Recorder::Scope scope(pass);
+  pass.recorder.submit("pipeline", SendOp{values, placement_.pipeline->rank() + 1, placement_.pipeline});
+}
+
+nn::Embedding Decoder::embedding(const nn::Loader& root) const {
+  return embedding_ ? *embedding_ : nn::Embedding(root.at(embedding_module_), vocab_size_, hidden_size_);
+}
+
+}  // namespace talus::models

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+
+#include "models/config/decoder_config.h"
+#include "nn/residual.h"
+#include "weights/tied_head.h"
+
+namespace talus::models {
+
+// The two ends that all decoder-only models share: the embedding before the layers and the head after them. With a
+// pipeline, each stage has some of the layers, and the ends in between are transfers of the hidden state.
+class Decoder : public Model {
+ public:
+  const nn::Embedding& lm_head() const override { return *lm_head_; }
+
+ protected:
+  // `modules` are full names.
+  Decoder(const nn::Loader& root, const ModelConfig& config, const VocabularyModules& modules);
+
+  // This stage's layers, each constructed as Layer(its loader, config, its index).
+  template <class Layer, class Config>
+  std::vector<Layer> load_layers(const nn::Loader& list, const Config& config) const {
+    std::vector<Layer> layers;
+    for (int index = own_layers_.first; index < own_layers_.end(); ++index) {
+      layers.emplace_back(list.at(std::to_string(index)), config, index);
+    }
+    return layers;
+  }
+
+  // The hidden state before this stage's first layer: the tokens' embeddings, or what the stage before sends.
+  Tensor embed(const nn::Forward& pass) const;
+  // Call it after the attention of the stage's last layer. From there on the model needs only the rows that give
+  // logits, so the last stage drops the others.
+  Tensor keep_outputs(const nn::Forward& pass, const Tensor& hidden) const;
+  // The last stage writes the normalised hidden state to `out`. Any other sends it on.
+  void finish(const nn::Forward& pass, const Tensor& hidden, const nn::Norm& norm, const Tensor& out) const;
+
+  // For whatever else the next stage needs, after embed() and after finish().
+  void receive(const nn::Forward& pass, const Tensor& values) const;
+  void send(const nn::Forward& pass, const Tensor& values) const;
+
+  // Loads it if this stage has none.
+  nn::Embedding embedding(const nn::Loader& root) const;
+
+  Range own_layers() const { return own_layers_; }
+  bool first_stage() const { return placement_.first_stage(); }
+  bool last_stage() const { return placement_.last_stage(); }
+
+ private:
+  Placement placement_;
+  Range own_layers_;
+  int vocab_size_;
+  int hidden_size_;
+  std::string embedding_module_;
+  std::optional<nn::Embedding> embedding_;
+  std::optional<nn::Embedding> lm_head_;
+};
+
+}  // namespace talus::models

@@ -1,0 +1,123 @@
+// Qwen3 and Qwen3-MoE: a pre-norm decoder whose attention normalises each head's queries and keys before rotating them.
+
+#include "models/config/experts.h"
+#include "models/decoder.h"
+#include "models/registry.h"
+
+namespace talus::models::qwen3 {
+namespace {
+
+enum class Variant { dense, moe };
+
+struct Config final : DecoderConfig {
+  bool attention_bias;
+
+  Config(const ConfigKeys& keys, Variant variant)
+      : DecoderConfig(keys), attention_bias(keys["attention_bias"].boolean_or(false)) {
+    keys["hidden_act"].allow_only({"silu", "swish"});
+    read_grouped_attention(keys);
+    read_qwen_windows(keys, variant == Variant::moe ? 0 : keys["max_window_layers"].integer(0, kMaxLayers));
+    if (variant == Variant::moe) read_experts(keys);
+  }
+
+  void read_experts(const ConfigKeys& keys) {
+    experts = read_expert_sizes(keys, "num_experts", "moe_intermediate_size");
+    experts.routing.normalize = keys["norm_topk_prob"].boolean_or(false);
+    const int step = keys["decoder_sparse_step"].integer(1, kMaxLayers);
+    for (int layer = step - 1; layer < layers; layer += step) routed[layer] = true;
+    for (const JsonField& item : keys["mlp_only_layers"].items()) {
+      if (const int layer = item.integer(0, kMaxLayers); layer < layers) routed[layer] = false;
+    }
+  }
+
+  std::unique_ptr<Model> load(const nn::Loader& root) const override;
+};
+
+struct Attention {
+  nn::QkvLinear qkv_proj;
+  nn::Norm q_norm;
+  nn::Norm k_norm;
+  nn::PagedAttention attend;
+  nn::Linear o_proj;
+
+  Attention(const nn::Loader& load, const Config& c, int layer)
+      : qkv_proj(load, {"q_proj", "k_proj", "v_proj"}, c.hidden_size, c.heads, c.attention_bias),
+        q_norm(nn::Norm::rms(load.at("q_norm"), c.heads.dim, c.norm_eps)),
+        k_norm(nn::Norm::rms(load.at("k_norm"), c.heads.dim, c.norm_eps)),
+        attend(load, c.heads, c.attention_scale, c.masks[layer]),
+        o_proj(nn::output_linear(load.at("o_proj"), c.hidden_size, c.heads, c.attention_bias)) {}
+
+  void add_to(const nn::Forward& pass, const Tensor& in, const Tensor& sum, const nn::Rotation& rope) const {
+    const nn::Qkv qkv = qkv_proj(pass, in);
+    q_norm.apply_in_place(pass, qkv.queries);
+    k_norm.apply_in_place(pass, qkv.keys);
+    rope.apply(pass, qkv.queries, qkv.keys, attend.head_dim());
+    o_proj.add_to(pass, attend(pass, qkv), sum);
+  }
+};
+
+std::unique_ptr<nn::FeedForward> load_mlp(const nn::Loader& load, const Config& c, int layer) {
+  constexpr nn::MlpNames kNames{"gate_proj", "up_proj", "down_proj"};
+  if (c.routed[layer]) {
+    return std::make_unique<nn::Experts>(load, nn::ExpertNames{"gate", kNames}, c.hidden_size, c.experts);
+  }
+  return std::make_unique<nn::GatedMlp>(load, kNames, c.hidden_size, c.mlp_width, Activation::silu);
+}
+
+struct Layer {
+  nn::Norm input_norm;
+  Attention attention;
+  nn::Norm post_attention_norm;
+  std::unique_ptr<nn::FeedForward> mlp;
+
+  Layer(const nn::Loader& load, const Config& c, int index)
+      : input_norm(nn::Norm::rms(load.at("input_layernorm"), c.hidden_size, c.norm_eps)),
+        attention(load.at("self_attn"), c, index),
+        post_attention_norm(nn::Norm::rms(load.at("post_attention_layernorm"), c.hidden_size, c.norm_eps)),
+        mlp(load_mlp(load.at("mlp"), c, index)) {}
+};
+
+class Qwen3 final : public Decoder {
+ public:
+  Qwen3(const nn::Loader& root, const Config& c)
+      : Decoder(root, c, {"model.embed_tokens", "lm_head"}),
+        rope_(root, c.rope),
+        layers_(load_layers<Layer>(root.at("model.layers"), c)),
+        norm_(nn::Norm::rms(root.at("model.norm"), c.hidden_size, c.norm_eps)) {}
+
+  void forward(const nn::Forward& pass, const Tensor& out) const override {
+    const nn::Rotation rope = rope_(pass);
+    Tensor hidden = embed(pass);
+    for (const Layer& layer : layers_) {
+      nn::pre_norm(pass, hidden, layer.input_norm, layer.attention, rope);
+      if (&layer == &layers_.back()) hidden = keep_outputs(pass, hidden);
+      nn::pre_norm(pass, hidden, layer.post_attention_norm, *layer.mlp);
+    }
+    finish(pass, hidden, norm_, out);
+  }
+
+ private:
+  nn::Rope rope_;
+  std::vector<Layer> layers_;
+  nn::Norm norm_;
+};
+
+std::unique_ptr<Model> Config::load(const nn::Loader& root) const { return std::make_unique<Qwen3>(root, *this); }
+
+}  // namespace
+
+std::vector<Architecture> architectures() {
+  const std::string common = R"(
+    "vocab_size": 151936, "num_attention_heads": 32, "max_position_embeddings": 32768, "rms_norm_eps": 1e-6,
+    "rope_theta": 10000, "sliding_window": 4096,)";
+  const std::string dense = R"(
+    "hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32, "num_key_value_heads": 32,
+    "head_dim": 128, "max_window_layers": 28)";
+  const std::string moe = R"(
+    "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24, "num_key_value_heads": 4,
+    "decoder_sparse_step": 1, "moe_intermediate_size": 768, "num_experts_per_tok": 8, "num_local_experts": 128)";
+  return {{"Qwen3ForCausalLM", "qwen3", common + dense, read_as<Config, Variant::dense>},
+          {"Qwen3MoeForCausalLM", "qwen3_moe", common + moe, read_as<Config, Variant::moe>}};
+}
+
+}  // namespace talus::models::qwen3

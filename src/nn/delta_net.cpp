@@ -1,0 +1,75 @@
+#include "nn/delta_net.h"
+
+#include <cmath>
+
+namespace talus::nn {
+namespace {
+
+constexpr float kUnitLengthEps = 1e-6f;
+
+// length * x / sqrt(sum of squares + eps) is an RMS norm, whose mean has only to be turned back into a sum.
+Norm to_length(const Loader& load, int dim, float length) {
+  const auto size = static_cast<float>(dim);
+  return {load, std::vector(dim, length / std::sqrt(size)), kUnitLengthEps / size};
+}
+
+void remember(const Forward& pass, const Tensor& rows, const RowHistory& history) {
+  if (history.pieces > 0) pass.recorder.submit("remember", RememberOp{rows, history, &pass.metadata});
+}
+
+}  // namespace
+
+CausalConv::CausalConv(const Loader& load, int channels, int taps, const std::vector<Range>& own) : taps_(taps) {
+  const std::vector<float> stored = load.tensors.floats(load.name("weight"), {channels, 1, taps});
+  std::vector<float> by_tap;
+  for (size_t tap = 0; tap < taps; ++tap) {
+    for (const Range run : own) {
+      for (size_t channel = run.first; channel < run.end(); ++channel) by_tap.push_back(stored[channel * taps + tap]);
+    }
+  }
+  weight_ = load.device.load_vector(by_tap);
+  history_ =
+      load.caches.declare_state<RowHistory>(taps - 1 + load.unsettled_tokens, static_cast<int>(by_tap.size()) / taps);
+}
+
+void CausalConv::write_to(const Forward& pass, const Tensor& in, const Tensor& out) const {
+  pass.recorder.submit("conv", CausalConvOp{in, out, weight_, taps_, Activation::silu, *history_, &pass.metadata});
+  remember(pass, in, *history_);
+}
+
+// Queries are also scaled by 1 / sqrt(key_dim), as in attention.
+DeltaRule::DeltaRule(const Loader& load, const DeltaShape& heads)
+    : own_{heads.key_heads / load.share().count, heads.value_heads / load.share().count, heads.key_dim,
+           heads.value_dim},
+      query_norm_(to_length(load, heads.key_dim, 1 / std::sqrt(static_cast<float>(heads.key_dim)))),
+      key_norm_(to_length(load, heads.key_dim, 1)),
+      state_(load.caches.declare_state<StateCache>(own_.value_heads * own_.pieces_per_head(),
+                                                   own_.key_dim * DeltaShape::kPieceCols)),
+      history_(load.caches.declare_state<RowHistory>(load.unsettled_tokens, update_cols())) {
+  const Range own = load.share().of(heads.value_heads);
+  std::vector<float> rates = load.floats("A_log", heads.value_heads);
+  for (float& rate : rates) rate = std::exp(rate);
+  const std::vector<float> biases = load.floats("dt_bias", heads.value_heads);
+  rates_ = load.device.load_vector(std::span(rates).subspan(own.first, own.count));
+  biases_ = load.device.load_vector(std::span(biases).subspan(own.first, own.count));
+}
+
+DeltaRule::Inputs DeltaRule::take_inputs(const Forward& pass) const {
+  const Tensor all = pass.recorder.tensor(pass.tokens, key_cols() + update_cols(), DType::float32);
+  const int gate_cols = 2 * own_.value_heads;
+  return {all.columns(0, all.cols - gate_cols), all.columns(all.cols - gate_cols, gate_cols)};
+}
+
+Tensor DeltaRule::operator()(const Forward& pass, const Inputs& inputs) const {
+  const Tensor queries = inputs.qkv.columns(0, key_cols());
+  const Tensor updates = inputs.qkv.columns(key_cols(), update_cols());  // reaches into the gates
+  query_norm_.apply_in_place(pass, queries);
+  key_norm_.apply_in_place(pass, updates.columns(0, key_cols()));
+  pass.recorder.submit("delta_gates", DeltaGatesOp{inputs.gates, rates_, biases_});
+  const Tensor out = pass.recorder.activations(pass.tokens, own_.value_heads * own_.value_dim);
+  pass.recorder.submit("delta_rule", DeltaRuleOp{queries, updates, out, own_, *state_, *history_, &pass.metadata});
+  remember(pass, updates, *history_);
+  return out;
+}
+
+}  // namespace talus::nn

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "nn/linear.h"
+
+namespace talus::nn {
+
+// A matrix with a row for each token or position: an embedding, an output head (lm_head), or both at once.
+// Tensor-parallel ranks split its rows.
+class Embedding {
+ public:
+  Embedding(const Loader& load, int size, int hidden_size, const LinearOptions& options = {});
+
+  int size() const { return size_; }
+
+  // out[r] = the row that ids[r] names.
+  void look_up(Recorder& recorder, const Tensor& ids, const Tensor& out) const;
+  // logits = hidden * matrix^T. Every rank gets all of them.
+  void compute_logits(Recorder& recorder, const Tensor& hidden, const Tensor& logits) const;
+
+ private:
+  RankGroup* ranks_;
+  int size_;
+  int rows_per_rank_;  // the last may have fewer
+  Range own_;
+  Linear rows_;
+};
+
+}  // namespace talus::nn

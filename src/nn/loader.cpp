@@ -1,0 +1,22 @@
+#include "nn/loader.h"
+
+namespace talus::nn {
+
+std::string Loader::name(std::string_view child) const {
+  return module + (module.empty() || child.empty() ? "" : ".") + std::string(child);
+}
+
+Loader Loader::at(std::string_view child) const {
+  Loader below = *this;
+  below.module = name(child);
+  return below;
+}
+
+Loader Loader::at_first_with(std::initializer_list<std::string_view> children, std::string_view probe) const {
+  for (const std::string_view child : children) {
+    if (tensors.has_module(at(child).name(probe))) return at(child);
+  }
+  return at(*children.begin());
+}
+
+}  // namespace talus::nn

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+#include "nn/cache_registry.h"
+#include "nn/placement.h"
+#include "weights/tensor_source.h"
+
+namespace talus::nn {
+
+// What a layer is built from, at one place in the checkpoint's tree of modules.
+struct Loader {
+  TensorSource& tensors;
+  Device& device;
+  CacheRegistry& caches;
+  Precision precision;
+  Placement placement;
+  // The most tokens of a sequence that can lie past its recurrent state, because they might still be rejected.
+  int unsettled_tokens = 0;
+  std::string module;  // such as "model.layers.3.mlp"; empty at the root
+
+  std::string name(std::string_view child) const;
+  Loader at(std::string_view child) const;
+  // Exporters differ in what they put before a model's modules. This goes to the first of `children` that has the
+  // module `probe`, or else to the first.
+  Loader at_first_with(std::initializer_list<std::string_view> children, std::string_view probe) const;
+
+  std::vector<float> floats(std::string_view child, int size) const { return tensors.floats(name(child), {size}); }
+  // The same, on the device.
+  const float* vector(std::string_view child, int size) const { return device.load_vector(floats(child, size)); }
+
+  // This rank's part of whatever tensor parallelism splits.
+  Share share() const { return placement.tensor_share(); }
+};
+
+}  // namespace talus::nn

@@ -1,0 +1,28 @@
+#include "nn/rope.h"
+
+namespace talus::nn {
+
+void Rotation::apply(Recorder& recorder, const Tensor& heads, int head_dim, int offset) const {
+  recorder.submit("rope", RopeOp{heads, angles, head_dim, offset, interleaved});
+}
+
+void Rotation::apply(Recorder& recorder, const Tensor& queries, const Tensor& keys, int head_dim) const {
+  const bool side_by_side = keys.data == queries.data + queries.row_bytes() && keys.stride == queries.stride;
+  if (side_by_side) return apply(recorder, queries.columns(0, queries.cols + keys.cols), head_dim);
+  apply(recorder, queries, head_dim);
+  apply(recorder, keys, head_dim);
+}
+
+Rope::Rope(const Loader& load, const RopeConfig& config)
+    : inverse_frequencies_(load.device.load_vector(config.inverse_frequencies)),
+      dimensions_(config.dimensions()),
+      magnitude_(config.magnitude),
+      interleaved_(config.interleaved) {}
+
+Rotation Rope::operator()(const Forward& pass) const {
+  const Tensor angles = pass.recorder.tensor(pass.tokens, dimensions_, DType::float32);
+  pass.recorder.submit("rope_angles", RopeAnglesOp{pass.positions(), angles, inverse_frequencies_, magnitude_});
+  return {angles, interleaved_};
+}
+
+}  // namespace talus::nn

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+namespace talus {
+
+// All that the layers above the worker know of a model. Its caches depend on the ranks and the drafter too, so they are
+// in WorkerLimits.
+struct ModelInfo {
+  std::string architecture;  // as config.json names it
+  int vocab_size = 0;
+  int max_positions = 0;  // after rope scaling
+};
+
+}  // namespace talus

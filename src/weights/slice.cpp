@@ -1,0 +1,80 @@
+#include "weights/slice.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <vector>
+
+#include "base/error.h"
+#include "base/numeric.h"
+
+namespace talus {
+namespace {
+
+// Rows are taken several at a time, so that a transpose writes whole cache lines.
+template <class Encode>
+void write_converted(const StoredMatrix& source, bool transpose, std::byte* out, Encode encode) {
+  constexpr int kBandRows = 32;
+  const size_t cols = source.cols;
+  const size_t row_step = transpose ? 1 : cols;
+  const size_t col_step = transpose ? source.rows : 1;
+  std::vector<float> band(kBandRows * cols);
+  for (int first = 0; first < source.rows; first += kBandRows) {
+    const int count = std::min(kBandRows, source.rows - first);
+    for (int row = 0; row < count; ++row) source.decode_row(first + row, &band[row * cols]);
+    for (size_t col = 0; col < cols; ++col) {
+      for (int row = 0; row < count; ++row) {
+        const auto code = encode(band[row * cols + col]);
+        std::memcpy(out + ((first + row) * row_step + col * col_step) * sizeof code, &code, sizeof code);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+StoredMatrix slice(const StoredMatrix& whole, Range kept_rows, Range kept_cols) {
+  if (kept_rows.count == whole.rows && kept_cols.count == whole.cols) return whole;
+  const WeightFormat& format = whole.format;
+  const size_t skipped_bits = static_cast<size_t>(kept_cols.first) * format.bits;
+  if (skipped_bits % 8 != 0) {
+    fail("{}-bit weights cannot be split between ranks at column {}", format.bits, kept_cols.first);
+  }
+  StoredMatrix part = whole;
+  part.rows = kept_rows.count;
+  part.cols = kept_cols.count;
+  part.data += kept_rows.first * whole.row_bytes + skipped_bits / 8;
+  if (!format.quantized()) return part;
+
+  const bool in_one_group = kept_cols.first / format.group_cols == (kept_cols.end() - 1) / format.group_cols;
+  part.format = format.in_groups(std::gcd(format.group_rows, kept_rows.first),
+                                 in_one_group ? part.cols : std::gcd(format.group_cols, kept_cols.first));
+  const auto kept = std::make_shared<std::pair<std::shared_ptr<const void>, std::vector<float>>>(whole.owner, 0);
+  for (int row = kept_rows.first; row < kept_rows.end(); row += part.format.group_rows) {
+    for (int col = kept_cols.first; col < kept_cols.end(); col += part.format.group_cols) {
+      kept->second.push_back(whole.scale(row, col));
+    }
+  }
+  part.scales = kept->second.data();
+  part.owner = kept;
+  return part;
+}
+
+StoredMatrix convert(const StoredMatrix& source, const WeightFormat& format, bool transpose) {
+  const size_t element = format.bits / 8;
+  const auto bytes = std::make_shared<std::vector<std::byte>>(element * source.rows * source.cols);
+  if (format == kFloat32) {
+    write_converted(source, transpose, bytes->data(), [](float value) { return value; });
+  } else {
+    write_converted(source, transpose, bytes->data(), format == kBfloat16 ? float_to_bf16 : float_to_f16);
+  }
+  const int cols = transpose ? source.rows : source.cols;
+  return {.format = format,
+          .rows = transpose ? source.cols : source.rows,
+          .cols = cols,
+          .data = bytes->data(),
+          .row_bytes = element * cols,
+          .owner = bytes};
+}
+
+}  // namespace talus

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "device/stored_matrix.h"
+
+namespace talus {
+
+struct Range {
+  int first = 0;
+  int count = 0;
+
+  int end() const { return first + count; }
+};
+
+// A part of a matrix, which shares its codes. A group of weights that the cut divides becomes smaller groups.
+StoredMatrix slice(const StoredMatrix& whole, Range kept_rows, Range kept_cols);
+
+// A copy of the matrix's values, or of their transpose, in `format`, which is float32, bfloat16 or float16.
+StoredMatrix convert(const StoredMatrix& source, const WeightFormat& format, bool transpose);
+
+}  // namespace talus

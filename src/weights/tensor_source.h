@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "device/stored_matrix.h"
+#include "weights/quantization.h"
+
+namespace talus {
+
+struct StoredLinear {
+  StoredMatrix weight;
+  std::vector<float> bias;  // empty if there is none
+};
+
+// Reads tensors by name, and knows no model. A missing tensor or a wrong shape is an Error that names the file and the
+// tensor.
+class TensorSource {
+ public:
+  virtual ~TensorSource() = default;
+
+  // Whether the checkpoint has the module's weight, in any layout. Dummy weights have every module but a tied head.
+  virtual bool has_module(const std::string& module) const = 0;
+
+  // The matrix of `module` (such as "model.layers.0.mlp.up_proj" or "model.embed_tokens") in its stored format,
+  // whichever publisher's layout holds it. The bias is present if `bias` is set or the layout implies one.
+  virtual StoredLinear linear(const std::string& module, int rows, int cols, bool bias) = 0;
+
+  // A small tensor, as float32 in row-major order.
+  virtual std::vector<float> floats(const std::string& name, const std::vector<int64_t>& shape) = 0;
+
+  // Whether two modules, both present, hold the same unquantised matrix.
+  virtual bool same_matrix(const std::string& /*first*/, const std::string& /*second*/) const { return false; }
+
+  // Bytes of all tensors as stored; 0 for dummy weights.
+  virtual size_t stored_bytes() const = 0;
+};
+
+// `entry` is the only safetensors file, or the index of the shards.
+std::unique_ptr<TensorSource> open_file_tensors(const std::filesystem::path& entry, PublishedQuantization quantization);
+
+// Random weights that depend only on each tensor's name and shape.
+std::unique_ptr<TensorSource> make_dummy_tensors(const WeightFormat& format, bool tied_head,
+                                                 const PublishedQuantization& quantization);
+
+}  // namespace talus
