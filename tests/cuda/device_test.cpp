@@ -3,7 +3,9 @@
 #include <cstring>
 
 #include "backends/factory.h"
-#include "device/recorder.h"
+#include "base/numeric.h"
+#include "device/bump_allocator.h"
+#include "device/device.h"
 #include "support/files.h"
 
 namespace talus::test {
@@ -14,7 +16,7 @@ using testing::HasSubstr;
 const Weight& load_ones(Device& device, const WeightShape& shape) {
   const std::vector<uint16_t> ones(static_cast<size_t>(shape.stored_rows()) * shape.cols, float_to_bf16(1));
   return device.load_weight(shape, [&](int /*index*/) {
-    return std::vector{StoredMatrix{.encoding = Encoding::bf16,
+    return std::vector{StoredMatrix{.format = kBfloat16,
                                     .rows = shape.stored_rows(),
                                     .cols = shape.cols,
                                     .data = std::as_bytes(std::span(ones)).data(),
@@ -36,10 +38,9 @@ class Accumulator {
 
   Call call() const {
     const auto row = [&](const Buffer& buffer) {
-      return Matrix{
-          reinterpret_cast<float*>(buffer.device), {1, reinterpret_cast<int32_t*>(live_.device)}, kWidth, kWidth};
+      return Tensor{buffer.device, DType::float32, {1, reinterpret_cast<int32_t*>(live_.device)}, kWidth, kWidth};
     };
-    return {"add", LinearOp{row(in_), row(sums_), &weight_, nullptr, true}, nullptr};
+    return {"add", LinearOp{row(in_), row(sums_), &weight_, nullptr, {.accumulate = true}}, nullptr};
   }
 
   void upload(float value) {
@@ -102,20 +103,38 @@ TEST(CudaDevice, ScratchDoesNotShrinkAsTheCapacityGrows) {
   for (const Quantization quantization : {Quantization::none, Quantization::int4}) {
     const auto device = make_device({.name = "cuda", .quantization = quantization});
     const Weight& dense = load_ones(*device, {40, 1026});
-    const Weight& gate_up = load_ones(*device, {.rows = 21, .cols = 1026, .count = 4, .gated = true});
+    const Weight& gate_up = load_ones(*device, {.rows = 21, .cols = 1026, .count = 4, .paired = true});
     const Weight& down = load_ones(*device, {1026, 21, 4});
     size_t previous[2] = {};
     for (int capacity = 1; capacity < 1500; ++capacity) {
       BumpAllocator dry(nullptr);
-      const auto matrix = [&](int cols) { return dry.take_rows<float>({capacity}, cols); };
-      const Op ops[] = {
-          LinearOp{matrix(1026), matrix(40), &dense},
-          ExpertsOp{matrix(1026), matrix(1026), dry.take_rows<int32_t>({capacity}, 2), matrix(2), &gate_up, &down}};
+      const auto floats = [&](int cols) { return dry.take_tensor({capacity}, cols, DType::float32); };
+      const Op ops[] = {LinearOp{floats(1026), floats(40), &dense},
+                        ExpertsOp{floats(1026), floats(1026), dry.take_tensor({capacity}, 2, DType::int32), floats(2),
+                                  &gate_up, &down, Activation::silu}};
       for (int i = 0; i < 2; ++i) {
         ASSERT_GE(device->scratch_bytes(ops[i]), previous[i]) << "op " << i << " at " << capacity;
         previous[i] = device->scratch_bytes(ops[i]);
       }
     }
+  }
+}
+
+TEST(CudaDevice, SupportsOnlyWhatItHasKernelsFor) {
+  const auto device = make_device({.name = "cuda"});
+  BumpAllocator dry(nullptr);
+  const Tensor floats = dry.take_tensor({1}, 32, DType::float32);
+  const Tensor halves = dry.take_tensor({1}, 32, DType::bfloat16);
+  EXPECT_TRUE(device->supports(AddOp{{floats, floats, floats}}));
+  EXPECT_FALSE(device->supports(AddOp{{floats, floats, halves}}));
+
+  const Epilogue geglu{.activation = Activation::gelu_tanh, .gated = true};
+  const Weight& paired = load_ones(*device, {.rows = 32, .cols = 32, .paired = true});
+  EXPECT_TRUE(device->supports(LinearOp{floats, floats, &paired, nullptr, geglu}));
+  EXPECT_FALSE(device->supports(LinearOp{floats, floats, &load_ones(*device, {64, 32}), nullptr, geglu}));
+
+  for (const int key_dim : {256, 257}) {
+    EXPECT_EQ(device->supports(DeltaRuleOp{.shape = {1, 1, key_dim, 32}}), key_dim == 256);
   }
 }
 

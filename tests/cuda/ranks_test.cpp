@@ -59,18 +59,18 @@ class RankRig {
   }
 
   // Its live rows are those that `values` fills.
-  Matrix matrix(int capacity, int cols, Floats values) {
+  Tensor tensor(int capacity, int cols, Floats values) {
     const Rows rows{capacity, copy_in(std::vector{static_cast<int32_t>(values.size()) / cols})};
     values.resize(static_cast<size_t>(capacity) * cols, kPadding);
-    return {copy_in(values), rows, cols, cols};
+    return tensor_of(View<float>{copy_in(values), rows, cols, cols});
   }
 
   // Through a graph. Returns all of `result`, padding included.
-  Floats run(const Op& op, const Matrix& result) {
+  Floats run(const Op& op, const Tensor& result) {
     const Buffer scratch = device_->allocate(device_->scratch_bytes(op));
     const auto graph = device_->capture(std::vector{Call{"op", op, scratch.device}});
     graph->replay();
-    const Buffer& buffer = *std::ranges::find(buffers_, reinterpret_cast<std::byte*>(result.data), &Buffer::device);
+    const Buffer& buffer = *std::ranges::find(buffers_, result.data, &Buffer::device);
     device_->download(buffer, buffer.bytes);
     return {reinterpret_cast<float*>(buffer.host), reinterpret_cast<float*>(buffer.host + buffer.bytes)};
   }
@@ -96,8 +96,8 @@ void on_every_rank(const std::function<void(RankRig&, float own)>& body) {
 
 TEST(CudaRanks, SumAndGatherColumns) {
   on_every_rank([](RankRig& rig, float own) {
-    const Matrix values = rig.matrix(2, 2, {own, 10 * own});
-    const Matrix gathered = rig.matrix(2, 5, Floats(5));
+    const Tensor values = rig.tensor(2, 2, {own, 10 * own});
+    const Tensor gathered = rig.tensor(2, 5, Floats(5));
     EXPECT_EQ(rig.run(AllGatherColumnsOp{values, gathered, &rig.group}, gathered),
               (Floats{1, 10, 2, 20, 3, -1, -1, -1, -1, -1}));
     EXPECT_EQ(rig.run(AllReduceOp{values, &rig.group}, values), (Floats{6, 60, -1, -1}));
@@ -107,9 +107,9 @@ TEST(CudaRanks, SumAndGatherColumns) {
 
 TEST(CudaRanks, GatherAndScatterUnevenRows) {
   on_every_rank([](RankRig& rig, float /*own*/) {
-    const Matrix own = rig.matrix(2, 1, std::vector<Floats>{{1, 2}, {}, {5}}[rig.rank]);
+    const Tensor own = rig.tensor(2, 1, std::vector<Floats>{{1, 2}, {}, {5}}[rig.rank]);
     int32_t* const starts = rig.copy_in(std::vector<int32_t>(kRanks + 1));
-    const Matrix all = rig.matrix(6, 1, {}).with_rows({6, starts + kRanks});
+    const Tensor all = rig.tensor(6, 1, {}).with_rows({6, starts + kRanks});
     EXPECT_EQ(rig.run(AllGatherRowsOp{own, all, starts, &rig.group}, all), (Floats{1, 2, 5, -1, -1, -1}));
     EXPECT_EQ(rig.run(ReduceScatterRowsOp{all, own, starts, &rig.group}, own),
               (std::vector<Floats>{{4, 8}, {-1, -1}, {20, -1}}[rig.rank]));
@@ -118,7 +118,7 @@ TEST(CudaRanks, GatherAndScatterUnevenRows) {
 
 TEST(CudaRanks, PassRowsAlongAPipeline) {
   on_every_rank([](RankRig& rig, float own) {
-    const Matrix values = rig.matrix(2, 2, {own, -own});
+    const Tensor values = rig.tensor(2, 2, {own, -own});
     if (rig.rank > 0) {
       EXPECT_EQ(rig.run(ReceiveOp{values, rig.rank - 1, &rig.group}, values), (Floats{1, -1, -1, -1}));
     }

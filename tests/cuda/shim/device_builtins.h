@@ -12,7 +12,7 @@
 #define __device__
 #define __noinline__
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 
 // As aligned as the real ones, so that UBSan sees the accesses that would fault.
 struct alignas(8) uint2 {

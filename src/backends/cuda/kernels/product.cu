@@ -169,8 +169,9 @@ __device__ void sum_in_float32(const Product& product, const TokenTile& tile, Ro
 }
 
 // For few tokens, where reading the weights is all that counts. A block takes only 16 rows, to make many blocks.
+// Without the second bound, nvcc aims for 40 registers, which are too few to keep a whole span's loads in flight.
 template <Encoding kEncoding, bool kFloat32>
-__global__ void __launch_bounds__(kThinWarps* kWarp) thin_product_kernel(Product product) {
+__global__ void __launch_bounds__(kThinWarps* kWarp, kFloat32 ? 2 : 4) thin_product_kernel(Product product) {
   __shared__ float shares[kThinWarps][4][kWarp];
   const TokenTile tile = token_tile(product, kThinTokens);
   if (tile.count <= 0) return;
