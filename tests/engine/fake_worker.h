@@ -3,23 +3,23 @@
 #include <algorithm>
 #include <functional>
 #include <map>
-#include <set>
+#include <utility>
 
-#include "base/error.h"
-#include "base/numeric.h"
-#include "step/worker.h"
+#include "engine/fake_cache.h"
 
 namespace talus::test {
 
-// A worker whose cache slots hold hashes of their prefixes, and whose tokens depend on every slot that it reads through
-// the block table. It throws if a plan breaks a promise of step.h.
+// A worker whose tokens are hashes of their prefixes. It throws if a plan breaks a promise of step.h, or would make a
+// real worker read anything but the sequence's own keys and state.
 class FakeWorker : public Worker {
  public:
-  explicit FakeWorker(const WorkerLimits& limits) : limits_(limits) {}
+  explicit FakeWorker(const WorkerLimits& limits) : limits_(limits), cache_(limits) {}
 
   std::function<void(const StepPlan&)> on_plan;  // runs first in each step, on the engine's thread
   std::vector<Token> script;                     // if set, every sequence generates these tokens, over and over
   int wrong_drafts_in_four = 1;
+
+  int pages_touched() const { return cache_.pages_touched(); }
 
   const WorkerLimits& limits() const override { return limits_; }
   const StepResult& collect() override { return result_; }
@@ -27,79 +27,51 @@ class FakeWorker : public Worker {
 
   void submit(const StepPlan& plan) override {
     if (on_plan) on_plan(plan);
-    for (const SequenceId id : plan.released) require(sequences_.erase(id) == 1, "released an unknown sequence");
+    for (const SequenceId id : plan.released) {
+      require(sequences_.erase(id) == 1, "released an unknown sequence");
+      cache_.release(id);
+    }
     for (const SequenceStart& start : plan.started) {
-      require(sequences_.emplace(start.id, Resident{start}).second, "started a sequence twice");
+      require(sequences_.emplace(start.id, start).second, "started a sequence twice");
     }
     require(sequences_.size() <= limits_.max_num_seqs, "too many sequences");
     require(plan.draft_length <= limits_.max_draft_length, "too long a draft length");
 
     int tokens = 0;
-    written_.clear();
+    cache_.copy(plan.copies_before, false);
     for (const SequenceStep& step : plan.steps) {
       tokens += step.count + static_cast<int>(step.drafts.size());
-      write(sequences_.at(step.id), step, plan.draft_length);
+      cache_.write(step, with_drafts(step), plan.draft_length);
     }
     require(tokens <= limits_.max_num_batched_tokens, "too many tokens");
+    for (const SequenceStep& step : plan.steps) cache_.read(step, with_drafts(step));
     result_ = {.target_seconds = 1 + 0.05 * tokens, .draft_seconds = 0.02 * plan.draft_length};
     for (const SequenceStep& step : plan.steps) {
-      result_.sequences.push_back(read(sequences_.at(step.id), step, plan.draft_length));
+      result_.sequences.push_back(run(sequences_.at(step.id), step, plan.draft_length));
     }
+    cache_.copy(plan.copies_after, true);
     if (tokens > 0) profile_.push_back({"matmul", 2500, 1500, 8.0 * tokens, 64});
   }
 
  private:
-  struct Resident {
-    SequenceStart start;
-    std::vector<BlockId> table;
-  };
-  struct Slot {
-    uint64_t prefix = 0;
-    Token successor = -1;  // what an MTP drafter's entry would depend on
-  };
-
-  static void require(bool holds, const char* promise) {
-    if (!holds) throw Error(promise);
-  }
-  static uint64_t fold(uint64_t state, uint64_t value) { return mix_bits(state + value + 1); }
   static TokenLogprobs logprobs_of(uint64_t state, Token token) {
     return {.logprob = -static_cast<float>(fold(state, token) % 100000), .rank = token};
   }
 
-  Slot& slot(const Resident& sequence, int position) {
-    const int index = position / limits_.block_size;
-    require(index < sequence.table.size(), "the block table is too short");
-    return slots_[int64_t{sequence.table[index]} * limits_.block_size + position % limits_.block_size];
-  }
-
-  void write(Resident& sequence, const SequenceStep& step, int draft_length) {
-    for (const BlockId block : step.new_blocks) {
-      require(block >= 0 && block < limits_.num_pages, "a block id is out of range");
-      sequence.table.push_back(block);
-    }
-    require(sequence.table.size() <= ceil_div(limits_.max_model_len, limits_.block_size), "the table is too long");
-    std::vector<Token> tokens = sequence.start.tokens;
+  std::vector<Token> with_drafts(const SequenceStep& step) const {
+    std::vector<Token> tokens = sequences_.at(step.id).tokens;
     const int known_end = step.cached + step.count;
     require(step.count > 0 && known_end <= tokens.size(), "a step passes the known tokens");
     require(step.drafts.empty() || known_end == tokens.size(), "drafts in a step that does not sample");
     require(step.drafts.size() <= limits_.max_draft_length, "too many drafts");
     tokens.insert(tokens.end(), step.drafts.begin(), step.drafts.end());
-    const int end = known_end + static_cast<int>(step.drafts.size());
-    require(end <= limits_.max_model_len, "a step passes max_model_len");
-
-    uint64_t prefix = 0;
-    for (int position = 0; position < std::min(end + draft_length, limits_.max_model_len); ++position) {
-      prefix = position < end ? fold(prefix, tokens[position]) : 0;
-      if (position < step.cached) continue;
-      Slot& target = slot(sequence, position);
-      require(written_.insert(&target).second, "two sequences write one slot");
-      target = {prefix, position + 1 < tokens.size() ? tokens[position + 1] : -1};
-    }
+    require(known_end + step.drafts.size() <= limits_.max_model_len, "a step passes max_model_len");
+    return tokens;
   }
 
-  Token sample(const Resident& sequence, uint64_t state, int position) const {
-    const SamplingSettings& sampling = sequence.start.sampling;
-    const int generated = position - sequence.start.prompt_length;
+  Token sample(const SequenceStart& sequence, uint64_t state, int position) const {
+    const SamplingSettings& sampling = sequence.sampling;
+    const int generated = position - sequence.prompt_length;
     if (!script.empty()) return script[generated % script.size()];
     if (sampling.temperature > 0) state = fold(fold(state, sampling.seed), sampling.choice);
     auto token = static_cast<Token>(state % limits_.vocab_size);
@@ -109,18 +81,17 @@ class FakeWorker : public Worker {
     return token;
   }
 
-  SequenceResult read(Resident& sequence, const SequenceStep& step, int draft_length) {
-    std::vector<Token>& tokens = sequence.start.tokens;
-    const SamplingSettings& sampling = sequence.start.sampling;
+  SequenceResult run(SequenceStart& sequence, const SequenceStep& step, int draft_length) {
+    std::vector<Token>& tokens = sequence.tokens;
+    const SamplingSettings& sampling = sequence.sampling;
     SequenceResult result;
+    uint64_t prefix = 0;
     uint64_t state = 0;
     int position = 0;
     for (; position < step.cached + step.count; ++position) {
-      const Slot& entry = slot(sequence, position);
-      state = fold(state, entry.prefix);
-      if (position < step.cached) {
-        require(limits_.block_lookahead == 0 || entry.successor == tokens[position + 1], "a stale drafter entry");
-      } else if (sampling.prompt_logprobs && position + 1 < sequence.start.prompt_length) {
+      prefix = fold(prefix, tokens[position]);
+      state = fold(state, prefix);
+      if (position >= step.cached && sampling.prompt_logprobs && position + 1 < sequence.prompt_length) {
         result.prompt_logprobs.push_back(logprobs_of(state, tokens[position + 1]));
       }
     }
@@ -131,12 +102,12 @@ class FakeWorker : public Worker {
       tokens.push_back(token);
       result.tokens.push_back(token);
       if (sampling.logprobs) result.logprobs.push_back(logprobs_of(state, token));
-      slot(sequence, position - 1).successor = token;
+      prefix = fold(prefix, token);
       if (i == step.drafts.size() || step.drafts[i] != token) break;
-      state = fold(state, slot(sequence, position).prefix);
+      state = fold(state, prefix);
     }
+    cache_.record_successors(step, tokens);
 
-    uint64_t prefix = fold(slot(sequence, position - 1).prefix, tokens.back());
     const uint64_t length = script.empty() ? std::min<uint64_t>(draft_length, state % 6) : draft_length;
     while (result.drafts.size() < length) {
       state = fold(state, prefix);
@@ -148,9 +119,8 @@ class FakeWorker : public Worker {
   }
 
   WorkerLimits limits_;
-  std::map<SequenceId, Resident> sequences_;
-  std::map<int64_t, Slot> slots_;
-  std::set<const Slot*> written_;
+  FakeCache cache_;
+  std::map<SequenceId, SequenceStart> sequences_;
   StepResult result_;
   std::vector<OpTiming> profile_;
 };

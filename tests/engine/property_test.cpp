@@ -1,7 +1,7 @@
 #include <future>
 #include <random>
 
-#include "engine/rig.h"
+#include "engine/fake_ranks.h"
 
 namespace talus::test {
 namespace {
@@ -12,9 +12,17 @@ class Scenario {
     limits = {.vocab_size = 12, .max_model_len = pick(8, 48), .max_num_seqs = pick(1, 8)};
     limits.max_num_batched_tokens = pick(1, 24);
     limits.block_size = pick(1, 5);
-    limits.num_pages = ceil_div(limits.max_model_len, limits.block_size) + pick(0, 8);
     limits.max_draft_length = pick(0, 4);
     limits.block_lookahead = pick(0, 1);
+    limits.pipeline_stages = std::max(pick(-1, 3), 1);
+    std::vector<CacheSpec> groups = {kPaged};
+    if (pick(0, 3) > 0) {
+      groups.resize(pick(1, 3));
+      for (CacheSpec& group : groups) group = {static_cast<CacheSpec::Kind>(pick(0, 2)), pick(1, 14), pick(1, 3)};
+    }
+    // From a pool in which a lone sequence barely fits to one in which saved states last.
+    const int scale = pick(1, 6);
+    use_groups(limits, groups, scale * std::max(pick(-2, 8), 0));
     options = {.prefix_caching = pick(0, 4) > 0, .adaptive_drafts = pick(0, 2) == 0, .eos_tokens = {11}};
   }
 
@@ -61,9 +69,10 @@ void expect_same_reply(const Reply& reply, Reply alone) {
   EXPECT_EQ(reply.summary->generated_tokens, reply.tokens.size());
 }
 
-TEST(EngineProperty, EveryRequestEndsAsItWouldAloneAndEveryBlockReturns) {
+TEST(EngineProperty, EveryRequestEndsAsItWouldAloneAndEveryPageReturns) {
   EngineStats totals;
-  for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
+  std::atomic<size_t> restored_pages = 0;
+  for (int seed = 0; seed < 300 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Scenario scenario(seed);
     WorkerLimits plain = kRoomyLimits;
@@ -84,8 +93,9 @@ TEST(EngineProperty, EveryRequestEndsAsItWouldAloneAndEveryBlockReturns) {
     std::promise<void> all_submitted;
     size_t submitted = 1;
     std::vector<RequestId> ids;
-    Rig rig(scenario.limits, scenario.options);
-    rig.worker->on_plan = [&](const StepPlan& plan) {
+    Rig rig;
+    use_fake_ranks(rig, scenario.limits, scenario.options).on_plan = [&](const StepPlan& plan) {
+      restored_pages += plan.copies_before.size();
       if (!ids.empty() && scenario.pick(0, 20) == 0) {
         rig.engine->abort(ids[scenario.pick(0, static_cast<int>(ids.size()) - 1)]);
       }
@@ -94,7 +104,10 @@ TEST(EngineProperty, EveryRequestEndsAsItWouldAloneAndEveryBlockReturns) {
       if (++submitted == requests.size()) all_submitted.set_value();
     };
     rig.submit(requests[0]);
-    ASSERT_EQ(all_submitted.get_future().wait_for(std::chrono::minutes(3)), std::future_status::ready);
+    const std::future<void> arrivals = all_submitted.get_future();
+    while (arrivals.wait_for(std::chrono::seconds(1)) != std::future_status::ready) {
+      ASSERT_EQ(rig.engine->fault().value_or(""), "");
+    }
     rig.wait();
 
     uint64_t generated = 0;
@@ -115,6 +128,7 @@ TEST(EngineProperty, EveryRequestEndsAsItWouldAloneAndEveryBlockReturns) {
     totals.draft_tokens += stats.draft_tokens;
   }
   EXPECT_GT(totals.preemptions, 100);
+  EXPECT_GT(restored_pages, 100);
   EXPECT_GT(totals.prefix_cache_hits, 1000);
   EXPECT_GT(totals.accepted_tokens, 500);
   EXPECT_GT(totals.draft_tokens, totals.accepted_tokens + 500);

@@ -14,12 +14,26 @@
 
 namespace talus::test {
 
-constexpr WorkerLimits kRoomyLimits{.vocab_size = 1000,
-                                    .max_model_len = 256,
-                                    .max_num_seqs = 16,
-                                    .max_num_batched_tokens = 256,
-                                    .block_size = 4,
-                                    .num_pages = 50'000'000};
+inline const WorkerLimits kRoomyLimits{.vocab_size = 1000,
+                                       .max_model_len = 256,
+                                       .max_num_seqs = 16,
+                                       .max_num_batched_tokens = 256,
+                                       .block_size = 4,
+                                       .num_pages = 50'000'000};
+
+constexpr CacheSpec kPaged;
+constexpr CacheSpec kWindow{.kind = CacheSpec::Kind::window, .window = 16};
+constexpr CacheSpec kState{.kind = CacheSpec::Kind::state, .pages_per_block = 3};
+inline const std::vector<std::vector<CacheSpec>> kMixes = {
+    {kPaged}, {kWindow}, {kState}, {kPaged, kWindow}, {kPaged, kState}, {kWindow, kPaged, kState}};
+
+// Gives the pool what one sequence needs, as a worker would at the least, and `extra_pages`.
+inline void use_groups(WorkerLimits& limits, const std::vector<CacheSpec>& groups, int extra_pages) {
+  const int step_positions = limits.max_num_batched_tokens + limits.max_draft_length;
+  limits.cache_groups = groups;
+  limits.num_pages =
+      static_cast<int>(most_pages(groups, limits.max_model_len, limits.block_size, step_positions)) + extra_pages;
+}
 
 // Everything that one choice was sent.
 struct Reply {

@@ -58,9 +58,13 @@ TEST(Scheduler, DecodesGoOnBesideAChunkedPrompt) {
 }
 
 TEST(Scheduler, ChoicesComputeTheirPromptOnce) {
-  for (const bool scored : {false, true}) {
+  for (size_t variant = 0; variant < 2 * kMixes.size(); ++variant) {
+    SCOPED_TRACE(variant);
+    const bool scored = variant % 2 == 1;
     int computed = 0;
-    Rig rig;
+    WorkerLimits limits = kRoomyLimits;
+    limits.cache_groups = kMixes[variant / 2];
+    Rig rig(limits);
     rig.worker->on_plan = [&](const StepPlan& plan) {
       for (const SequenceStep& step : plan.steps) computed += step.count;
     };
@@ -99,10 +103,20 @@ TEST(Scheduler, CountsDrafts) {
   EXPECT_THAT(stats.accepted_per_position, testing::ElementsAre(3, 2, 2));
 }
 
-TEST(Scheduler, RefusesAPoolSmallerThanTheContext) {
-  WorkerLimits limits = kRoomyLimits;
-  limits.num_pages = 63;
-  EXPECT_THAT(error_of([&] { Rig rig(limits); }), testing::HasSubstr("--max-model-len"));
+TEST(Scheduler, ALoneSequenceNeedsExactlyMostPages) {
+  for (const auto& groups : kMixes) {
+    WorkerLimits limits = kRoomyLimits;
+    limits.max_num_batched_tokens = 21;
+    limits.max_draft_length = 3;
+    use_groups(limits, groups, 0);
+    Rig rig(limits);
+    for (const int length : {200, 200, 255, 1}) {
+      EXPECT_EQ(rig.run(greedy(counting(length), 256 - length)).tokens.size(), 256 - length);
+    }
+    EXPECT_EQ(rig.engine->stats().preemptions, 0);
+    --limits.num_pages;
+    EXPECT_THAT(error_of([&] { Rig refused(limits); }), testing::HasSubstr("--max-model-len"));
+  }
 }
 
 }  // namespace

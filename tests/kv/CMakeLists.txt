@@ -1,0 +1,1 @@
+talus_test(kv talus_kv)
