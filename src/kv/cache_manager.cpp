@@ -77,7 +77,7 @@ Admission CacheManager::admit(SequenceCache& cache, const Applicant& applicant) 
   return {.cached = hit * block_size_};
 }
 
-int CacheManager::next_boundary(const SequenceCache& cache, int cached, int end) const {
+int CacheManager::nearest_boundary(const SequenceCache& cache, int cached, int end) const {
   int boundary = kNoBoundary;
   for (size_t i = 0; i < policies_.size(); ++i) {
     boundary = std::min(boundary, policies_[i]->next_boundary(cache.tables[i], cached, end));
@@ -85,24 +85,26 @@ int CacheManager::next_boundary(const SequenceCache& cache, int cached, int end)
   return boundary;
 }
 
-bool CacheManager::reserve(SequenceCache& cache, std::span<const Token> tokens, int cached, int positions) {
+bool CacheManager::grow_tables(SequenceCache& cache, std::span<const Token> tokens, int cached, int positions) {
+  cache.quiet_positions = 0;
   const PrefixKeys keys = keys_of(cache.chain, tokens);
   int pages = 0;
   for (size_t i = 0; i < policies_.size(); ++i) {
     lacking_[i] = policies_[i]->advance(cache.tables[i], keys, cached, positions);
     pages += lacking_[i] * policies_[i]->pages_per_block();
   }
-  if (pages == 0) return true;
   if (pages > pool_.available()) return false;
   for (size_t i = 0; i < policies_.size(); ++i) policies_[i]->grow(cache.tables[i], lacking_[i]);
   return true;
 }
 
-void CacheManager::commit(SequenceCache& cache, SequenceStep& step) {
+void CacheManager::commit_tables(SequenceCache& cache, SequenceStep& step) {
   bool changed = false;
+  cache.quiet_positions = INT_MAX;
   for (size_t i = 0; i < policies_.size(); ++i) {
     BlockTable& table = cache.tables[i];
     policies_[i]->commit(table, cache.chain.keys(), step.cached, step.cached + step.count);
+    cache.quiet_positions = std::min(cache.quiet_positions, policies_[i]->quiet_positions(table));
     changed |= table.sent_first != table.first_read || table.sent_end != table.end();
   }
   step.tables.resize(changed ? policies_.size() : 0);
@@ -120,6 +122,7 @@ void CacheManager::release(SequenceCache& cache, std::span<const Token> tokens, 
   const PrefixKeys keys = keys_of(cache.chain, tokens);
   for (size_t i = 0; i < policies_.size(); ++i) policies_[i]->release(cache.tables[i], keys, computed);
   cache.tables.clear();
+  cache.quiet_positions = 0;
 }
 
 PrefixKeys CacheManager::keys_of(PrefixChain& chain, std::span<const Token> tokens) const {

@@ -13,6 +13,8 @@ namespace talus {
 struct SequenceCache {
   PrefixChain chain;               // it outlasts a preemption
   std::vector<BlockTable> tables;  // one for each group, while the sequence runs
+  // Most decode steps stay inside a block. One that reserves no more positions than this concerns no policy.
+  int quiet_positions = 0;
 };
 
 // A waiting sequence, as the caches need to know it.
@@ -55,11 +57,21 @@ class CacheManager {
   Admission admit(SequenceCache& cache, const Applicant& applicant);
   // A step that could compute [cached, end) must stop at this position. One that stops short of it must keep its
   // drafts, and the token after them, short of it too, so that a later step can end there. kNoBoundary if it is free.
-  int next_boundary(const SequenceCache& cache, int cached, int end) const;
+  int next_boundary(const SequenceCache& cache, int cached, int end) const {
+    return end <= cache.quiet_positions ? kNoBoundary : nearest_boundary(cache, cached, end);
+  }
   // Makes the tables serve a step from `cached` that writes up to `positions`. Returns false if pages are lacking.
-  bool reserve(SequenceCache& cache, std::span<const Token> tokens, int cached, int positions);
+  bool reserve(SequenceCache& cache, std::span<const Token> tokens, int cached, int positions) {
+    return positions <= cache.quiet_positions || grow_tables(cache, tokens, cached, positions);
+  }
   // Fills in the tables of the step that was just reserved, and offers what it computes to the prefix cache.
-  void commit(SequenceCache& cache, SequenceStep& step);
+  void commit(SequenceCache& cache, SequenceStep& step) {
+    if (cache.quiet_positions > 0) {
+      step.tables.clear();
+    } else {
+      commit_tables(cache, step);
+    }
+  }
   // Fills in the plan's copies.
   void end_plan(StepPlan& plan);
 
@@ -71,6 +83,9 @@ class CacheManager {
   // The most blocks that a hit may cover, of a sequence that is to compute `positions`.
   int reusable_blocks(int positions) const;
   int longest_hit(PrefixKeys keys) const;
+  int nearest_boundary(const SequenceCache& cache, int cached, int end) const;
+  bool grow_tables(SequenceCache& cache, std::span<const Token> tokens, int cached, int positions);
+  void commit_tables(SequenceCache& cache, SequenceStep& step);
   void describe_changes(BlockTable& table, TableUpdate& update) const;
 
   int block_size_;

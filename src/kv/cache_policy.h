@@ -54,6 +54,8 @@ class CachePolicy {
   virtual int advance(BlockTable& table, PrefixKeys keys, int cached, int positions) = 0;
   // The step is now in the plan. Nothing that is planned is ever undone.
   virtual void commit(BlockTable& table, PrefixKeys keys, int cached, int end) = 0;
+  // After a commit: the three functions above would do nothing for a step that reserves no more positions than this.
+  virtual int quiet_positions(const BlockTable& /*table*/) const { return 0; }
   virtual void release(BlockTable& table, PrefixKeys keys, int computed) = 0;
 
   // The end of a plan. Every group adds its copies before any lets go of their pages, so that no page is written twice.
@@ -66,9 +68,8 @@ class CachePolicy {
  protected:
   BlockId find(const PrefixKey& key) const { return group_.index.find(group_.id, key); }
   int blocks_for(int positions) const { return ceil_div(std::min(positions, group_.max_model_len), group_.block_size); }
-  // Most steps stay inside a block, and these two then avoid a division.
   int blocks_lacking(const BlockTable& table, int positions) const {
-    return positions <= int64_t{table.end()} * group_.block_size ? 0 : blocks_for(positions) - table.end();
+    return std::max(blocks_for(positions) - table.end(), 0);
   }
   bool can_publish(const BlockTable& table, PrefixKeys keys, int written) const {
     return table.published < std::ssize(keys) && (table.published + 1) * group_.block_size <= written;

@@ -33,6 +33,11 @@ class PagedPolicy final : public CachePolicy {
   // Blocks are findable before they are written, since this step writes them before any sequence reads them.
   void commit(BlockTable& table, PrefixKeys keys, int /*cached*/, int end) override { publish(table, keys, end); }
 
+  int quiet_positions(const BlockTable& table) const override {
+    const int reach = table.end() * group_.block_size;
+    return group_.prefix_caching ? std::min(reach, (table.published + 1) * group_.block_size - 1) : reach;
+  }
+
   void release(BlockTable& table, PrefixKeys keys, int computed) override {
     publish(table, keys, computed);
     // Tails are evicted first, since a block is of no use without those before it.
