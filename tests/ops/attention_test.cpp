@@ -1,121 +1,24 @@
+#include <gmock/gmock.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 
-#include "ops/rig.h"
-#include "runtime/batch_builder.h"
+#include "ops/paged_run.h"
 
 namespace talus::test {
 namespace {
 
-// Sequences whose tokens are fed a step at a time, with their blocks shuffled.
-class PagedRun {
- public:
-  struct Inputs {
-    int cols;
-    std::vector<Values> sequences;
-  };
-
-  PagedRun(OpRig& rig, std::vector<int> lengths, int block_size)
-      : rig_(rig),
-        lengths_(std::move(lengths)),
-        cached_(lengths_.size()),
-        builder_(rig.device(), {static_cast<int>(lengths_.size()), std::reduce(lengths_.begin(), lengths_.end()),
-                                std::ranges::max(lengths_)}),
-        blocks_each_(ceil_div(std::ranges::max(lengths_), block_size)),
-        blocks_(lengths_.size() * blocks_each_),
-        slots_(static_cast<int>(blocks_.size()) * block_size) {
-    builder_.allocate(std::array{CacheSpec{}}, block_size);
-    std::iota(blocks_.begin(), blocks_.end(), 0);
-    std::ranges::shuffle(blocks_, std::mt19937(block_size));
-  }
-
-  int slots() const { return slots_; }
-  const AttentionMetadata* metadata() const { return &builder_.metadata(); }
-  Rows rows() const { return rows_; }
-
-  Inputs random_inputs(int cols) {
-    Inputs inputs{cols};
-    for (const int length : lengths_) inputs.sequences.push_back(rig_.normal(static_cast<size_t>(length) * cols));
-    return inputs;
-  }
-
-  // The current step's rows.
-  Tensor step_rows(const Inputs& inputs) {
-    Values rows;
-    for (size_t i = 0; i < lengths_.size(); ++i) {
-      const auto first = inputs.sequences[i].begin() + cached_[i] * inputs.cols;
-      rows.insert(rows.end(), first, first + counts_[i] * inputs.cols);
-    }
-    return rig_.tensor(rows_, inputs.cols, rows);
-  }
-
-  // Fills the cache in one step up to each sequence's last `attended` tokens, then takes those `chunk` at a time.
-  // Returns what `attend` gave for them, sequence by sequence.
-  Values run(int attended, int chunk, const std::function<void()>& store, const std::function<Values()>& attend) {
-    if (begin_step([&](int left) { return std::max(left - attended, 0); })) store();
-    std::vector<Values> outputs(lengths_.size());
-    while (begin_step([&](int left) { return std::min(left, chunk); })) {
-      store();
-      const Values out = attend();
-      const int cols = static_cast<int>(out.size()) / builder_.counts().tokens;
-      auto next = out.begin();
-      for (size_t i = 0; i < lengths_.size(); next += counts_[i++] * cols) {
-        outputs[i].insert(outputs[i].end(), next, next + counts_[i] * cols);
-      }
-    }
-    Values all;
-    for (const Values& out : outputs) all.insert(all.end(), out.begin(), out.end());
-    return all;
-  }
-
- private:
-  bool begin_step(const std::function<int(int left)>& count_of) {
-    counts_.resize(lengths_.size());
-    builder_.clear();
-    for (size_t i = 0; i < lengths_.size(); ++i) {
-      cached_[i] += counts_[i];
-      counts_[i] = count_of(lengths_[i] - cached_[i]);
-      const std::vector<Token> tokens(counts_[i]);
-      if (counts_[i] == 0) continue;
-      const auto first = blocks_.begin() + static_cast<int>(i) * blocks_each_;
-      const PageTable table{{first, first + blocks_each_}};
-      builder_.add({.cached = cached_[i], .tokens = tokens, .tables = {&table, 1}});
-    }
-    builder_.upload();
-    rows_ = rig_.rows(builder_.counts().tokens);
-    return builder_.counts().tokens > 0;
-  }
-
-  OpRig& rig_;
-  std::vector<int> lengths_;
-  std::vector<int> cached_;
-  std::vector<int> counts_;
-  BatchBuilder builder_;
-  int blocks_each_;
-  std::vector<int32_t> blocks_;
-  int slots_;
-  Rows rows_;
-};
-
-struct Feeding {
-  std::vector<int> lengths;
-  int attended;
-  int chunk;
-  int block_size = 16;
-};
-
 Values run_attention(OpRig& rig, int heads, int kv_heads, int dim, const Feeding& feeding) {
-  PagedRun run(rig, feeding.lengths, feeding.block_size);
-  const KvCache cache = rig.paged(KvCache{{}, kv_heads, dim}, run.slots());
+  PagedRun run(rig, feeding);
+  const KvCache cache = rig.paged(KvCache{run.placement(), kv_heads, dim}, run.slots());
   const auto queries = run.random_inputs(heads * dim);
   const auto keys = run.random_inputs(kv_heads * dim);
   const auto values = run.random_inputs(kv_heads * dim);
   const auto store = [&] { rig.run(StoreKvOp{run.step_rows(keys), run.step_rows(values), cache, run.metadata()}); };
-  return run.run(feeding.attended, feeding.chunk, store, [&] {
+  return run.run(store, [&] {
     const Tensor out = rig.tensor(run.rows(), heads * dim);
-    rig.run(AttentionOp{run.step_rows(queries), out, cache, run.metadata(), 0.3f});
+    rig.run(AttentionOp{run.step_rows(queries), out, cache, run.metadata(), 0.3f, {feeding.window}});
     return rig.read(out);
   });
 }
@@ -131,9 +34,9 @@ struct LatentShape {
 
 // The indexer's inputs are small whole numbers, so that scores are exact in every precision, and often tie.
 Values run_latent(OpRig& rig, const LatentShape& shape, const Feeding& feeding, bool return_selection = false) {
-  PagedRun run(rig, feeding.lengths, feeding.block_size);
-  const LatentCache cache = rig.paged(LatentCache{{}, shape.rank, shape.rope_dim}, run.slots());
-  const IndexKeyCache index_cache = rig.paged(IndexKeyCache{{}, shape.index_dim}, run.slots());
+  PagedRun run(rig, feeding);
+  const LatentCache cache = rig.paged(LatentCache{run.placement(), shape.rank, shape.rope_dim}, run.slots());
+  const IndexKeyCache index_cache = rig.paged(IndexKeyCache{run.placement(), shape.index_dim}, run.slots());
   const auto whole_inputs = [&](int cols) {
     PagedRun::Inputs inputs = run.random_inputs(cols);
     for (Values& values : inputs.sequences)
@@ -150,7 +53,7 @@ Values run_latent(OpRig& rig, const LatentShape& shape, const Feeding& feeding, 
     rig.run(StoreLatentOp{run.step_rows(rows), cache, run.metadata()});
     rig.run(StoreIndexKeysOp{run.step_rows(index_keys), index_cache, run.metadata()});
   };
-  return run.run(feeding.attended, feeding.chunk, store, [&] {
+  return run.run(store, [&] {
     Tensor selection;
     if (shape.top_k > 0) {
       selection = rig.tensor<int32_t>(run.rows(), shape.top_k);
@@ -176,6 +79,54 @@ TEST_P(OpTest, AttentionOnMixedBatches) {
       expect_matches_reference(options(Precision::fast), 0.02, scenario);
       expect_matches_reference(int8_cache, 0.2, scenario);
     }
+  }
+}
+
+// The windows begin at each kind of place in a tile and in a segment of 256 keys, and one is longer than its sequence.
+TEST_P(OpTest, AttentionInAWindow) {
+  DeviceOptions int8_cache = options(Precision::fast);
+  int8_cache.int8_cache = true;
+  for (const Feeding& feeding :
+       {Feeding{{1, 17, 300}, 30, 25, 16, 1}, Feeding{{290, 40, 277}, 40, 40, 16, 21}, Feeding{{811}, 3, 1, 32, 300},
+        Feeding{{40, 529, 9}, 12, 3, 5, 18}, Feeding{{512, 20}, 1, 1, 16, 256}, Feeding{{95}, 95, 95, 24, 7}}) {
+    SCOPED_TRACE(feeding.window);
+    const auto scenario = [&](OpRig& rig) { return run_attention(rig, 4, 2, 24, feeding); };
+    expect_matches_reference(options(Precision::float32), 3e-5, scenario);
+    expect_matches_reference(options(Precision::fast), 0.02, scenario);
+    expect_matches_reference(int8_cache, 0.2, scenario);
+  }
+}
+
+// With equal scores, the output is the mean of the values in the window, and here each value is its own position.
+TEST_P(OpTest, AWindowEndsAtTheQuerysOwnPosition) {
+  OpRig rig(options(Precision::float32));
+  PagedRun run(rig, {{6}, 6, 6, 16, 3});
+  const KvCache cache = rig.paged(KvCache{run.placement(), 1, 1}, run.slots());
+  const PagedRun::Inputs positions{1, {{0, 1, 2, 3, 4, 5}}};
+  const auto store = [&] {
+    rig.run(StoreKvOp{run.step_rows(positions), run.step_rows(positions), cache, run.metadata()});
+  };
+  const Values means = run.run(store, [&] {
+    const Tensor out = rig.tensor(run.rows(), 1);
+    rig.run(AttentionOp{rig.tensor(run.rows(), 1, Values(6)), out, cache, run.metadata(), 1, {3}});
+    return rig.read(out);
+  });
+  EXPECT_THAT(means, testing::Pointwise(testing::FloatNear(1e-5f), Values{0, 0.5f, 1, 2, 3, 4}));
+}
+
+TEST_P(OpTest, WindowedAttentionBitsIgnoreChunksBlocksAndThreads) {
+  for (const int window : {9, 290}) {
+    const auto results = [&](int threads, int chunk, int block_size) {
+      DeviceOptions device = options(same_bits_precision());
+      device.threads = threads;
+      // Among the last 30 tokens, each end of the window passes from one segment of 256 keys to the next.
+      const Feeding feeding{{window == 9 ? 530 : 560, 780}, 30, chunk, block_size, window};
+      return result_of(device, [&](OpRig& rig) { return run_attention(rig, 2, 1, 24, feeding); });
+    };
+    const Values whole = results(1, 30, 16);
+    EXPECT_EQ(results(7, 30, 16), whole);
+    EXPECT_EQ(results(3, 1, 32), whole);
+    EXPECT_EQ(results(2, 7, 3), whole);
   }
 }
 

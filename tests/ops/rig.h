@@ -56,7 +56,8 @@ class OpRig {
 
   // With a deviation near 1 / sqrt(cols).
   StoredMatrix random_stored(const WeightFormat& format, int rows, int cols);
-  const Weight& random_weight(const WeightShape& shape, const WeightFormat& format);
+  // If `decoded` is given, the stored values are appended to it, row by row.
+  const Weight& random_weight(const WeightShape& shape, const WeightFormat& format, Values* decoded = nullptr);
 
   // Unwritten slots hold NaNs.
   template <class Cache>
@@ -68,15 +69,19 @@ class OpRig {
 
   // Submits the op to a Recorder, so that a device with no kernel for it runs its decomposition.
   void run(const Op& op);
+  // Likewise, but as one graph, which has to order the ops by their operands.
+  void run_graph(const std::vector<Op>& ops);
 
  private:
   static constexpr int kGap = 3;
 
+  std::vector<Call> record(const std::vector<Op>& ops);
   int live(Rows rows);
   const std::byte* download(const std::byte* address);
 
   std::unique_ptr<Device> device_;
   std::vector<Buffer> buffers_;
+  std::vector<std::unique_ptr<Graph>> graphs_;  // a replay may still be queued when run_graph() returns
   std::mt19937 random_{7};
 };
 

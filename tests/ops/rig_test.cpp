@@ -89,7 +89,7 @@ StoredMatrix OpRig::random_stored(const WeightFormat& format, int rows, int cols
   return stored;
 }
 
-const Weight& OpRig::random_weight(const WeightShape& shape, const WeightFormat& format) {
+const Weight& OpRig::random_weight(const WeightShape& shape, const WeightFormat& format, Values* decoded) {
   return device_->load_weight(shape, [&](int /*index*/) {
     // In two parts, cut at a row that is no multiple of anything.
     const int cut = shape.stored_rows() / 3;
@@ -97,17 +97,34 @@ const Weight& OpRig::random_weight(const WeightShape& shape, const WeightFormat&
     for (const int rows : {cut, shape.stored_rows() - cut}) {
       if (rows > 0) parts.push_back(random_stored(format, rows, shape.cols));
     }
+    for (const StoredMatrix& part : parts) {
+      for (int row = 0; decoded != nullptr && row < part.rows; ++row) {
+        decoded->resize(decoded->size() + part.cols);
+        part.decode_row(row, &*(decoded->end() - part.cols));
+      }
+    }
     return parts;
   });
 }
 
-void OpRig::run(const Op& op) {
-  Recorder measuring(*device_, nullptr, [](const Call& /*call*/) {});
-  measuring.submit("op", op);
+std::vector<Call> OpRig::record(const std::vector<Op>& ops) {
+  std::vector<Call> calls;
+  const auto record_into = [&](std::byte* workspace) {
+    calls.clear();
+    Recorder recorder(*device_, workspace, [&](const Call& call) { calls.push_back(call); });
+    for (const Op& op : ops) recorder.submit("op", op);
+    return recorder.peak_bytes();
+  };
   // The workspace starts as NaNs, since in use it holds whatever came before.
-  std::byte* const workspace = copy_in(std::vector(measuring.peak_bytes(), std::byte{0xff}));
-  Recorder(*device_, workspace, [this](const Call& call) { device_->launch(call); }).submit("op", op);
+  record_into(copy_in(std::vector(record_into(nullptr), std::byte{0xff})));
+  return calls;
 }
+
+void OpRig::run(const Op& op) {
+  for (const Call& call : record({op})) device_->launch(call);
+}
+
+void OpRig::run_graph(const std::vector<Op>& ops) { graphs_.emplace_back(device_->capture(record(ops)))->replay(); }
 
 std::vector<DeviceOptions> tested_devices() {
   if (const char* const name = std::getenv("TALUS_TEST_DEVICE")) return {{.name = name}};

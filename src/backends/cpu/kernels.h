@@ -114,7 +114,10 @@ struct Segment {
   const std::byte* const* upcoming;  // tiles to prefetch, one for each of `tiles`
   int rows;
   const float* const* queries;
-  const int* visible;  // keys that each row sees: at least one, ascending
+  // Row r sees the segment's keys [first_keys[r], end_keys[r]), which are at least one. Neither bound falls from one
+  // row to the next. Tiles that no row sees are not read, and need not be listed.
+  const int* first_keys;
+  const int* end_keys;
   float scale;
   std::byte* states;
   size_t state_stride;

@@ -9,7 +9,8 @@ namespace {
 // Padded so that rows fall into different cache sets.
 using ScoreRow = float[kSegmentKeys + kPanelRows];
 
-// out[t][panel * kSlots + slot] = queries[t] . key
+// Adds to sums[t] the dot products of queries[t] with the 16 keys of each of kPanels tiles. Meanwhile it prefetches as
+// many bytes from each of `prefetched`.
 template <class Elements, int kPanels, int kRows>
 TALUS_INLINE void score_tiles(const std::byte* const* tiles, const std::byte* const* prefetched, int dim,
                               const float* const* queries, Floats (&sums)[kRows][kPanels * kPanelVectors]) {
@@ -49,26 +50,35 @@ TALUS_INLINE Floats slot_scales(const Segment& segment, int kind, int key) {
               (kind * kSlots + key % kSlots) * sizeof(float));
 }
 
-// Turns a row's first `visible` scores into unnormalised weights, and the rest up to `keys` into exact zeros.
+// The keys [first, end) of a segment.
+struct KeyRange {
+  int first;
+  int end;
+};
+
+// Turns one row's scores for the `visible` keys into unnormalised weights, and those for the other `scored` keys into
+// exact zeros. A key's lane follows from its position alone, so `scored` does not affect the sums.
 template <class Elements>
-void soften(const Segment& segment, float* scores, int visible, int keys, SoftmaxState* state) {
-  const int whole = visible / kLanes * kLanes;
-  const auto scaled = [&](int key) {
-    const Floats score = load(scores + key);
-    return Elements::kScaled ? score * slot_scales(segment, 0, key) : score;
-  };
+void soften(const Segment& segment, float* scores, KeyRange visible, KeyRange scored, SoftmaxState* state) {
+  const int first = scored.first / kLanes * kLanes;
   Floats peak = splat(-kInfinity);
-  for (int key = 0; key < keys; key += kLanes) {
-    // Unwritten slots may hold anything, so masking selects and never multiplies.
-    const Floats score = key < whole ? scaled(key) : kLaneNumbers < visible - key ? scaled(key) : splat(-kInfinity);
-    if (Elements::kScaled || key >= whole) store(scores + key, score);
+  for (int key = first; key < scored.end; key += kLanes) {
+    Floats score = load(scores + key);
+    if constexpr (Elements::kScaled) score *= slot_scales(segment, 0, key);
+    const bool masked = key + kLanes > visible.end || key < visible.first;
+    if (masked) {
+      // The tile's other slots may hold anything, so masking selects and never multiplies.
+      const Ints keys = kLaneNumbers + key;
+      score = (keys >= visible.first) & (keys < visible.end) ? score : splat(-kInfinity);
+    }
+    if (Elements::kScaled || masked) store(scores + key, score);
     peak = max(peak, score);
   }
   peak = reduce(peak, kMax);
 
   const Floats scale = splat(segment.scale);
   Floats sum{};
-  for (int key = 0; key < keys; key += kLanes) {
+  for (int key = first; key < scored.end; key += kLanes) {
     const Floats weight = exp((load(scores + key) - peak) * scale);
     sum += weight;
     store(scores + key, Elements::kScaled ? weight * slot_scales(segment, 1, key) : weight);
@@ -78,21 +88,23 @@ void soften(const Segment& segment, float* scores, int visible, int keys, Softma
 }
 
 template <class Elements, int kPanels, int kRows>
-__attribute__((noinline)) void weigh_values(const Segment& segment, int first_row, int panel, int keys,
+__attribute__((noinline)) void weigh_values(const Segment& segment, int first_row, int panel, KeyRange keys,
                                             const ScoreRow* weights) {
   constexpr size_t kBytes = kRunBytes<Elements>;
   constexpr size_t kPanelBytes = kSlots * kBytes;
   Floats sums[kRows][kPanels * kPanelVectors] = {};
-  for (size_t first = 0; first < keys; first += kSlots) {
+  // Slots outside `keys` are skipped, since zero times what they hold may be a NaN.
+  size_t slot = keys.first % kSlots;
+  for (size_t first = keys.first - slot; first < keys.end; first += kSlots, slot = 0) {
     const std::byte* const values = segment.tiles[first / kSlots] + segment.layout->values_offset + panel * kPanelBytes;
     if (first_row == 0) {
       const std::byte* const upcoming = segment.upcoming[first / kSlots] + panel * kPanelBytes;
       TALUS_UNROLL
       for (size_t line = 0; line < kPanels * kPanelBytes; line += kLineBytes) __builtin_prefetch(upcoming + line, 0, 2);
     }
-    const size_t count = min(kSlots, keys - first);
+    const size_t count = min(kSlots, keys.end - first);
 #pragma GCC unroll 2
-    for (size_t slot = 0; slot < count; ++slot) {
+    for (; slot < count; ++slot) {
       Floats value[kPanels * kPanelVectors];
       TALUS_UNROLL
       for (int v = 0; v < kPanels * kPanelVectors; ++v) {
@@ -106,28 +118,28 @@ __attribute__((noinline)) void weigh_values(const Segment& segment, int first_ro
   });
 }
 
-// Calls body(first, std::integral_constant<int, panels>) over `count` panels, two at a time if the registers allow.
+// Calls body(first, std::integral_constant<int, panels>) over panels [first, end), two at a time if the registers
+// allow.
 template <int kRows, class Body>
-TALUS_INLINE void for_each_panel(int count, Body body) {
-  int first = 0;
+TALUS_INLINE void for_each_panel(int first, int end, Body body) {
   if constexpr (kRows <= kPairRows) {
-    for (; first + 2 <= count; first += 2) body(first, std::integral_constant<int, 2>{});
+    for (; first + 2 <= end; first += 2) body(first, std::integral_constant<int, 2>{});
   }
-  for (; first < count; ++first) body(first, std::integral_constant<int, 1>{});
+  for (; first < end; ++first) body(first, std::integral_constant<int, 1>{});
 }
 
 template <class Elements, int kRows>
 void attend_rows(const Segment& segment, int first_row) {
   alignas(kLineBytes) ScoreRow scores[kRows];
-  const int keys = segment.visible[first_row + kRows - 1];
-  for_each_panel<kRows>((keys + kSlots - 1) / kSlots, [&](int tile, auto panels) {
+  const KeyRange keys{segment.first_keys[first_row], segment.end_keys[first_row + kRows - 1]};
+  for_each_panel<kRows>(keys.first / kSlots, (keys.end + kSlots - 1) / kSlots, [&](int tile, auto panels) {
     score_keys<Elements, panels, kRows>(segment, first_row, tile, scores);
   });
   for (int t = 0; t < kRows; ++t) {
-    soften<Elements>(segment, scores[t], segment.visible[first_row + t], keys,
+    soften<Elements>(segment, scores[t], {segment.first_keys[first_row + t], segment.end_keys[first_row + t]}, keys,
                      state_at(segment.states, segment.state_stride, first_row + t));
   }
-  for_each_panel<kRows>((segment.layout->dim + kPanelRows - 1) / kPanelRows, [&](int panel, auto panels) {
+  for_each_panel<kRows>(0, (segment.layout->dim + kPanelRows - 1) / kPanelRows, [&](int panel, auto panels) {
     weigh_values<Elements, panels, kRows>(segment, first_row, panel, keys, scores);
   });
 }

@@ -23,9 +23,10 @@ class GroupedAttention final : public SegmentedAttention {
   Cost cost() const {
     Cost cost;
     for (int token = 0; token < batch_.counts->tokens; ++token)
-      cost.operations += 4.0 * op_.out.cols * key_count(token);
+      cost.operations += 4.0 * op_.out.cols * (end_key(token) - first_key(token));
     for (int request = 0; request < batch_.counts->requests; ++request) {
-      cost.bytes += static_cast<double>(op_.cache.heads * layout_.bytes * batch_.seq_lens[request]) / kTileSlots;
+      const int keys = batch_.seq_lens[request] - first_key(batch_.query_start_loc[request]);
+      cost.bytes += static_cast<double>(op_.cache.heads * layout_.bytes * keys) / kTileSlots;
     }
     return cost;
   }
@@ -34,11 +35,11 @@ class GroupedAttention final : public SegmentedAttention {
   static Shape shape_of(const AttentionOp& op) {
     const int heads = op.queries.cols / op.cache.head_dim;
     const int group = heads / op.cache.heads;
-    return {heads, group, op.cache.head_dim, kSegmentKeys, std::max(1, kChunkRows / group)};
+    return {heads, group, op.cache.head_dim, kSegmentKeys, std::max(1, kChunkRows / group), op.mask};
   }
 
-  int key_count(int token) const override { return batch_.positions[token] + 1; }
-  int most_keys() const override { return batch_.counts->longest_sequence; }
+  int end_key(int token) const override { return batch_.positions[token] + 1; }
+  int last_end_key() const override { return batch_.counts->longest_sequence; }
 
   // What the member will probably read after this segment: the next one, or else the start of the next item.
   void predict_tiles(const QueryChunk& chunk, int segment, const std::byte** tiles) const {
@@ -50,18 +51,20 @@ class GroupedAttention final : public SegmentedAttention {
       request = (request + 1) % batch_.counts->requests;
       if (request == 0) head = (head + 1) % op_.cache.heads;
     }
-    const TileReader reader(op_.cache, layout_, batch_, request, head);
+    const TileReader reader(op_.cache, layout_, batch_, request, head, op_.mask);
+    first = std::max(first, reader.first_tile());
     const int last = (batch_.seq_lens[request] - 1) / kTileSlots;
     for (int i = 0; i < kSegmentTiles; ++i) tiles[i] = first + i <= last ? reader.locate(first + i) : tiles[i - 1];
   }
 
   void attend(const QueryChunk& chunk, int segment, std::byte* states) const override {
-    const auto visible_to = [&](int token) {
-      return std::min(kSegmentKeys, key_count(token) - segment * kSegmentKeys);
-    };
-    const TileReader reader(op_.cache, layout_, batch_, batch_.request_of[chunk.first_token], chunk.group);
+    const int start = segment * kSegmentKeys;
+    const auto first_seen_by = [&](int token) { return std::max(first_key(token) - start, 0); };
+    const auto end_seen_by = [&](int token) { return std::min(end_key(token) - start, kSegmentKeys); };
+    const TileReader reader(op_.cache, layout_, batch_, batch_.request_of[chunk.first_token], chunk.group, op_.mask);
     const std::byte* tiles[kSegmentTiles];
-    for (int i = 0; i < ceil_div(visible_to(chunk.first_token + chunk.tokens - 1), kTileSlots); ++i) {
+    const int end_tile = ceil_div(end_seen_by(chunk.last_token()), kTileSlots);
+    for (int i = first_seen_by(chunk.first_token) / kTileSlots; i < end_tile; ++i) {
       tiles[i] = reader.read(segment * kSegmentTiles + i, spare_tiles_.row(chunk.member) + i * layout_.bytes);
     }
     const std::byte* upcoming[kSegmentTiles];
@@ -71,14 +74,16 @@ class GroupedAttention final : public SegmentedAttention {
     for (int first = 0; first < chunk.tokens * heads; first += kChunkRows) {
       const int rows = std::min(kChunkRows, chunk.tokens * heads - first);
       const float* queries[kChunkRows];
-      int visible[kChunkRows];
+      int first_keys[kChunkRows];
+      int end_keys[kChunkRows];
       for (int row = 0; row < rows; ++row) {
         const int token = chunk.first_token + (first + row) / heads;
         queries[row] = op_.queries.floats(token) + (chunk.group * heads + (first + row) % heads) * layout_.dim;
-        visible[row] = visible_to(token);
+        first_keys[row] = first_seen_by(token);
+        end_keys[row] = end_seen_by(token);
       }
-      kernels_.attend({&layout_, tiles, upcoming, rows, queries, visible, op_.scale, states + first * state_stride_,
-                       state_stride_});
+      kernels_.attend({&layout_, tiles, upcoming, rows, queries, first_keys, end_keys, op_.scale,
+                       states + first * state_stride_, state_stride_});
     }
   }
 

@@ -6,7 +6,7 @@
 namespace talus::cpu {
 namespace {
 
-// A chunk is one token, since each has its own selection.
+// A chunk is one token, since each has its own selection. With a selection, key i is the i-th selected position.
 class LatentAttention final : public SegmentedAttention {
  public:
   LatentAttention(const LatentAttentionOp& op, Lowering& to)
@@ -24,10 +24,10 @@ class LatentAttention final : public SegmentedAttention {
   Cost cost() const {
     Cost cost;
     for (int token = 0; token < batch_.counts->tokens; ++token) {
-      cost.operations += 2.0 * shape_.heads * (op_.cache.width() + op_.cache.rank) * key_count(token);
+      cost.operations += 2.0 * shape_.heads * (op_.cache.width() + op_.cache.rank) * end_key(token);
     }
     for (int request = 0; request < batch_.counts->requests; ++request) {
-      cost.bytes += static_cast<double>(row_bytes_ * key_count(batch_.query_start_loc[request + 1] - 1));
+      cost.bytes += static_cast<double>(row_bytes_ * end_key(batch_.query_start_loc[request + 1] - 1));
     }
     return cost;
   }
@@ -35,14 +35,14 @@ class LatentAttention final : public SegmentedAttention {
  private:
   bool sparse() const { return op_.selection.data != nullptr; }
 
-  int key_count(int token) const override {
+  int end_key(int token) const override {
     if (!sparse()) return batch_.positions[token] + 1;
     const int32_t* const row = op_.selection.ints(token);
     return static_cast<int>(
         std::partition_point(row, row + op_.selection.cols, [](int position) { return position >= 0; }) - row);
   }
 
-  int most_keys() const override {
+  int last_end_key() const override {
     const int longest = batch_.counts->longest_sequence;
     return sparse() ? std::min(longest, op_.selection.cols) : longest;
   }
@@ -65,7 +65,7 @@ class LatentAttention final : public SegmentedAttention {
   void attend(const QueryChunk& chunk, int segment, std::byte* states) const override {
     const int token = chunk.first_token;
     const int first = segment * kLatentSegmentKeys;
-    const int count = std::min(kLatentSegmentKeys, key_count(token) - first);
+    const int count = std::min(kLatentSegmentKeys, end_key(token) - first);
     const std::byte* keys[kLatentSegmentKeys];
     for (int i = 0; i < count; ++i) {
       const int position = sparse() ? op_.selection.ints(token)[first + i] : first + i;

@@ -12,6 +12,8 @@ struct QueryChunk {
   int tokens;
   int group;
   int member;
+
+  int last_token() const { return first_token + tokens - 1; }
 };
 
 // What grouped-query and latent attention share: dividing a batch among the team, and folding segments in order.
@@ -23,6 +25,7 @@ class SegmentedAttention {
     int value_dim;
     int segment_keys;
     int chunk_tokens;  // the most in a chunk
+    Mask mask;
   };
 
   SegmentedAttention(const Shape& shape, const AttentionMetadata& metadata, const Tensor& out, Lowering& to);
@@ -33,9 +36,11 @@ class SegmentedAttention {
                          Lowering& to);
 
  protected:
-  // Does not shrink from one token of a request to the next.
-  virtual int key_count(int token) const = 0;
-  virtual int most_keys() const = 0;
+  // A token sees keys [first_key, end_key). Neither bound falls from one token of a request to the next.
+  int first_key(int token) const { return shape_.mask.first_key(batch_.positions[token]); }
+  virtual int end_key(int token) const = 0;
+  // No token of the batch has a greater end_key().
+  virtual int last_end_key() const = 0;
   // Called before a member attends to any segments for the chunk.
   virtual void begin(const QueryChunk& /*chunk*/) const {}
   // Writes a state for each row. Every token of the chunk sees at least one key of the segment.
@@ -49,30 +54,34 @@ class SegmentedAttention {
   const size_t state_stride_;
 
  private:
-  // Items are [group][window of tokens][split of the context]. A window takes the chunks that start in it.
+  // How this run's batch is cut into items, which are [group][span][split]. A span is `span_tokens` consecutive tokens
+  // of the batch, and takes the chunks that start in it. A split is a share of a chunk's segments.
   struct Division {
-    int window;
-    int windows;
+    int span_tokens;
+    int spans;
     int splits;
+    int segments;  // the most that any token sees
   };
 
   Division divide() const;
   void run(const Item& item) const;
   void run_whole(const QueryChunk& chunk) const;
-  void run_split(const QueryChunk& chunk, int split, int splits) const;
+  void run_split(const QueryChunk& chunk, int split, const Division& division) const;
   void merge(int token) const;
-  int segments_of(int token) const;
+  int first_segment(int token) const;
+  int end_segment(int token) const;
+  int most_segments(int end_key) const;
   QueryChunk seeing(QueryChunk chunk, int segment) const;
-  std::byte* split_states(int segment, int group, int token) const;
+  std::byte* split_states(const Division& division, int segment, int group, int token) const;
   float* output(int token, int group, int head) const;
 
   int groups_;
   int members_;
   size_t token_bytes_;  // of one token's states in one group
   Tensor out_;
-  View<std::byte> totals_;
-  View<std::byte> partials_;
-  View<std::byte> split_states_;  // [segment][group][token]
+  View<std::byte> totals_;        // for each member: its chunk's states over the segments so far
+  View<std::byte> partials_;      // and over the current segment alone
+  View<std::byte> split_states_;  // [segment % Division::segments][group][token][head]
 };
 
 }  // namespace talus::cpu

@@ -8,7 +8,7 @@ namespace talus::cpu {
 const std::byte* TileReader::gather(int index, std::byte* spare) const {
   const size_t element = element_bytes(layout_.encoding);
   const int slots = std::min(kTileSlots, batch_.seq_lens[request_] - index * kTileSlots);
-  for (int lane = 0; lane < slots; ++lane) {
+  for (int lane = std::max(first_position_ - index * kTileSlots, 0); lane < slots; ++lane) {
     const int slot = batch_.slot(cache_, request_, index * kTileSlots + lane);
     const std::byte* const tile = cache_.tile_of(slot) + head_offset_;
     // Keys, values and scales are each a sequence of [slot][piece] arrays.

@@ -1,19 +1,31 @@
 #pragma once
 
+#include <algorithm>
+
 #include "backends/cpu/cache_layout.h"
-#include "device/attention_metadata.h"
+#include "device/ops/attention.h"
 
 namespace talus::cpu {
 
-// Finds one head's part of the tile that holds positions [16 * index, 16 * index + 16) of a request.
+// Finds one head's part of the tile that holds positions [16 * index, 16 * index + 16) of a request. It looks up no
+// position that `mask` hides from all of the request's new tokens, since the page table may have no entry for it.
 class TileReader {
  public:
-  TileReader(const CacheView& cache, const HeadLayout& layout, const MetadataView& batch, int request, int head)
-      : cache_(cache), layout_(layout), batch_(batch), request_(request), head_offset_(head * layout.bytes) {}
+  TileReader(const CacheView& cache, const HeadLayout& layout, const MetadataView& batch, int request, int head,
+             Mask mask = {})
+      : cache_(cache),
+        layout_(layout),
+        batch_(batch),
+        request_(request),
+        first_position_(mask.first_key(batch.cached(request))),
+        head_offset_(head * layout.bytes) {}
+
+  // The first tile that may be located or read.
+  int first_tile() const { return first_position_ / kTileSlots; }
 
   // Where the tile begins; enough for a prefetch.
   const std::byte* locate(int index) const {
-    return cache_.tile_of(batch_.slot(cache_, request_, index * kTileSlots)) + head_offset_;
+    return cache_.tile_of(batch_.slot(cache_, request_, std::max(index * kTileSlots, first_position_))) + head_offset_;
   }
 
   // If blocks are not whole tiles, the slots are scattered, and are copied into `spare` (layout.bytes).
@@ -28,6 +40,7 @@ class TileReader {
   const HeadLayout& layout_;
   const MetadataView& batch_;
   int request_;
+  int first_position_;
   size_t head_offset_;
 };
 
