@@ -7,13 +7,16 @@ namespace {
 
 TEST_P(OpTest, Norms) {
   for (const int width : {3, 24, 64, 150, 700}) {
-    for (const bool centered : {false, true}) {
-      expect_matches_reference(options(Precision::float32), 2e-5, [&](OpRig& rig) {
-        const Tensor values = rig.random_tensor(rig.rows(3), 2 * width);
-        rig.run(NormOp{values, values, centered ? NormKind::layer : NormKind::rms, rig.copy_in(rig.normal(width)),
-                       centered ? rig.copy_in(rig.normal(width)) : nullptr, width, 1e-3f});
-        return rig.read(values);
-      });
+    for (const NormKind kind : {NormKind::rms, NormKind::layer}) {
+      for (const bool biased : {false, true}) {
+        expect_matches_reference(options(Precision::float32), 2e-5, [&](OpRig& rig) {
+          const Tensor values = rig.random_tensor(rig.rows(3), 2 * width);
+          const float* const weight = rig.copy_in(rig.normal(width));
+          rig.run(
+              NormOp{values, values, kind, weight, biased ? rig.copy_in(rig.normal(width)) : nullptr, width, 1e-3f});
+          return rig.read(values);
+        });
+      }
     }
   }
 }
