@@ -10,6 +10,8 @@ namespace {
 
 constexpr int kWholeRowShift = 30;
 
+Encoding encoding_or_f32(const StoredMatrix& stored) { return encoding_of(stored.format).value_or(Encoding::f32); }
+
 int group_shift_of(const StoredMatrix& stored) {
   const int cols = stored.format.group_cols;
   return cols >= stored.cols ? kWholeRowShift : std::countr_zero(static_cast<unsigned>(cols));
@@ -70,7 +72,7 @@ void upload_matrix(const Gpu& gpu, const std::vector<StoredMatrix>& parts, const
 
 // Codes that no kernel reads, and scales that change within kGroupCols columns, have no form here but float32.
 WeightView stored_layout(const WeightShape& shape, const StoredMatrix& stored) {
-  const Encoding encoding = encoding_of(stored.format).value_or(Encoding::f32);
+  const Encoding encoding = encoding_or_f32(stored);
   if (!is_quantized(encoding)) return lay_out_weight(shape, encoding, 0);
   const int shift = group_shift_of(stored);
   return lay_out_weight(shape, (1 << shift) < kGroupCols ? Encoding::f32 : encoding, shift);
@@ -90,7 +92,8 @@ GpuWeight::GpuWeight(const WeightShape& shape, const WeightParts& parts, const G
       if (shape.exact) {
         // These are small, and cuBLASLt takes float32 inputs only with float32 weights.
         if (options.precision == Precision::fast) view_ = lay_out_weight(shape, Encoding::f32, 0);
-      } else if (options.quantization != Quantization::none && bits_of(rounded) < stored.front().format.bits) {
+      } else if (options.quantization != Quantization::none &&
+                 bits_of(rounded) < bits_of(encoding_or_f32(stored.front()))) {
         unrounded = view_;
         staging = place_weight(gpu, unrounded, 1);
         view_ = lay_out_weight(shape, rounded, std::countr_zero(unsigned{kGroupCols}));
