@@ -25,26 +25,31 @@ class Scorer {
   Scorer(const char* name, Checkpoint& checkpoint, const DeviceOptions& options)
       : name_(name),
         runtime_(make_device(options), options.precision, {}),
-        runner_(runtime_, checkpoint, {1, kChunkTokens, kChunkTokens, kChunkTokens}, 1),
-        logits_(runtime_.lasting_rows<float>(kChunkTokens, checkpoint.config.vocab_size)),
-        head_(runtime_.add_pass(runner_.batch(), {kChunkTokens, 1}, [this](Stream& stream, int capacity) {
+        runner_(runtime_, checkpoint, {{1, kChunkTokens, kChunkTokens}, 1}),
+        logits_(runtime_.lasting_tensor(kChunkTokens, checkpoint.config->vocab_size, DType::float32)),
+        head_(runtime_.add_pass(runner_.batch(), {kChunkTokens, 1}, [this](Recorder& recorder, int capacity) {
           const Rows rows = runner_.batch().metadata().output_rows(capacity);
-          runner_.model().head().write_to(stream, runner_.states().with_rows(rows), logits_.with_rows(rows));
+          runner_.model().lm_head().compute_logits(recorder, runner_.hidden().with_rows(rows), logits_.with_rows(rows));
         })) {
-    runtime_.measure_working_memory();
-    runtime_.start(kChunkTokens);
+    // One block of each group holds a whole chunk.
+    runtime_.finish_loading(kChunkTokens, kChunkTokens);
+    int pages = 0;
+    for (const CacheSpec& group : runtime_.caches().groups()) {
+      PageTable& table = tables_.emplace_back();
+      while (std::ssize(table.pages) < group.pages_per_block) table.pages.push_back(pages++);
+    }
+    runtime_.start(pages);
   }
 
   // `base` has scored the same chunk, or is this scorer.
   void score(std::span<const Token> chunk, const Scorer& base) {
-    constexpr int32_t kBlocks[] = {0};
     runner_.batch().clear();
-    runner_.batch().add({.tokens = chunk.first(kChunkTokens - 1), .blocks = kBlocks, .outputs = kScoredTokens});
+    runner_.batch().add({.tokens = chunk.first(kChunkTokens - 1), .tables = tables_, .outputs = kScoredTokens});
     runner_.run(false);
     head_.run({kScoredTokens, false});
     for (int row = 0; row < kScoredTokens; ++row, ++tokens_) {
-      const std::span own(logits_.row(row), logits_.cols);
-      const std::span reference(base.logits_.row(row), logits_.cols);
+      const std::span own(logits_.floats(row), logits_.cols);
+      const std::span reference(base.logits_.floats(row), logits_.cols);
       to_logprobs(own);
       loss_ -= own[chunk.last(kScoredTokens)[row]];
       for (size_t i = 0; i < own.size(); ++i) divergence_ += std::exp(reference[i]) * (reference[i] - own[i]);
@@ -68,7 +73,8 @@ class Scorer {
   const char* name_;
   Runtime runtime_;
   ModelRunner runner_;
-  Matrix logits_;
+  std::vector<PageTable> tables_;
+  Tensor logits_;
   Pass& head_;
   int tokens_ = 0;
   double loss_ = 0;

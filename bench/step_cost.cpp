@@ -4,11 +4,11 @@
 //   step_cost model=FOLDER [FLAG=VALUE ...] CONTEXT[+DRAFTS] ...
 
 #include <algorithm>
-#include <numeric>
 
 #include "arguments.h"
 #include "base/error.h"
 #include "worker/local_worker.h"
+#include "worker/memory_plan.h"
 
 namespace talus::bench {
 namespace {
@@ -28,9 +28,9 @@ double median(std::vector<double> values) {
 }
 
 // As float16, between 0.5 and 1 in magnitude.
-void fill_cache(const Buffer& cache) {
-  auto* const words = reinterpret_cast<uint64_t*>(cache.device);
-  for (size_t i = 0; i < cache.bytes / 8; ++i) words[i] = (mix_bits(i) & 0x83ff83ff83ff83ff) | 0x3800380038003800;
+void fill_cache(std::span<std::byte> cache) {
+  auto* const words = reinterpret_cast<uint64_t*>(cache.data());
+  for (size_t i = 0; i < cache.size() / 8; ++i) words[i] = (mix_bits(i) & 0x83ff83ff83ff83ff) | 0x3800380038003800;
 }
 
 StepPlan plan_for(const StepCase& test, const WorkerLimits& limits, int round) {
@@ -38,11 +38,18 @@ StepPlan plan_for(const StepCase& test, const WorkerLimits& limits, int round) {
   for (size_t i = 0; i < tokens.size(); ++i)
     tokens[i] = static_cast<Token>(mix_bits(i * kRounds + round) % limits.vocab_size);
   const auto drafts = tokens.begin() + test.context;
-  std::vector<BlockId> blocks(limits.num_pages);
-  std::iota(blocks.begin(), blocks.end(), 0);
+  std::vector<TableUpdate> tables;
+  PageId next_page = 0;
+  for (const CacheSpec& group : limits.cache_groups) {
+    const int first = group.first_block(test.context - 1, limits.block_size);
+    const int end =
+        group.kind == CacheSpec::Kind::state ? 1 : ceil_div(test.context + 2 * test.drafts + 2, limits.block_size);
+    TableUpdate& table = tables.emplace_back(TableUpdate{.first_block = first});
+    for (int i = 0; i < (end - first) * group.pages_per_block; ++i) table.new_pages.push_back(next_page++);
+  }
   return {.released = {0},
           .started = {{0, {tokens.begin(), drafts}, test.context - 1, {.temperature = 0}}},
-          .steps = {{0, test.context - 1, 1, {drafts, tokens.end()}, blocks}},
+          .steps = {{0, test.context - 1, 1, {drafts, tokens.end()}, tables}},
           .draft_length = std::min(test.drafts, limits.max_draft_length)};
 }
 
@@ -56,10 +63,11 @@ void time_steps(EngineConfig config, const std::vector<std::string>& words) {
   }
   if (cases.empty() || config.worker.device.name != "cpu") fail("give at least one CONTEXT[+DRAFTS], for the CPU");
   config.worker.max_model_len = longest;
-  config.worker.num_pages = ceil_div(longest, config.worker.block_size);
   Checkpoint checkpoint = open_checkpoint(config.checkpoint);
   LocalWorker worker(checkpoint, config.worker);
-  fill_cache(worker.runtime().cache_storage());
+  const nn::CacheRegistry& caches = worker.runtime().caches();
+  fill_cache(
+      {worker.runtime().cache_pool().device, caches.bytes_of(pages_for_sequence(caches, config.worker, longest))});
 
   for (int round = 0; round < kRounds; ++round) {
     for (StepCase& test : cases) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "ranks/config.h"
 
 namespace talus {

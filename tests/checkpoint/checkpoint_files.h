@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 #include "models/checkpoint.h"
+#include "models/config/decoder_config.h"
+#include "models/registry.h"
 #include "support/files.h"
 
 namespace talus::test {
@@ -42,8 +44,8 @@ inline std::string safetensors_of(const std::vector<TensorToWrite>& tensors) {
 class CheckpointFolder : public TemporaryFolder {
  public:
   explicit CheckpointFolder(const std::string& keys = "", const std::string& architecture = "Llama") {
-    write("config.json",
-          fmt::format(R"({{"architectures": ["{}ForCausalLM"]{}{}}})", architecture, keys.empty() ? "" : ", ", keys));
+    const std::string name = architecture == "GPT2" ? "GPT2LMHeadModel" : architecture + "ForCausalLM";
+    write("config.json", fmt::format(R"({{"architectures": ["{}"]{}{}}})", name, keys.empty() ? "" : ", ", keys));
   }
 
   Checkpoint open() const { return open_checkpoint({.model = path()}); }
@@ -59,9 +61,23 @@ class CheckpointFolder : public TemporaryFolder {
   }
 };
 
-inline ModelConfig config_of(const std::string& architecture, const std::string& keys = "",
-                             const std::string& overrides = "") {
-  return CheckpointFolder(keys, architecture).open_dummy(overrides).config;
+// The part of a family's config that all decoders have.
+struct CommonConfig final : models::DecoderConfig {
+  explicit CommonConfig(const DecoderConfig& config) : DecoderConfig(config) {}
+  std::unique_ptr<Model> load(const nn::Loader& /*root*/) const override { return nullptr; }
+};
+
+inline CommonConfig config_of(const std::string& architecture, const std::string& keys = "",
+                              const std::string& overrides = "") {
+  const Checkpoint checkpoint = CheckpointFolder(keys, architecture).open_dummy(overrides);
+  return CommonConfig(dynamic_cast<const models::DecoderConfig&>(*checkpoint.config));
+}
+
+// As the family reads them, with its defaults.
+inline ConfigKeys keys_of(const std::string& architecture, const std::string& keys = "",
+                          const std::string& overrides = "") {
+  const ConfigKeys given = ConfigKeys::read(CheckpointFolder(keys, architecture).path(), "{" + overrides + "}");
+  return models::find_architecture(given).complete(given);
 }
 
 inline std::vector<float> values_of(const StoredMatrix& matrix) {

@@ -2,40 +2,44 @@
 #include <random>
 
 #include "checkpoint/checkpoint_files.h"
+#include "models/config/index_sharing.h"
 
 namespace talus::test {
 namespace {
 
+using models::IndexerRole;
 using testing::ElementsAre;
 
 TEST(Config, AbsentKeysTakeEachFamilysDefaults) {
-  const ModelConfig llama = config_of("Llama");
-  EXPECT_EQ(std::tuple(llama.hidden_size, llama.kv_heads, llama.head_dim, llama.max_positions),
+  const CommonConfig llama = config_of("Llama");
+  EXPECT_EQ(std::tuple(llama.hidden_size, llama.heads.kv_count, llama.heads.dim, llama.max_positions),
             std::tuple(4096, 32, 128, 2048));
-  EXPECT_TRUE(config_of("Qwen2").qkv_bias);
-  EXPECT_EQ(config_of("Qwen3", R"("hidden_size": 1024)").head_dim, 128);
-  EXPECT_EQ(config_of("Qwen3Moe").head_dim, 64);
-  EXPECT_FALSE(config_of("Qwen3Moe").experts->normalize);
+  EXPECT_EQ(config_of("Qwen3", R"("hidden_size": 1024)").heads.dim, 128);
+  EXPECT_EQ(config_of("Qwen3Moe").heads.dim, 64);
+  EXPECT_FALSE(config_of("Qwen3Moe").experts.routing.normalize);
   EXPECT_EQ(config_of("Glm4Moe", R"("head_dim": 128)").rope.dimensions(), 64);
-  EXPECT_EQ(config_of("MiniMaxM2").qk_norm, QkNorm::whole_projection);
-  EXPECT_EQ(config_of("DeepseekV3").experts->shared_width, 2048);
-  EXPECT_FALSE(config_of("DeepseekV32").indexer->rope_interleaved);
-  EXPECT_TRUE(config_of("GlmMoeDsa").indexer->rope_interleaved);
-  EXPECT_EQ(config_of("GlmMoeDsa").head_dim, 256);
+  EXPECT_EQ(config_of("MiniMaxM2").experts.count, 256);
+  EXPECT_TRUE(config_of("Gemma3").tied_embeddings);
+  EXPECT_EQ(config_of("Qwen3_5").rope.dimensions(), 64);
+  EXPECT_EQ(config_of("GPT2").mlp_width, 3072);
+  EXPECT_EQ(config_of("DeepseekV3").experts.shared_width, 2048);
+  EXPECT_FALSE(keys_of("DeepseekV32")["indexer_rope_interleave"].boolean());
+  EXPECT_TRUE(keys_of("GlmMoeDsa")["indexer_rope_interleave"].boolean());
+  EXPECT_EQ(config_of("GlmMoeDsa").heads.dim, 256);
 }
 
 TEST(Config, NullIsTheDefaultExceptWhereItSwitchesSomethingOff) {
-  EXPECT_EQ(config_of("Llama", R"("head_dim": null, "rope_scaling": null, "hidden_act": null)").head_dim, 128);
-  EXPECT_EQ(config_of("Qwen3Moe", R"("num_key_value_heads": null)").kv_heads, 32);
-  EXPECT_EQ(config_of("DeepseekV3").latent->query_rank, 1536);
-  EXPECT_EQ(config_of("DeepseekV3", R"("q_lora_rank": null)").latent->query_rank, 0);
+  EXPECT_EQ(config_of("Llama", R"("head_dim": null, "rope_scaling": null, "hidden_act": null)").heads.dim, 128);
+  EXPECT_EQ(config_of("Qwen3Moe", R"("num_key_value_heads": null)").heads.kv_count, 32);
+  EXPECT_EQ(keys_of("DeepseekV3").integer_unless_null("q_lora_rank", 0, 0, 9999), 1536);
+  EXPECT_EQ(keys_of("DeepseekV3", R"("q_lora_rank": null)").integer_unless_null("q_lora_rank", 0, 0, 9999), 0);
 }
 
 TEST(Config, ReadsAFileAsWindowsSavesIt) {
   const CheckpointFolder folder;
   folder.write("config.json", "\xEF\xBB\xBF{\r\n\"model_type\": \"qwen3\",\r\n\"vocab_size\": 512.0\r\n}\r\n\r\n");
-  const ModelConfig config = folder.open_dummy().config;
-  EXPECT_EQ(config.family, Family::qwen3);
+  const ModelInfo config = *folder.open_dummy().config;
+  EXPECT_EQ(config.architecture, "Qwen3ForCausalLM");
   EXPECT_EQ(config.vocab_size, 512);
 }
 
@@ -57,12 +61,18 @@ TEST(Config, RefusalsNameTheFileAndTheKey) {
       {"Llama", R"("rope_parameters": {"sliding_attention": {"rope_theta": 5}})", "sliding_attention"},
       {"Llama", R"("quantization_config": {"quant_method": "awq"})", "quant_method"},
       {"Llama", R"("quantization_config": {"bits": 4})", "quant_method"},
-      {"Mistral", "", "sliding_window"},
-      {"Qwen2", R"("use_sliding_window": true)", "sliding_window"},
-      {"Qwen3", R"("num_hidden_layers": 1, "use_sliding_window": true, "layer_types": ["sliding_attention"])",
+      {"Mistral", R"("sliding_window": -1)", "sliding_window"},
+      {"Mistral", R"("layer_types": ["sliding_attention"])", "layer_types"},
+      {"DeepseekV3", R"("num_hidden_layers": 1, "sliding_window": 8, "layer_types": ["sliding_attention"])",
        "sliding_window"},
+      {"Gemma3", R"("final_logit_softcapping": 30.0)", "final_logit_softcapping"},
+      {"Gemma3", R"("use_bidirectional_attention": true)", "use_bidirectional_attention"},
+      {"Qwen3_5", R"("linear_num_key_heads": 5)", "linear_num_key_heads"},
+      {"Qwen3_5", R"("layer_types": ["sliding_attention"])", "layer_types[0]"},
+      {"Qwen3", R"("rope_scaling": {"mrope_section": [24, 20, 20]})", "mrope_section"},
+      {"GPT2", R"("activation_function": "relu")", "activation_function"},
+      {"GPT2", R"("n_head": 7)", "n_head"},
       {"Qwen3", R"("layer_types": ["linear_attention"])", "layer_types[0]"},
-      {"Qwen3Moe", R"("use_sliding_window": true)", "sliding_window"},
       {"Qwen3Moe", R"("num_experts": 4)", "num_experts_per_tok"},
       {"MiniMaxM2", R"("attn_type_list": [1, 0])", "attn_type_list[1]"},
       {"DeepseekV3", R"("scoring_func": "softmax")", "scoring_func"},
@@ -80,16 +90,45 @@ TEST(Config, RefusalsNameTheFileAndTheKey) {
   expect_refusal([] { config_of("Llama", "", "nonsense"); }, {"--hf-overrides", "not valid JSON"});
 }
 
-TEST(Config, AWindowThatHidesNothingIsAccepted) {
-  EXPECT_EQ(config_of("Mistral", R"("sliding_window": null)").family, Family::llama);
-  EXPECT_EQ(config_of("Mistral", "", R"("max_position_embeddings": 4096)").max_positions, 4096);
-  EXPECT_NO_THROW(config_of("Qwen2", R"("sliding_window": 8, "use_sliding_window": false)"));
-  EXPECT_NO_THROW(config_of("Qwen2", R"("use_sliding_window": true, "max_window_layers": 32)"));
+TEST(Config, ChoosesEachLayersWindow) {
+  const auto windows = [](const char* architecture, const std::string& keys, const char* overrides = "") {
+    std::vector<int> sizes;
+    for (const Mask mask : config_of(architecture, R"("num_hidden_layers": 3, )" + keys, overrides).masks) {
+      sizes.push_back(mask.window);
+    }
+    return sizes;
+  };
+  const std::string eight = R"("sliding_window": 8)";
+  const std::string used = eight + R"(, "use_sliding_window": true)";
+  const std::string listed = R"(, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"])";
+  EXPECT_THAT(windows("Mistral", eight), ElementsAre(8, 8, 8));
+  EXPECT_THAT(windows("Mistral", eight + listed), ElementsAre(8, 0, 8));
+  EXPECT_THAT(windows("Mistral", R"("sliding_window": null)"), ElementsAre(0, 0, 0));
+  EXPECT_THAT(windows("Mistral", eight, R"("max_position_embeddings": 8)"), ElementsAre(0, 0, 0));
+  EXPECT_THAT(windows("Llama", eight), ElementsAre(0, 0, 0));
+  EXPECT_THAT(windows("Qwen2", eight + listed), ElementsAre(0, 0, 0));
+  EXPECT_THAT(windows("Qwen2", used), ElementsAre(0, 0, 0));
+  EXPECT_THAT(windows("Qwen2", used + R"(, "max_window_layers": 1)"), ElementsAre(0, 8, 8));
+  EXPECT_THAT(windows("Qwen3", used + listed), ElementsAre(8, 0, 8));
+  EXPECT_THAT(windows("Qwen3Moe", used), ElementsAre(8, 8, 8));
+  EXPECT_THAT(windows("Gemma3", eight + R"(, "sliding_window_pattern": 2)"), ElementsAre(8, 0, 8));
+}
+
+TEST(Config, ANestedModelTakesItsTextConfigThenTheKeysAroundIt) {
+  const std::string nested = R"("hidden_size": 32, "tie_word_embeddings": true, "eos_token_id": [7],
+                                "text_config": {"hidden_size": 64, "eos_token_id": 9})";
+  EXPECT_EQ(config_of("Qwen3_5", nested).hidden_size, 64);
+  EXPECT_TRUE(config_of("Qwen3_5", nested).tied_embeddings);
+  EXPECT_THAT(CheckpointFolder(nested, "Qwen3_5").open_dummy().generation.eos_tokens, ElementsAre(7, 9));
+  const CommonConfig overridden =
+      config_of("Qwen3_5", nested, R"("vocab_size": 99, "text_config": {"hidden_size": 96})");
+  EXPECT_EQ(std::pair(overridden.vocab_size, overridden.hidden_size), std::pair(99, 96));
+  expect_refusal([] { config_of("Qwen3_5", R"("text_config": {"head_dim": 0})"); }, {"text_config.head_dim"});
 }
 
 TEST(Config, ChoosesTheRoutedLayers) {
   const auto routed = [](const char* architecture, const std::string& keys, const char* overrides = "") {
-    return config_of(architecture, R"("num_hidden_layers": 4, )" + keys, overrides).experts->routed_layers;
+    return config_of(architecture, R"("num_hidden_layers": 4, )" + keys, overrides).routed;
   };
   const std::string listed = R"("mlp_layer_types": ["sparse", "dense", "dense", "sparse"])";
   EXPECT_THAT(routed("Qwen3Moe", R"("decoder_sparse_step": 2, "mlp_only_layers": [3])"), ElementsAre(0, 1, 0, 0));
@@ -98,11 +137,29 @@ TEST(Config, ChoosesTheRoutedLayers) {
 }
 
 TEST(Config, AnyValueOfAnyKeyIsAcceptedOrRefusedCleanly) {
-  const std::array architectures = {"Llama", "Qwen3", "Qwen3Moe", "Glm4Moe", "MiniMaxM2", "DeepseekV32"};
-  const std::array keys = {
-      "hidden_size",      "num_attention_heads",   "head_dim",         "n_group",    "topk_group",    "rotary_dim",
-      "n_shared_experts", "num_experts",           "rope_parameters",  "rope_theta", "indexer_types", "index_topk_freq",
-      "mlp_only_layers",  "partial_rotary_factor", "num_hidden_layers"};
+  const std::array architectures = {"Llama",       "Qwen3",  "Qwen3Moe", "Glm4Moe", "MiniMaxM2",
+                                    "DeepseekV32", "Gemma3", "Qwen3_5",  "GPT2"};
+  const std::array keys = {"hidden_size",
+                           "num_attention_heads",
+                           "head_dim",
+                           "n_group",
+                           "topk_group",
+                           "rotary_dim",
+                           "n_shared_experts",
+                           "num_experts",
+                           "rope_parameters",
+                           "rope_theta",
+                           "indexer_types",
+                           "index_topk_freq",
+                           "mlp_only_layers",
+                           "partial_rotary_factor",
+                           "num_hidden_layers",
+                           "sliding_window",
+                           "sliding_window_pattern",
+                           "layer_types",
+                           "linear_num_key_heads",
+                           "n_head",
+                           "text_config"};
   const std::array values = {"0",    "1",    "-1",    "2",  "0.5",    "4096",   "1048576", "1e300",
                              "null", "true", R"("")", "[]", "[null]", "[1023]", "{}",      R"({"type": "yarn"})"};
   std::mt19937 random(2);
@@ -111,9 +168,9 @@ TEST(Config, AnyValueOfAnyKeyIsAcceptedOrRefusedCleanly) {
   for (int i = 0; i < 600; ++i) {
     const std::string text = fmt::format(R"("{}": {}, "{}": {})", pick(keys), pick(values), pick(keys), pick(values));
     try {
-      const ModelConfig config = config_of(pick(architectures), text);
+      const CommonConfig config = config_of(pick(architectures), text);
       ++accepted;
-      EXPECT_LE(config.rope.dimensions(), config.head_dim) << text;
+      EXPECT_LE(config.rope.dimensions(), config.heads.dim) << text;
       for (const float frequency : config.rope.inverse_frequencies)
         ASSERT_TRUE(frequency > 0 && frequency <= 1) << text;
     } catch (const Error& error) {
@@ -124,9 +181,10 @@ TEST(Config, AnyValueOfAnyKeyIsAcceptedOrRefusedCleanly) {
 }
 
 std::string sharing_of(const std::string& keys, const std::string& overrides = "") {
-  const ModelConfig config = config_of("DeepseekV32", R"("num_hidden_layers": 4, )" + keys, overrides);
+  const ConfigKeys config = keys_of("DeepseekV32", R"("num_hidden_layers": 4, )" + keys, overrides);
   std::string letters;
-  for (const IndexerRole role : config.indexer->roles) letters += role == IndexerRole::full ? 'F' : 'S';
+  for (const IndexerRole role : models::read_index_sharing(config, 4).roles)
+    letters += role == IndexerRole::full ? 'F' : 'S';
   return letters;
 }
 
@@ -149,8 +207,8 @@ TEST(IndexSharing, EmptyValuesCountAsAbsent) {
 }
 
 TEST(IndexSharing, FrequencyFourFromOffsetThreeLeaves21Of78LayersFull) {
-  const ModelConfig config = config_of("GlmMoeDsa", R"("index_topk_freq": 4, "index_skip_topk_offset": 3)");
-  EXPECT_EQ(std::ranges::count(config.indexer->roles, IndexerRole::full), 21);
+  const ConfigKeys config = keys_of("GlmMoeDsa", R"("index_topk_freq": 4, "index_skip_topk_offset": 3)");
+  EXPECT_EQ(std::ranges::count(models::read_index_sharing(config, 78).roles, IndexerRole::full), 21);
 }
 
 TEST(GenerationConfigFile, GathersEosIdsFromBothFilesAndReadsDefaults) {

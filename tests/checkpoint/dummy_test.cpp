@@ -5,23 +5,23 @@
 namespace talus::test {
 namespace {
 
-TEST(DummyWeights, AreNonZeroAndScaledInEveryEncoding) {
-  const std::vector<std::pair<std::string, Encoding>> cases = {
-      {R"("dtype": "float32")", Encoding::f32},
-      {R"("dtype": "float16")", Encoding::f16},
-      {R"("torch_dtype": "bfloat16")", Encoding::bf16},
-      {R"("quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]})", Encoding::fp8},
+TEST(DummyWeights, AreNonZeroAndScaledInEveryFormat) {
+  const std::vector<std::pair<std::string, WeightFormat>> cases = {
+      {R"("dtype": "float32")", kFloat32},
+      {R"("dtype": "float16")", kFloat16},
+      {R"("torch_dtype": "bfloat16")", kBfloat16},
+      {R"("quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]})", kFp8.in_groups(128, 128)},
   };
-  for (const auto& [keys, encoding] : cases) {
+  for (const auto& [keys, format] : cases) {
     const Checkpoint checkpoint = CheckpointFolder(keys).open_dummy();
     const StoredMatrix matrix = checkpoint.tensors->linear("mlp.gate_proj", 150, 900, false).weight;
     const std::vector<float> values = values_of(matrix);
-    EXPECT_EQ(matrix.encoding, encoding);
+    EXPECT_EQ(matrix.format, format);
     EXPECT_EQ(std::ranges::count(values, 0.0f), 0);
     EXPECT_NEAR(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / matrix.rows, 1, 0.2) << keys;
-    EXPECT_FALSE(checkpoint.tensors->linear("mlp.gate", 8, 900, false).weight.quantized());
-    EXPECT_THAT(checkpoint.tensors->vector("norm.weight", 9), testing::Each(testing::FloatNear(1, 0.05)));
-    EXPECT_THAT(checkpoint.tensors->vector("norm.bias", 9), testing::Each(testing::FloatNear(0, 0.01)));
+    EXPECT_FALSE(checkpoint.tensors->linear("mlp.gate", 8, 900, false).weight.format.quantized());
+    EXPECT_THAT(checkpoint.tensors->floats("norm.weight", {9}), testing::Each(testing::FloatNear(1, 0.05)));
+    EXPECT_THAT(checkpoint.tensors->floats("norm.bias", {9}), testing::Each(testing::FloatNear(0, 0.01)));
   }
 }
 

@@ -1,4 +1,4 @@
-// Shows the Python tests what the checkpoint module makes of a model.
+// Shows the Python tests what open_checkpoint makes of a model.
 //
 //   checkpoint_probe COMMAND MODEL [revision=R] [download_dir=D] [hf_overrides=JSON]
 //
@@ -11,7 +11,7 @@
 
 #include "base/error.h"
 #include "models/checkpoint.h"
-#include "checkpoint/hub.h"
+#include "models/config/decoder_config.h"
 
 namespace talus {
 namespace {
@@ -51,8 +51,9 @@ void probe(const std::vector<std::string>& arguments) {
   const Checkpoint checkpoint = open_checkpoint(options);
   if (command == "linears") return write_linears(*checkpoint.tensors);
   if (command != "rope") return fmt::print("{}\n", checkpoint.folder.string());
-  write_floats({checkpoint.config.attention_scale, checkpoint.config.rope.magnitude});
-  write_floats(checkpoint.config.rope.inverse_frequencies);
+  const auto& config = dynamic_cast<const models::DecoderConfig&>(*checkpoint.config);
+  write_floats({config.attention_scale, config.rope.magnitude});
+  write_floats(config.rope.inverse_frequencies);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ TEST(Rope, EverySpellingOfYarnGivesTheSameRotation) {
   const std::string yarn = R"("factor": 4.0, "original_max_position_embeddings": 32768)";
   const std::string modern = R"({"rope_type": "yarn", "rope_theta": 1e6, )" + yarn + "}";
   const std::string unscaled = R"("rope_parameters": {"rope_type": "default", "rope_theta": 1e6})";
-  const ModelConfig expected = config_of("Qwen3", R"("rope_parameters": )" + modern);
+  const CommonConfig expected = config_of("Qwen3", R"("rope_parameters": )" + modern);
   EXPECT_FLOAT_EQ(expected.rope.magnitude, 1 + 0.1f * std::log(4.0f));
   EXPECT_FLOAT_EQ(expected.rope.inverse_frequencies.back(), std::pow(1e6, -126.0 / 128) / 4);
 
@@ -26,7 +26,7 @@ TEST(Rope, EverySpellingOfYarnGivesTheSameRotation) {
       {R"("rope_parameters": {"rope_type": "yarn", "rope_theta": 7, )" + yarn + "}", R"("rope_theta": 1e6)"},
   };
   for (const auto& [keys, overrides] : spellings) {
-    const ModelConfig config = config_of("Qwen3", keys, overrides);
+    const CommonConfig config = config_of("Qwen3", keys, overrides);
     EXPECT_EQ(config.rope.inverse_frequencies, expected.rope.inverse_frequencies) << keys;
     EXPECT_EQ(config.rope.magnitude, expected.rope.magnitude) << keys;
     EXPECT_EQ(config.max_positions, 131072) << keys;
@@ -34,7 +34,7 @@ TEST(Rope, EverySpellingOfYarnGivesTheSameRotation) {
 }
 
 TEST(Rope, DeepseekBlendsPairs10To23AndScalesAttentionInstead) {
-  const ModelConfig config = config_of("DeepseekV32", R"("rope_scaling": {"type": "yarn", "factor": 40, "mscale": 1.0,
+  const CommonConfig config = config_of("DeepseekV32", R"("rope_scaling": {"type": "yarn", "factor": 40, "mscale": 1.0,
       "mscale_all_dim": 1.0, "original_max_position_embeddings": 4096})");
   EXPECT_NEAR(config.attention_scale, 0.13523, 1e-5);
   EXPECT_EQ(config.rope.magnitude, 1);
@@ -47,7 +47,7 @@ TEST(Rope, DeepseekBlendsPairs10To23AndScalesAttentionInstead) {
 }
 
 TEST(Rope, Llama3KeepsFastPairsAndSlowsSlowOnes) {
-  const ModelConfig config = config_of("Llama", R"("head_dim": 6, "rope_theta": 1000, "rope_scaling": {"factor": 8,
+  const CommonConfig config = config_of("Llama", R"("head_dim": 6, "rope_theta": 1000, "rope_scaling": {"factor": 8,
       "rope_type": "llama3", "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 128})");
   const float kept = (12.8f / 6.2831853f - 1) / 3;  // the middle pair turns 12.8 radians over the context
   EXPECT_THAT(config.rope.inverse_frequencies,
@@ -56,7 +56,7 @@ TEST(Rope, Llama3KeepsFastPairsAndSlowsSlowOnes) {
 }
 
 TEST(Rope, LinearDividesEveryFrequencyAndStretchesTheContext) {
-  const ModelConfig config = config_of("Llama", R"("head_dim": 4, "rope_scaling": {"type": "linear", "factor": 4})");
+  const CommonConfig config = config_of("Llama", R"("head_dim": 4, "rope_scaling": {"type": "linear", "factor": 4})");
   EXPECT_THAT(config.rope.inverse_frequencies, testing::ElementsAre(0.25f, 0.0025f));
   EXPECT_EQ(config.max_positions, 8192);
 }
@@ -65,6 +65,19 @@ TEST(Rope, EverySpellingOfPartialRotation) {
   for (const char* keys : {R"("rotary_dim": 32)", R"("partial_rotary_factor": 0.25)",
                            R"("rope_parameters": {"partial_rotary_factor": 0.25})"}) {
     EXPECT_EQ(config_of("MiniMaxM2", keys).rope.dimensions(), 32) << keys;
+  }
+}
+
+TEST(Rope, GemmasWindowLayersHaveTheirOwnInBothSpellings) {
+  for (const char* keys :
+       {R"("rope_theta": 10000, "rope_local_base_freq": 100, "rope_scaling": {"rope_type": "linear", "factor": 4})",
+        R"("rope_parameters": {"full_attention": {"rope_type": "linear", "factor": 4, "rope_theta": 10000},
+                               "sliding_attention": {"rope_type": "default", "rope_theta": 100}})"}) {
+    const ConfigKeys gemma = keys_of("Gemma3", keys);
+    EXPECT_THAT(models::read_rope(gemma, 4).rope.inverse_frequencies, testing::ElementsAre(0.25f, 0.0025f));
+    EXPECT_THAT(models::read_window_rope(gemma, 4, "rope_local_base_freq").inverse_frequencies,
+                testing::ElementsAre(1, 0.1f));
+    EXPECT_EQ(config_of("Gemma3", keys).max_positions, 131072);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "checkpoint/checkpoint_files.h"
 #include "weights/safetensors.h"
+#include "weights/tied_head.h"
 
 namespace talus::test {
 namespace {
@@ -31,8 +32,8 @@ TEST(Safetensors, ReadsEachFloatTypeAtAnyAlignment) {
   EXPECT_EQ(tensors.stored_bytes(), 21);
   expect_refusal([&] { tensors.linear("f", 2, 1, false); }, {"model.safetensors", "f.weight", "[1, 2]", "[2, 1]"});
   expect_refusal([&] { tensors.linear("f", 1, 2, true); }, {"model.safetensors", "f.bias", "missing"});
-  expect_refusal([&] { tensors.vector("odd", 1); }, {"odd", "U8"});
-  expect_refusal([&] { tensors.vector("nan", 1); }, {"nan", "not finite"});
+  expect_refusal([&] { tensors.floats("odd", {1}); }, {"odd", "U8"});
+  expect_refusal([&] { tensors.floats("nan", {1}); }, {"nan", "not finite"});
 }
 
 TEST(Safetensors, RefusesDamagedFiles) {
@@ -111,14 +112,19 @@ TEST(Shards, StayInsideTheFolder) {
   }
 }
 
+bool head_is_embedding(const Checkpoint& checkpoint) {
+  return VocabularyModules{"model.embed_tokens", "lm_head"}.head_is_embedding(*checkpoint.tensors,
+                                                                              checkpoint.config->tied_embeddings);
+}
+
 TEST(TiedHead, TheTensorsDecide) {
   const TensorToWrite embedding = float_pair("model.embed_tokens", 1);
   for (const bool tied : {false, true}) {
     const CheckpointFolder folder(fmt::format(R"("tie_word_embeddings": {})", tied));
-    EXPECT_EQ(folder.open_with({embedding}).tensors->head_is_embedding(), tied);
-    EXPECT_TRUE(folder.open_with({embedding, float_pair("lm_head", 1)}).tensors->head_is_embedding());
+    EXPECT_EQ(head_is_embedding(folder.open_with({embedding})), tied);
+    EXPECT_TRUE(head_is_embedding(folder.open_with({embedding, float_pair("lm_head", 1)})));
     testing::internal::CaptureStderr();
-    EXPECT_FALSE(folder.open_with({embedding, float_pair("lm_head", 5)}).tensors->head_is_embedding());
+    EXPECT_FALSE(head_is_embedding(folder.open_with({embedding, float_pair("lm_head", 5)})));
     EXPECT_EQ(testing::internal::GetCapturedStderr().find("differ") != std::string::npos, tied);
   }
   expect_refusal([&] { CheckpointFolder().open_with({embedding}).tensors->linear("lm_head", 1, 2, false); },
@@ -128,8 +134,9 @@ TEST(TiedHead, TheTensorsDecide) {
 TEST(TiedHead, MayBeStoredInPlaceOfTheEmbedding) {
   const Checkpoint checkpoint =
       CheckpointFolder(R"("tie_word_embeddings": true)").open_with({float_pair("lm_head", 5)});
-  EXPECT_TRUE(checkpoint.tensors->head_is_embedding());
-  EXPECT_THAT(values_of(checkpoint.tensors->linear("model.embed_tokens", 1, 2, false).weight), ElementsAre(5, 2));
+  EXPECT_TRUE(head_is_embedding(checkpoint));
+  EXPECT_EQ((VocabularyModules{"model.embed_tokens", "lm_head"}.stored_embedding(*checkpoint.tensors, true)),
+            "lm_head");
 }
 
 TEST(Indexers, AFullLayerWithoutWeightsNamesTheKey) {

@@ -36,7 +36,7 @@ StepPlan first_step(int prompt_length, int draft_length = 0) {
   std::vector<Token> prompt(prompt_length);
   std::iota(prompt.begin(), prompt.end(), 1);
   return {.started = {{1, prompt, prompt_length, {.top_k = 20, .top_p = 0.9f}}},
-          .steps = {{.id = 1, .count = prompt_length, .new_blocks = {2, 0, 3, 1}}},
+          .steps = {{.id = 1, .count = prompt_length, .tables = new_pages({2, 0, 3, 1})}},
           .draft_length = draft_length};
 }
 
@@ -46,7 +46,7 @@ TEST(Graphs, DummyRunsLeaveAFullCacheAsItWas) {
          {std::pair{"deepseek_v32_mtp", DraftMethod::mtp}, std::pair{"glm4_moe", DraftMethod::mtp},
           std::pair{"llama", DraftMethod::draft_model}}) {
       const auto worker = load_worker(model, graph_config(mode, method));
-      const Buffer& cache = worker->runtime().cache_storage();
+      const Buffer& cache = worker->runtime().cache_pool();
       const auto snapshot = [&] { return std::vector(cache.device, cache.device + cache.bytes); };
       const auto empty = snapshot();
       worker->submit(first_step(64));
@@ -81,7 +81,7 @@ DecodeOutcome decode_together(const char* model, WorkerConfig config, int sequen
   for (int id = 0; id < sequences; ++id) {
     SequenceStart& start = plan.started.emplace_back(first_step(kPrompt).started[0]);
     start.id = start.tokens[0] = id;
-    plan.steps.push_back({id, 0, kPrompt, {}, {4 * id + 3, 4 * id + 2, 4 * id + 1, 4 * id}});
+    plan.steps.push_back({id, 0, kPrompt, {}, new_pages({4 * id + 3, 4 * id + 2, 4 * id + 1, 4 * id})});
   }
   DecodeOutcome outcome;
   for (int round = 0; round <= 4; ++round) {
@@ -95,7 +95,7 @@ DecodeOutcome decode_together(const char* model, WorkerConfig config, int sequen
       step = {id, step.cached + step.count + static_cast<int>(result.tokens.size()) - 1, 1, result.drafts};
     }
   }
-  const Buffer& cache = worker->runtime().cache_storage();
+  const Buffer& cache = worker->runtime().cache_pool();
   outcome.cache.assign(cache.device, cache.device + cache.bytes);
   outcome.replays = worker->collect().graphs.replays;
   return outcome;
@@ -125,7 +125,7 @@ TEST(Graphs, SparseAttentionReplaysBesideMtpAndSamplingInAWideBatch) {
 }
 
 TEST(Graphs, AReplayAllocatesNothing) {
-  for (const char* model : {"qwen3", "deepseek_v32"}) {
+  for (const char* model : {"qwen3", "deepseek_v32", "mistral_window", "gpt2"}) {
     const auto allocations_in = [&](GraphMode mode) {
       const auto worker = load_worker(model, graph_config(mode));
       worker->submit(first_step(30));
@@ -176,7 +176,7 @@ TEST(Graphs, DefaultSizesCoverTheWidestSpeculativeBatch) {
   StepPlan verify;
   for (int id = 0; id < 32; ++id) {
     prefill.started.push_back({id, {5}, 1});
-    prefill.steps.push_back({id, 0, 1, {}, {2 * id, 2 * id + 1}});
+    prefill.steps.push_back({id, 0, 1, {}, new_pages({2 * id, 2 * id + 1})});
     verify.steps.push_back({id, 1, 1, std::vector<Token>(16, 3)});
   }
   worker->submit(prefill);

@@ -105,13 +105,12 @@ TEST(IndexSharing, SharedLayersOwnNoIndexerCache) {
   const auto caches = [](const std::string& overrides) {
     const auto worker = load_worker("deepseek_v32", small_config(), overrides);
     const Runtime& runtime = worker->runtime();
-    EXPECT_EQ(runtime.caches().count<LatentCache>(), 3);
-    return std::pair{runtime.caches().count<IndexKeyCache>(), runtime.cache_storage().bytes};
+    return std::pair{runtime.caches().count(), runtime.cache_pool().bytes};
   };
   const auto [all_count, all_bytes] = caches("");
   const auto [count, bytes] = caches(R"({"index_topk_pattern": "FSS"})");
-  EXPECT_EQ(all_count, 3);
-  EXPECT_EQ(count, 1);
+  EXPECT_EQ(all_count, 3 + 3);
+  EXPECT_EQ(count, 3 + 1);
   EXPECT_EQ(all_bytes - bytes, sizeof(float) * 2 * 32 * 512 * 16);  // layers, index_head_dim, blocks, block size
 }
 

@@ -1,5 +1,6 @@
 #include <random>
 
+#include "worker/memory_plan.h"
 #include "worker/serving.h"
 
 namespace talus::test {
@@ -54,7 +55,6 @@ class SameBitsTest : public testing::TestWithParam<const char*> {
     config.max_num_batched_tokens = pick({7, 19, 64, 384});
     config.block_size = pick({4, 16, 16, 48});
     config.max_model_len = 288;
-    config.num_pages = trial % 2 == 0 ? 288 / config.block_size : 512;
     const DraftMethod method =
         pick({DraftMethod::ngram, DraftMethod::draft_model, has_mtp ? DraftMethod::mtp : DraftMethod::ngram});
     if (trial % 3 != 0) {
@@ -62,6 +62,12 @@ class SameBitsTest : public testing::TestWithParam<const char*> {
                             .draft_length = pick({1, 3, 4}),
                             .lookup_min = 1,
                             .draft_model = {checkpoint_path(GetParam())}};
+    }
+    config.num_pages = 2048;
+    if (trial % 2 == 0) {
+      // Just enough for the longest sequence alone, so that others are preempted.
+      const auto roomy = load_worker(GetParam(), config);
+      config.num_pages = pages_for_sequence(roomy->runtime().caches(), config, *config.max_model_len);
     }
     return config;
   }
@@ -71,11 +77,12 @@ class SameBitsTest : public testing::TestWithParam<const char*> {
 };
 
 TEST_P(SameBitsTest, ARequestAloneAndEagerEqualsItselfUnderAnyLoad) {
-  const ModelConfig model = open_checkpoint({.model = checkpoint_path(GetParam())}).config;
+  const auto model = open_checkpoint({.model = checkpoint_path(GetParam())}).config;
+  const bool latent = model->split_sizes().kv_heads == 0;
   EngineStats seen;
   int trial = 0;
   for (const Numerics& numerics : kNumerics) {
-    if (numerics.int8_cache && model.latent) continue;
+    if (numerics.int8_cache && latent) continue;
     WorkerConfig alone = small_config(numerics.precision);
     alone.device.quantization = numerics.quantization;
     alone.device.int8_cache = numerics.int8_cache;
@@ -86,7 +93,7 @@ TEST_P(SameBitsTest, ARequestAloneAndEagerEqualsItselfUnderAnyLoad) {
     for (const Request& request : requests) expected.push_back(serve(baseline, {request})[0]);
 
     for (size_t i = 0; i < std::size(kGraphModes); ++i, ++trial) {
-      Engine engine(load_worker(GetParam(), random_load(alone, trial, model.mtp_layers > 0)), nullptr, {});
+      Engine engine(load_worker(GetParam(), random_load(alone, trial, model->mtp_layers > 0)), nullptr, {});
       ASSERT_EQ(serve(engine, requests), expected) << numerics.name << ", trial " << trial;
       const EngineStats stats = engine.stats();
       seen.preemptions += stats.preemptions;
@@ -103,7 +110,8 @@ TEST_P(SameBitsTest, ARequestAloneAndEagerEqualsItselfUnderAnyLoad) {
 
 INSTANTIATE_TEST_SUITE_P(Families, SameBitsTest,
                          testing::Values("llama", "qwen2", "qwen3", "qwen3_moe", "glm4_moe", "minimax_m2",
-                                         "deepseek_v3", "deepseek_v32_mtp", "deepseek_v32_fp8", "glm_moe_dsa"),
+                                         "deepseek_v3", "deepseek_v32_mtp", "deepseek_v32_fp8", "glm_moe_dsa",
+                                         "mistral_window", "qwen3_window", "gemma3", "qwen3_5", "gpt2"),
                          [](const auto& name) { return name.param; });
 
 }  // namespace

@@ -33,6 +33,9 @@ inline std::unique_ptr<LocalWorker> load_worker(const std::string& name, const W
   return std::make_unique<LocalWorker>(checkpoint, config);
 }
 
+// For a model whose caches form one group.
+inline std::vector<TableUpdate> new_pages(std::vector<PageId> pages) { return {{std::move(pages)}}; }
+
 inline Json expected_cases(const std::string& name) {
   return read_json_file(checkpoint_path(name) / "expected.json").at("cases");
 }

@@ -67,7 +67,8 @@ TEST(Mtp, DraftsAndAcceptanceEqualTheReferenceInEveryGraphMode) {
         StepPlan plan{.started = {{1, prompt, length, {.temperature = 0}}},
                       .steps = {{1, 0, length}},
                       .draft_length = draft_length};
-        for (BlockId block = 30; block > 0; --block) plan.steps[0].new_blocks.push_back(block);
+        plan.steps[0].tables.resize(1);
+        for (PageId page = 30; page > 0; --page) plan.steps[0].tables[0].new_pages.push_back(page);
         worker->submit(plan);
         std::vector<int> accepted(draft_length);
         for (const Json& round : expected.at("rounds")) {
