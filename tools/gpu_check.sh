@@ -9,7 +9,7 @@ here=$(dirname "$(readlink -f "$0")")
 bundle() {
   local root=$here/.. build=${1:-build} out=${2:-dist/gpu}
   if [[ ! -f $build/libtalus-cuda.so ]]; then
-    echo "$build has no libtalus-cuda.so: run make build-tests with nvcc on the PATH" >&2
+    echo "$build has no libtalus-cuda.so: run make build-tests CMAKE_FLAGS=-DTALUS_CUDA=ON" >&2
     exit 1
   fi
   mkdir -p "$out/bin" "$out/lib"
