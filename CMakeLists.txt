@@ -16,6 +16,9 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
+talus_precompile(hot)
+talus_precompile(cold OPTIONS ${TALUS_COLD_OPTIONS})
+
 # Bottom first: a folder includes only folders before it.
 set(TALUS_MODULES base device backends hub weights text grammar step kv nn models runtime speculation worker ranks
                   engine frontend protocol server flags api cli)
@@ -30,6 +33,8 @@ include(cmake/install.cmake)
 
 if(TALUS_TESTS)
   enable_testing()
+  find_package(GTest REQUIRED)
+  talus_precompile(test OPTIONS -O0 HEADERS <gmock/gmock.h> <gtest/gtest.h> LIBRARIES GTest::gmock)
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()

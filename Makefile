@@ -89,9 +89,10 @@ lint-quick: .venv/python-test.txt
 lint-symbols: build-tests
 	tools/check_kernel_symbols.sh build
 
-# One translation unit for each target, and one set of kernels.
+# One translation unit for each target, and one set of kernels. clang-tidy cannot read GCC's precompiled headers.
 lint-tidy: .venv/python-test.txt
-	$(CONFIGURE) -B build-tidy $(WITH_PYTHON) -DCMAKE_UNITY_BUILD=ON -DTALUS_AVX512=OFF -DTALUS_WERROR=OFF
+	$(CONFIGURE) -B build-tidy $(WITH_PYTHON) -DCMAKE_UNITY_BUILD=ON -DTALUS_AVX512=OFF -DTALUS_WERROR=OFF \
+	  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
 	run-clang-tidy -quiet -j$(JOBS) -p build-tidy '^(?!.*(talus_kernels_generic|/_deps/)).*\.(cpp|cxx)$$'
 
 # Sanitizers

@@ -1,6 +1,9 @@
-# talus_module(NAME [PUBLIC libs...] [PRIVATE libs...]): every source under this folder, as the library talus_NAME.
+include("${CMAKE_CURRENT_LIST_DIR}/precompiled.cmake")
+
+# talus_module(NAME [COLD] [PUBLIC libs...] [PRIVATE libs...] [EXCLUDE regexes...]): every source under this folder, as
+# the library talus_NAME. COLD is for code whose speed no one waits on, and compiles it with less optimisation.
 function(talus_module name)
-  cmake_parse_arguments(ARG "" "" "PUBLIC;PRIVATE;EXCLUDE" ${ARGN})
+  cmake_parse_arguments(ARG "COLD" "" "PUBLIC;PRIVATE;EXCLUDE" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   foreach(pattern IN LISTS ARG_EXCLUDE)
     list(FILTER sources EXCLUDE REGEX "${pattern}")
@@ -8,6 +11,12 @@ function(talus_module name)
   add_library(talus_${name} STATIC ${sources})
   target_include_directories(talus_${name} PUBLIC "${PROJECT_SOURCE_DIR}/src")
   target_link_libraries(talus_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+  if(ARG_COLD)
+    target_compile_options(talus_${name} PRIVATE ${TALUS_COLD_OPTIONS})
+    talus_use_precompiled(talus_${name} cold)
+  else()
+    talus_use_precompiled(talus_${name} hot)
+  endif()
 endfunction()
 
 # talus_test(NAME libs...): every *_test.cpp in this folder, as the GoogleTest program NAME_test.
@@ -20,6 +29,7 @@ function(talus_test name)
   target_include_directories(${name}_test PRIVATE "${PROJECT_SOURCE_DIR}/tests")
   target_compile_options(${name}_test PRIVATE -O0)
   target_link_libraries(${name}_test PRIVATE ${ARGN} talus_test_support GTest::gmock GTest::gtest_main)
+  talus_use_precompiled(${name}_test test)
   add_dependencies(test_programs ${name}_test)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
 endfunction()

@@ -11,7 +11,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}")
+  # Without this setting, ccache keeps nothing that uses a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros "${CCACHE}")
 endif()
 
 # Contraction is off because a token's bits must not depend on which loop the compiler chose to fuse.
@@ -23,11 +24,22 @@ endif()
 if(TALUS_WERROR)
   add_compile_options(-Werror)
 endif()
+
+# Sources are compiled in groups, so that the standard library is instantiated and optimised once for each group. CMake
+# leaves a file with COMPILE_OPTIONS of its own out of them. A larger group makes the build after an edit slower, which
+# does not matter to the linters and sanitizers: they give -DCMAKE_UNITY_BUILD=ON, and take each target whole.
 if(CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
-  # A unity file names its sources by absolute path, which would keep clones from sharing cached objects.
-  add_compile_options("-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
+elseif(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 24)
 endif()
+# A unity file names its sources by absolute path, which would keep clones from sharing cached objects.
+add_compile_options("-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
+
+# Not -O0: the linker keeps one copy of each inline function for the whole program, and it may be this code's.
+set(TALUS_COLD_OPTIONS $<$<CONFIG:Release>:-O1>)
+
 if(TALUS_SANITIZE)
   add_compile_options(-fsanitize=${TALUS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${TALUS_SANITIZE})

@@ -1,2 +1,2 @@
 find_package(yaml-cpp REQUIRED)
-talus_module(flags PUBLIC talus_frontend PRIVATE yaml-cpp)
+talus_module(flags COLD PUBLIC talus_frontend PRIVATE yaml-cpp)
