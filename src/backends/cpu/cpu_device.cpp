@@ -82,14 +82,14 @@ class CpuDevice final : public HostDevice {
   std::deque<PackedWeight> weights_;
 };
 
-// The best of a few runs of work(member), which returns the amount that it did.
+// The best of a few runs of work(thread), which returns the amount that it did.
 template <class Work>
 double best_rate(ThreadTeam& team, Work work) {
   double best = 0;
   for (int run = 0; run < 7; ++run) {
     std::vector<double> amounts(team.size());
     const auto start = std::chrono::steady_clock::now();
-    team.run([&](int member) { amounts[member] = work(member); });
+    team.run([&](int thread) { amounts[thread] = work(thread); });
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     best = std::max(best, amounts[0] * team.size() / elapsed.count());
   }
@@ -110,10 +110,10 @@ Roofline measure_cpu_roofline(const DeviceOptions& options) {
   const Buffer memory = reserve_pages(std::min(size_t{1} << 30, available_memory() / 2));
   // Not a power of two, so that the streams fall into different cache sets.
   const size_t share = (memory.bytes / team.size() / 128 - 65) * 128;
-  team.run([&](int member) { std::memset(memory.host + member * share, 1, share); });
-  return {cpu::best_rate(team, [&](int member) { return kernels.stream_memory(memory.host + member * share, share); }),
-          cpu::best_rate(team, [&](int /*member*/) { return kernels.spin_float(kSteps); }),
-          cpu::best_rate(team, [&](int /*member*/) { return kernels.spin_integer(kSteps); })};
+  team.run([&](int thread) { std::memset(memory.host + thread * share, 1, share); });
+  return {cpu::best_rate(team, [&](int thread) { return kernels.stream_memory(memory.host + thread * share, share); }),
+          cpu::best_rate(team, [&](int /*thread*/) { return kernels.spin_float(kSteps); }),
+          cpu::best_rate(team, [&](int /*thread*/) { return kernels.spin_integer(kSteps); })};
 }
 
 }  // namespace talus

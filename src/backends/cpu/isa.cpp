@@ -17,8 +17,28 @@ namespace talus::cpu {
 TALUS_DECLARE_KERNELS(generic)
 TALUS_DECLARE_KERNELS(avx2)
 TALUS_DECLARE_KERNELS(avx512)
-TALUS_DECLARE_KERNELS(avx512bf16)
 TALUS_DECLARE_KERNELS(neon)
+
+#if defined(__x86_64__) && !defined(TALUS_WITHOUT_AVX512)
+namespace avx512bf16 {
+
+void multiply_bf16(const PanelProduct& product);
+double spin_bf16(int steps);
+
+// BF16 adds one instruction, which only one product uses. Every other kernel is avx512's own.
+static const Kernels& combined_kernels() {
+  static const Kernels combined = [] {
+    Kernels kernels = avx512::kKernels;
+    kernels.name = "avx512bf16";
+    kernels.multiply_bf16 = multiply_bf16;
+    kernels.spin_float = spin_bf16;
+    return kernels;
+  }();
+  return combined;
+}
+
+}  // namespace avx512bf16
+#endif
 
 std::vector<const Kernels*> runnable_kernels() {
   std::vector<const Kernels*> tables;
@@ -28,7 +48,7 @@ std::vector<const Kernels*> runnable_kernels() {
 #ifndef TALUS_WITHOUT_AVX512
   const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
                           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vnni");
-  if (has_avx512 && __builtin_cpu_supports("avx512bf16")) tables.push_back(&avx512bf16::kKernels);
+  if (has_avx512 && __builtin_cpu_supports("avx512bf16")) tables.push_back(&avx512bf16::combined_kernels());
   if (has_avx512) tables.push_back(&avx512::kKernels);
 #endif
   if (has_avx2) tables.push_back(&avx2::kKernels);

@@ -12,46 +12,49 @@ namespace talus::cpu {
 
 // ---- Matrix products ----
 
-// Weights lie in panels of 16 output rows, so that SIMD lanes are outputs and nothing is summed across lanes.
-// A panel is a run of 64-byte lines:
+// Weights lie in panels. A panel is 16 rows of the matrix, which give 16 outputs, so SIMD lanes are outputs and nothing
+// is summed across lanes. It is stored as a run of 64-byte cache lines, each holding a few columns of all 16 rows:
 //
 //   f32   1 column, [row]             fp8   4 columns, [column][row]
 //   f16   2 columns, [column][row]    int8  4 columns, [row][column], each code + 128
 //   bf16  2 columns, [row][column]    int4  8 columns, [row][column % 4], each code + 8, the first four in low nibbles
 //
-// In the three on the right, the lines of each group of columns follow that group's 16 scales.
+// A strip is 32 columns of a panel, and is the step in which kernels go along it. A group is the one or more strips in
+// which a row has one scale. In the three encodings on the right, each group's lines follow its 16 scales.
 // With InputKind::int16, a bf16 panel holds 16 scales and then int16 codes in the same order (kernels/fixed_point.cpp).
 constexpr int kPanelRows = 16;
 constexpr int kLineBytes = 64;
-constexpr int kBlockCols = 32;
-constexpr int kFixedPointBlocks = 8;  // that share an input scale and a 32-bit sum
+constexpr int kStripCols = 32;
+constexpr int kFixedPointGroupStrips = 8;  // the strips that share an input scale and a 32-bit sum
 
 // How a token's inputs are prepared for a product.
 enum class InputKind : uint8_t {
   f32,
   bf16,
-  int16,  // codes, then a float scale for each kFixedPointBlocks
-  // InputBlocks, then the row's scale as a float. The suffix names the weights that they will meet.
+  int16,  // codes, then a float scale for each kFixedPointGroupStrips
+  // InputStrips, then the token's scale as a float. The suffix names the weights that they will meet.
   for_int8,
   for_bounded_int8,
   for_int4,
 };
 
-struct InputBlock {
-  int8_t codes[kBlockCols];
+// One token's inputs for one strip of columns.
+struct InputStrip {
+  int8_t codes[kStripCols];
   int32_t initial_sum;  // cancels the weights' +128 or +8, in the form of the instruction set's accumulator
-  // Times the row's scale. With narrow sums it is a 16-bit integer, twice, which the instruction that widens them
-  // applies at no cost; otherwise a float.
+  // An input is its code times this times the token's scale. It is a float, except with narrow sums (see
+  // kernels/quantize.cpp), where each half holds the same 16-bit integer, which widening the sums applies at no cost.
   uint32_t scale;
 };
 
+// How the panels of one weight are stored.
 struct PanelFormat {
   Encoding encoding;
   InputKind inputs;
   bool wide_scales;  // float32, not bfloat16
-  int blocks;        // of kBlockCols columns, the last padded with zeros
-  int blocks_per_group;
-  size_t bytes;
+  int strips;        // of kStripCols columns, the last padded with zeros
+  int strips_per_group;
+  size_t bytes;  // of one panel
 };
 
 // What becomes of a product's sums, once the bias is added.
@@ -62,7 +65,8 @@ enum class OutputMode : uint8_t {
   gate,      // out[0] = activation(first panel's sums) * second panel's sums
 };
 
-// Two panels times some tokens. The two lie far apart, since a core reads two streams faster than one.
+// The product of `rows` tokens and two panels, which gives 32 outputs a token. The panels lie far apart in memory,
+// since a core reads two streams faster than one.
 struct PanelProduct {
   const PanelFormat* format;
   const std::byte* panels[2];
@@ -71,16 +75,16 @@ struct PanelProduct {
   int rows;
   const std::byte* inputs;
   size_t input_stride;        // bytes
-  const int32_t* input_rows;  // null: 0, 1, 2 ...
+  const int32_t* input_rows;  // [rows], the row of `inputs` for each token; null means 0, 1, 2 ...
 
   OutputMode mode;
   Activation activation;
   float* out[2];
   int widths[2];  // the outputs of each panel that exist
   size_t out_stride;
-  const int32_t* out_rows;  // null: 0, 1, 2 ...
+  const int32_t* out_rows;  // likewise for `out`
   const float* bias[2];     // or null
-  const float* row_scales;  // multiply what is added; or null
+  const float* row_scales;  // [rows], for OutputMode::add: multiplies each token's sums; or null
 
   std::byte* unpacked;  // scratch for int4 weights as int8, four times the format's bytes; or null
 };
@@ -102,18 +106,20 @@ struct HeadLayout {
 constexpr int kSegmentKeys = 256;
 constexpr int kLatentSegmentKeys = 128;
 
-// One query's result over some keys. Its weighted values follow it, padded to whole panels.
+// One query's result over some keys: the largest score, and the sum of exp(score - max). The values, summed with those
+// weights, follow it in memory, padded to a multiple of 16.
 struct alignas(kLineBytes) SoftmaxState {
   float max;
   float sum;
 };
 
+// Some queries, all of one KV head, against the keys of one segment. It gives a SoftmaxState for each.
 struct Segment {
   const HeadLayout* layout;
   const std::byte* const* tiles;     // this head's part of each
   const std::byte* const* upcoming;  // tiles to prefetch, one for each of `tiles`
   int rows;
-  const float* const* queries;
+  const float* const* queries;  // [rows][dim]
   // Row r sees the segment's keys [first_keys[r], end_keys[r]), which are at least one. Neither bound falls from one
   // row to the next. Tiles that no row sees are not read, and need not be listed.
   const int* first_keys;
@@ -123,6 +129,7 @@ struct Segment {
   size_t state_stride;
 };
 
+// Up to 16 of one token's heads against `count` rows of the latent cache. It gives a SoftmaxState for each head.
 struct LatentSegment {
   Encoding encoding;  // f32 or f16
   int rank;
@@ -132,11 +139,12 @@ struct LatentSegment {
   int heads;             // at most kPanelRows
   const float* queries;  // [width][kPanelRows]
   float scale;
-  float* scratch;  // kMaxTileRows padded rows
+  float* scratch;  // kMaxPatchRows padded rows
   std::byte* states;
   size_t state_stride;
 };
 
+// One token's indexer scores for the 16 keys of a tile.
 struct IndexScores {
   const HeadLayout* layout;
   const std::byte* tile;
@@ -147,7 +155,8 @@ struct IndexScores {
   float* out;  // one for each slot of the tile
 };
 
-constexpr int kMaxTileRows = 8;
+// No instruction set's micro-kernels take more tokens at once (see kernels/matmul.h).
+constexpr int kMaxPatchRows = 8;
 
 // ---- Ops whose whole kernel is a file of kernels/ops/ ----
 
@@ -162,18 +171,21 @@ struct OpKernel {
 
 struct Kernels {
   const char* name;
-  InputKind bf16_inputs;  // the fastest for bfloat16 weights
   // Whether int8 products gain from weights whose norms are bounded (see kernels/quantize.cpp).
   bool bounds_int8;
 
   const OpKernel& (*op_kernel)(size_t index_in_op_variant);
 
   void (*prepare_inputs)(InputKind kind, const float* in, int cols, std::byte* out);
-  void (*multiply)(const PanelProduct& product);
-  // Quantises [kBlockCols][kPanelRows] weights into 16 bfloat16 scales and their lines.
-  void (*quantize_block)(Encoding encoding, const float* weights, std::byte* out);
+  // By the kind of inputs. The two 16-bit products are null where the instruction set has none.
+  void (*multiply_f32)(const PanelProduct& product);
+  void (*multiply_bf16)(const PanelProduct& product);
+  void (*multiply_int16)(const PanelProduct& product);
+  void (*multiply_int8)(const PanelProduct& product);
+  // Quantises [kStripCols][kPanelRows] weights into 16 bfloat16 scales and their lines.
+  void (*quantize_strip)(Encoding encoding, const float* weights, std::byte* out);
   // Turns the bf16 lines that follow a panel's first line into int16 codes, and writes their scales to that line.
-  void (*to_fixed_point)(int blocks, std::byte* panel);
+  void (*to_fixed_point)(int strips, std::byte* panel);
 
   // `values` may be null, for a cache of keys alone.
   void (*store_head)(const HeadLayout& layout, const float* key, const float* value, std::byte* tile, int slot);
@@ -181,7 +193,9 @@ struct Kernels {
   void (*attend)(const Segment& segment);
   void (*attend_latent)(const LatentSegment& segment);
   void (*score_index)(const IndexScores& scores);
+  // Merges `next`, the state over a later segment, into `total`.
   void (*fold)(SoftmaxState* total, const SoftmaxState* next, int dim);
+  // Divides the summed values by the summed weights.
   void (*finish)(const SoftmaxState* total, int dim, float* out);
 
   float (*largest)(const float* values, int count);

@@ -42,14 +42,14 @@ constexpr OpKernel kReferenceKernel = {
 void lower_kernel(const OpKernel& kernel, const std::shared_ptr<const void>& op, Lowering& to) {
   if (kernel.run_row != nullptr) {
     return to.for_rows(to.rows, to.operands(),
-                       [op, run = kernel.run_row](int row, int /*member*/) { run(op.get(), row); });
+                       [op, run = kernel.run_row](int row, int /*thread*/) { run(op.get(), row); });
   }
-  const auto scratch = to.per_member<std::byte>(kernel.scratch_bytes != nullptr ? kernel.scratch_bytes(op.get()) : 1);
+  const auto scratch = to.per_thread<std::byte>(kernel.scratch_bytes != nullptr ? kernel.scratch_bytes(op.get()) : 1);
   to.for_items([=] { return kernel.count_items(op.get()); }, to.operands() + writes(scratch),
-               [=](const Item& item) { kernel.run_item(op.get(), item.index, scratch.row(item.member)); });
+               [=](const Item& item) { kernel.run_item(op.get(), item.index, scratch.row(item.thread)); });
 }
 
-// One member runs a collective between two barriers. That keeps collectives in order, and lets one write a live row
+// One thread runs a collective between two barriers. That keeps collectives in order, and lets one write a live row
 // count, which others read without declaring it.
 template <Collective AnyOp>
 void lower_collective(const AnyOp& op, Lowering& to) {
@@ -67,10 +67,10 @@ bool can_lower(const Op& op, const Kernels& kernels) {
   return exists(kernels.op_kernel(op.index())) || can_run_reference(operands_of(copy));
 }
 
-Lowering lower_call(const Call& call, const Kernels& kernels, const DeviceOptions& options, int members) {
+Lowering lower_call(const Call& call, const Kernels& kernels, const DeviceOptions& options, int threads) {
   const auto op = std::make_shared<Op>(call.op);
   const Operands operands = operands_of(*op);
-  Lowering to{kernels, options, members, BumpAllocator(call.scratch), {.name = call.name}, operands.rows()};
+  Lowering to{kernels, options, threads, BumpAllocator(call.scratch), {.name = call.name}, operands.rows()};
   list_accesses(operands, to);
   const OpKernel& kernel = kernels.op_kernel(op->index());
   const auto lower_typed = [&]<class AnyOp>(const AnyOp& typed) {

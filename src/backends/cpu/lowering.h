@@ -10,7 +10,7 @@ namespace talus::cpu {
 struct Lowering {
   const Kernels& kernels;
   const DeviceOptions& options;
-  int members;
+  int threads;
   BumpAllocator scratch;
   LoweredOp op;
 
@@ -22,11 +22,11 @@ struct Lowering {
 
   Accesses operands() const { return inputs + outputs; }
 
-  // Adds a phase that calls body(row, member) for each live row.
+  // Adds a phase that calls body(row, thread) for each live row.
   template <class Body>
   void for_rows(Rows over, Accesses accesses, Body body) {
     op.phases.push_back({.live_rows = over.live,
-                         .run = [body](const Item& item) { body(item.index, item.member); },
+                         .run = [body](const Item& item) { body(item.index, item.thread); },
                          .accesses = std::move(accesses)});
   }
 
@@ -41,15 +41,15 @@ struct Lowering {
     return scratch.take_rows<T>({1, nullptr}, static_cast<int>(count));
   }
 
-  // Scratch with a row for each member. A phase lists it as any_row(writes(...)).
+  // Scratch with a row for each thread. A phase lists it as any_row(writes(...)).
   template <class T>
-  View<T> per_member(size_t count) {
-    return scratch.take_rows<T>({members, nullptr}, static_cast<int>(count));
+  View<T> per_thread(size_t count) {
+    return scratch.take_rows<T>({threads, nullptr}, static_cast<int>(count));
   }
 };
 
 bool can_lower(const Op& op, const Kernels& kernels);
-Lowering lower_call(const Call& call, const Kernels& kernels, const DeviceOptions& options, int members);
+Lowering lower_call(const Call& call, const Kernels& kernels, const DeviceOptions& options, int threads);
 
 // These ops read packed weights or a cache in this back end's layout, or keep scratch between phases, so each has
 // code in ops/ that schedules it. Any other op needs no line here: it runs its kernel from kernels/ops/, or failing

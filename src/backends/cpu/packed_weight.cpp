@@ -15,27 +15,28 @@ bool is_fixed_point(const PanelFormat& format) { return format.inputs == InputKi
 
 bool has_scales(const PanelFormat& format) { return is_quantized(format.encoding) || is_fixed_point(format); }
 
-size_t block_bytes(const PanelFormat& format) { return kPanelRows * kBlockCols * bits_of(format.encoding) / 8; }
+size_t strip_bytes(const PanelFormat& format) { return kPanelRows * kStripCols * bits_of(format.encoding) / 8; }
 
 size_t scale_bytes(const PanelFormat& format) {
   return has_scales(format) ? kPanelRows * (format.wide_scales ? 4 : 2) : 0;
 }
 
 size_t group_offset(const PanelFormat& format, int group) {
-  return group * (scale_bytes(format) + format.blocks_per_group * block_bytes(format));
+  return group * (scale_bytes(format) + format.strips_per_group * strip_bytes(format));
 }
 
-size_t block_offset(const PanelFormat& format, int block) {
-  return (block / format.blocks_per_group + 1) * scale_bytes(format) + block * block_bytes(format);
+size_t strip_offset(const PanelFormat& format, int strip) {
+  return (strip / format.strips_per_group + 1) * scale_bytes(format) + strip * strip_bytes(format);
 }
 
-// A unit is the run of a stored row's bytes that stays together in a panel. Unit u of row r lies at [u][r].
+// A unit is the run of a stored row's bytes that stays together in a panel, such as two bfloat16 columns. A strip is
+// laid out as [unit][row].
 size_t unit_bytes(Encoding encoding) { return encoding == Encoding::fp8 ? 1 : encoding == Encoding::f16 ? 2 : 4; }
 
 enum class Conversion {
   none,
   quantize,
-  // Codes that no kernel reads, and scales that change within a block, have no packed form.
+  // Codes that no kernel reads, and scales that change within a strip, have no packed form.
   to_f32,
 };
 
@@ -46,7 +47,7 @@ Conversion choose_conversion(const StoredMatrix& stored, const WeightShape& shap
   const std::optional<Encoding> encoding = encoding_of(stored.format);
   if (wanted_bits < bits_of(encoding.value_or(Encoding::f32))) return Conversion::quantize;
   const int group_cols = stored.format.group_cols;
-  return encoding && (group_cols % kBlockCols == 0 || group_cols >= shape.cols) ? Conversion::none : Conversion::to_f32;
+  return encoding && (group_cols % kStripCols == 0 || group_cols >= shape.cols) ? Conversion::none : Conversion::to_f32;
 }
 
 InputKind choose_inputs(Encoding encoding, Conversion conversion, const Kernels& kernels) {
@@ -55,29 +56,30 @@ InputKind choose_inputs(Encoding encoding, Conversion conversion, const Kernels&
     return conversion == Conversion::quantize && kernels.bounds_int8 ? InputKind::for_bounded_int8
                                                                      : InputKind::for_int8;
   }
-  return encoding == Encoding::bf16 ? kernels.bf16_inputs : InputKind::f32;
+  if (encoding == Encoding::bf16 && kernels.multiply_bf16 != nullptr) return InputKind::bf16;
+  return encoding == Encoding::bf16 && kernels.multiply_int16 != nullptr ? InputKind::int16 : InputKind::f32;
 }
 
 PanelFormat choose_format(const StoredMatrix& stored, const WeightShape& shape, Conversion conversion,
                           const PackingContext& context) {
   PanelFormat format{.encoding = encoding_of(stored.format).value_or(Encoding::f32),
-                     .blocks = ceil_div(shape.cols, kBlockCols),
-                     .blocks_per_group = 1};
+                     .strips = ceil_div(shape.cols, kStripCols),
+                     .strips_per_group = 1};
   if (conversion == Conversion::quantize) {
     format.encoding = context.options.quantization == Quantization::int8 ? Encoding::int8 : Encoding::int4;
   } else if (conversion == Conversion::to_f32) {
     format.encoding = Encoding::f32;
   } else if (stored.format.quantized()) {
     format.wide_scales = true;
-    format.blocks_per_group = std::min(ceil_div(stored.format.group_cols, kBlockCols), format.blocks);
+    format.strips_per_group = std::min(ceil_div(stored.format.group_cols, kStripCols), format.strips);
   }
   const bool float_inputs = shape.exact || context.options.precision == Precision::float32;
   format.inputs = float_inputs ? InputKind::f32 : choose_inputs(format.encoding, conversion, context.kernels);
   if (is_fixed_point(format)) {
     format.wide_scales = true;
-    format.blocks_per_group = format.blocks;
+    format.strips_per_group = format.strips;
   }
-  format.bytes = block_offset(format, format.blocks - 1) + block_bytes(format);
+  format.bytes = strip_offset(format, format.strips - 1) + strip_bytes(format);
   return format;
 }
 
@@ -88,7 +90,7 @@ struct StoredRow {
   const std::byte* bytes() const { return matrix->data + index * matrix->row_bytes; }
 };
 
-// Turns a stored word of codes into a packed one.
+// Turns four stored bytes of codes into their form in a panel (see kernels.h).
 uint32_t recode(Encoding encoding, uint32_t word) {
   if (encoding == Encoding::int8) return word ^ 0x80808080;
   if (encoding != Encoding::int4) return word;
@@ -100,7 +102,7 @@ uint32_t recode(Encoding encoding, uint32_t word) {
 }
 
 template <class Unit, Encoding kEncoding>
-void interleave_block(const std::byte* in, std::byte* out) {
+void interleave_strip(const std::byte* in, std::byte* out) {
   constexpr int kUnits = kEncoding == Encoding::int4   ? 4
                          : kEncoding == Encoding::int8 ? 8
                          : kEncoding == Encoding::bf16 ? 16
@@ -116,37 +118,37 @@ void interleave_block(const std::byte* in, std::byte* out) {
 // Copies one row's codes, already in the format's encoding, into its lane of a panel.
 void interleave_row(const PanelFormat& format, const std::byte* row, int cols, std::byte* lane) {
   constexpr void (*kInterleavers[])(const std::byte*, std::byte*) = {
-      interleave_block<uint32_t, Encoding::f32>,  interleave_block<uint32_t, Encoding::bf16>,
-      interleave_block<uint16_t, Encoding::f16>,  interleave_block<uint8_t, Encoding::fp8>,
-      interleave_block<uint32_t, Encoding::int8>, interleave_block<uint32_t, Encoding::int4>};
+      interleave_strip<uint32_t, Encoding::f32>,  interleave_strip<uint32_t, Encoding::bf16>,
+      interleave_strip<uint16_t, Encoding::f16>,  interleave_strip<uint8_t, Encoding::fp8>,
+      interleave_strip<uint32_t, Encoding::int8>, interleave_strip<uint32_t, Encoding::int4>};
   const auto interleave = kInterleavers[static_cast<int>(format.encoding)];
-  const size_t stride = block_bytes(format) / kPanelRows;
+  const size_t stride = strip_bytes(format) / kPanelRows;
   const size_t row_bytes = ceil_div(static_cast<size_t>(cols) * bits_of(format.encoding), 8);
-  const int whole = cols / kBlockCols;
-  for (int block = 0; block < whole; ++block) interleave(row + block * stride, lane + block_offset(format, block));
-  if (whole == format.blocks) return;
+  const int whole = cols / kStripCols;
+  for (int strip = 0; strip < whole; ++strip) interleave(row + strip * stride, lane + strip_offset(format, strip));
+  if (whole == format.strips) return;
   // The padding meets inputs of zero, so any finite weight will do.
-  std::byte padded[kBlockCols * sizeof(float)] = {};
+  std::byte padded[kStripCols * sizeof(float)] = {};
   std::memcpy(padded, row + whole * stride, row_bytes - whole * stride);
-  interleave(padded, lane + block_offset(format, whole));
+  interleave(padded, lane + strip_offset(format, whole));
 }
 
 void copy_panel(const PanelFormat& format, std::span<const StoredRow> rows, std::byte* panel) {
   for (size_t lane = 0; lane < rows.size(); ++lane) {
     const StoredMatrix& stored = *rows[lane].matrix;
     interleave_row(format, rows[lane].bytes(), stored.cols, panel + lane * unit_bytes(format.encoding));
-    for (int block = 0; stored.format.quantized() && block < format.blocks; block += format.blocks_per_group) {
+    for (int strip = 0; stored.format.quantized() && strip < format.strips; strip += format.strips_per_group) {
       const float scale =
-          stored.scale(rows[lane].index, block * kBlockCols) * (format.encoding == Encoding::fp8 ? kFp8ScaleFactor : 1);
-      std::memcpy(panel + group_offset(format, block / format.blocks_per_group) + lane * sizeof scale, &scale,
+          stored.scale(rows[lane].index, strip * kStripCols) * (format.encoding == Encoding::fp8 ? kFp8ScaleFactor : 1);
+      std::memcpy(panel + group_offset(format, strip / format.strips_per_group) + lane * sizeof scale, &scale,
                   sizeof scale);
     }
   }
 }
 
 // `values` has room for a row.
-void decode_panel(std::span<const StoredRow> rows, int blocks, float* values, std::byte* panel) {
-  const PanelFormat format{.encoding = Encoding::f32, .blocks = blocks, .blocks_per_group = 1};
+void decode_panel(std::span<const StoredRow> rows, int strips, float* values, std::byte* panel) {
+  const PanelFormat format{.encoding = Encoding::f32, .strips = strips, .strips_per_group = 1};
   for (size_t lane = 0; lane < rows.size(); ++lane) {
     rows[lane].matrix->decode_row(rows[lane].index, values);
     interleave_row(format, reinterpret_cast<std::byte*>(values), rows[lane].matrix->cols, panel + lane * sizeof(float));
@@ -158,14 +160,14 @@ void pack_panel(const PanelFormat& format, Conversion conversion, const Kernels&
                 std::span<const StoredRow> rows, float* scratch, std::byte* panel) {
   if (conversion == Conversion::none) {
     copy_panel(format, rows, panel);
-    if (is_fixed_point(format)) kernels.to_fixed_point(format.blocks, panel);
+    if (is_fixed_point(format)) kernels.to_fixed_point(format.strips, panel);
     return;
   }
-  if (conversion == Conversion::to_f32) return decode_panel(rows, format.blocks, scratch, panel);
-  constexpr size_t kBlockFloats = size_t{kBlockCols} * kPanelRows;
-  decode_panel(rows, format.blocks, scratch + format.blocks * kBlockFloats, reinterpret_cast<std::byte*>(scratch));
-  for (int block = 0; block < format.blocks; ++block) {
-    kernels.quantize_block(format.encoding, scratch + block * kBlockFloats, panel + group_offset(format, block));
+  if (conversion == Conversion::to_f32) return decode_panel(rows, format.strips, scratch, panel);
+  constexpr size_t kStripFloats = size_t{kStripCols} * kPanelRows;
+  decode_panel(rows, format.strips, scratch + format.strips * kStripFloats, reinterpret_cast<std::byte*>(scratch));
+  for (int strip = 0; strip < format.strips; ++strip) {
+    kernels.quantize_strip(format.encoding, scratch + strip * kStripFloats, panel + group_offset(format, strip));
   }
 }
 
@@ -176,10 +178,10 @@ T read(const std::byte* address) {
   return value;
 }
 
-// Column `col` of a block, before scaling.
-float decode_code(const PanelFormat& format, const std::byte* block, int lane, int col) {
+// Column `col` of a strip, before scaling.
+float decode_code(const PanelFormat& format, const std::byte* strip, int lane, int col) {
   const Encoding encoding = format.encoding;
-  const auto unit = [&](int index) { return block + (index * kPanelRows + lane) * unit_bytes(encoding); };
+  const auto unit = [&](int index) { return strip + (index * kPanelRows + lane) * unit_bytes(encoding); };
   switch (encoding) {
     case Encoding::f32:
       return read<float>(unit(col));
@@ -210,20 +212,20 @@ PackedWeight::PackedWeight(const WeightShape& shape, const WeightParts& parts, c
       conversion = choose_conversion(stored.front(), shape, context.options.quantization);
       format_ = choose_format(stored.front(), shape, conversion, context);
       data_ = context.allocate_zeros(shape.count * matrix_bytes());
-      const size_t floats = conversion == Conversion::none ? 0 : (kPanelRows + 1) * kBlockCols * format_.blocks;
+      const size_t floats = conversion == Conversion::none ? 0 : (kPanelRows + 1) * kStripCols * format_.strips;
       for (std::vector<float>& own : scratch) own.resize(floats);
     }
     std::vector<StoredRow> rows;
     for (const StoredMatrix& part : stored) {
       for (int row = 0; row < part.rows; ++row) rows.push_back({&part, row});
     }
-    context.team.run([&](int member) {
-      context.team.share(0, 2 * pairs_, member, [&](int item, bool /*last*/) {
+    context.team.run([&](int thread) {
+      context.team.share(0, 2 * pairs_, thread, [&](int item, bool /*last*/) {
         const int half = item / pairs_;
         const int index = item % pairs_;
         if (width(half, index) == 0) return;
         pack_panel(format_, conversion, context.kernels,
-                   std::span(rows).subspan(first_row(half, index), width(half, index)), scratch[member].data(),
+                   std::span(rows).subspan(first_row(half, index), width(half, index)), scratch[thread].data(),
                    panel(matrix, half, index));
       });
     });
@@ -239,21 +241,21 @@ int PackedWeight::width(int half, int index) const {
 }
 
 size_t PackedWeight::input_bytes() const {
-  if (int8_inputs()) return format_.blocks * sizeof(InputBlock) + sizeof(float);
-  const size_t scales = is_fixed_point(format_) ? ceil_div(format_.blocks, kFixedPointBlocks) * sizeof(float) : 0;
-  return static_cast<size_t>(format_.blocks) * kBlockCols * (format_.inputs == InputKind::f32 ? 4 : 2) + scales;
+  if (int8_inputs()) return format_.strips * sizeof(InputStrip) + sizeof(float);
+  const size_t scales = is_fixed_point(format_) ? ceil_div(format_.strips, kFixedPointGroupStrips) * sizeof(float) : 0;
+  return static_cast<size_t>(format_.strips) * kStripCols * (format_.inputs == InputKind::f32 ? 4 : 2) + scales;
 }
 
 void PackedWeight::decode_row(int row, float* out) const {
   const std::byte* const start = data_ + row / kPanelRows * format_.bytes;
   const int lane = row % kPanelRows;
-  for (int block = 0; block < format_.blocks; ++block) {
-    const std::byte* const scales = start + group_offset(format_, block / format_.blocks_per_group);
+  for (int strip = 0; strip < format_.strips; ++strip) {
+    const std::byte* const scales = start + group_offset(format_, strip / format_.strips_per_group);
     const float scale = !has_scales(format_)  ? 1
                         : format_.wide_scales ? read<float>(scales + lane * 4)
                                               : bf16_to_float(read<uint16_t>(scales + lane * 2));
-    const std::byte* const codes = start + block_offset(format_, block);
-    for (int col = 0; col < std::min(kBlockCols, shape().cols - block * kBlockCols); ++col) {
+    const std::byte* const codes = start + strip_offset(format_, strip);
+    for (int col = 0; col < std::min(kStripCols, shape().cols - strip * kStripCols); ++col) {
       *out++ = decode_code(format_, codes, lane, col) * scale;
     }
   }

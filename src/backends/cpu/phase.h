@@ -53,16 +53,18 @@ Access writes(const View<T>& view) {
   return access;
 }
 
+// For memory in which row r of a phase may touch other rows than r.
 inline Access any_row(Access access) {
   access.by_row = false;
   return access;
 }
 
+// One iteration of a phase.
 struct Item {
   int index;
-  int member;
-  bool last;            // of this member's run: index + 1 is someone else's
-  PanelPair following;  // the weights that this member reads first in a later phase, or null
+  int thread;
+  bool last;            // whether the next index belongs to another thread
+  PanelPair following;  // the weights that this thread reads first in a later phase, or null
 };
 
 // One parallel loop. An op is one phase or a few.
@@ -76,6 +78,7 @@ struct Phase {
   const PackedWeight* streamed = nullptr;
 };
 
+// What an op did, for profiles.
 struct Cost {
   double operations = 0;
   double bytes = 0;

@@ -24,7 +24,7 @@ Dependence dependence(const std::vector<const Phase*>& earlier, const Phase& pha
   return strongest;
 }
 
-// Fetches the start of a member's next weights, a little at a time, while it has nothing else to do.
+// Fetches the start of a thread's next weights, a little at a time, while it has nothing else to do.
 class IdlePrefetch {
  public:
   void aim(const PanelPair& panels) {
@@ -88,44 +88,44 @@ bool Program::join_last_stage(const Phase& phase) {
 
 void Program::replay() {
   const auto start = std::chrono::steady_clock::now();
-  team_.run([this](int member) { run_member(member); });
+  team_.run([this](int thread) { run_thread(thread); });
   clocks_.busy += std::chrono::steady_clock::now() - start;
 }
 
-void Program::run_member(int member) {
+void Program::run_thread(int thread) {
   IdlePrefetch prefetch;
   int64_t op_start = clocks_.profiling ? now_ns() : 0;
   for (const Stage& stage : stages_) {
     const PackedWeight* const next = stage.next_streamed;
-    const PanelPair following = next != nullptr ? next->pair(0, team_.first_item(next->pairs(), member)) : PanelPair{};
+    const PanelPair following = next != nullptr ? next->pair(0, team_.first_item(next->pairs(), thread)) : PanelPair{};
     for (size_t number = 0; number < stage.loops.size(); ++number) {
-      run_loop(stage.loops[number], static_cast<int>(number), member, following);
+      run_loop(stage.loops[number], static_cast<int>(number), thread, following);
     }
     if (&stage == &stages_.back() && stage.timed == nullptr) return;  // the team's own barrier follows
     prefetch.aim(following);
-    team_.barrier(member, [&] { return prefetch.step(); });
+    team_.barrier(thread, [&] { return prefetch.step(); });
     if (stage.timed == nullptr) continue;
-    if (member == 0) {
+    if (thread == 0) {
       const int64_t duration = now_ns() - op_start;
       const Cost cost = stage.timed->cost ? stage.timed->cost() : Cost{};
       clocks_.profile.push_back(
           {stage.timed->name, op_start, duration, cost.operations, cost.bytes, cost.integer_bits});
       op_start = now_ns();
     }
-    team_.barrier(member, [] { return false; });  // a cost may read scratch that the next op overwrites
+    team_.barrier(thread, [] { return false; });  // a cost may read scratch that the next op overwrites
   }
 }
 
-void Program::run_loop(const Loop& loop, int number, int member, const PanelPair& following) {
+void Program::run_loop(const Loop& loop, int number, int thread, const PanelPair& following) {
   const Phase& first = *loop[0];
   if (first.live_rows == nullptr) {
-    team_.share(number, first.count(), member, [&](int index, bool last) {
-      first.run({index, member, last, following});
+    team_.share(number, first.count(), thread, [&](int index, bool last) {
+      first.run({index, thread, last, following});
     });
     return;
   }
-  team_.share(number, *first.live_rows, member, [&](int row, bool last) {
-    for (const Phase* phase : loop) phase->run({row, member, last, following});
+  team_.share(number, *first.live_rows, thread, [&](int row, bool last) {
+    for (const Phase* phase : loop) phase->run({row, thread, last, following});
   });
 }
 

@@ -28,15 +28,16 @@ class Program final : public Graph {
   // One phase, or several row phases fused.
   using Loop = std::vector<const Phase*>;
 
+  // What runs between two barriers: loops that do not depend on each other.
   struct Stage {
     std::vector<Loop> loops;
-    const PackedWeight* next_streamed = nullptr;  // by a later stage
-    const LoweredOp* timed = nullptr;
+    const PackedWeight* next_streamed = nullptr;  // the first weight that a later stage reads
+    const LoweredOp* timed = nullptr;             // while profiling, the op that ends with this stage
   };
 
   bool join_last_stage(const Phase& phase);
-  void run_member(int member);
-  void run_loop(const Loop& loop, int number, int member, const PanelPair& following);
+  void run_thread(int thread);
+  void run_loop(const Loop& loop, int number, int thread, const PanelPair& following);
 
   std::vector<LoweredOp> ops_;
   ThreadTeam& team_;

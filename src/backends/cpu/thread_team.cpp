@@ -16,7 +16,7 @@ namespace {
 
 // Long enough to span the host's work between two steps.
 constexpr std::chrono::milliseconds kSpinBeforeSleep{2};
-// Some tens of microseconds: a longer wait means that a member has lost its core, perhaps to this one.
+// Some tens of microseconds: a longer wait means that a thread has lost its core, perhaps to this one.
 constexpr int kSpinsBeforeYield = 1000;
 
 }  // namespace
@@ -39,7 +39,7 @@ void ThreadTeam::wake_all(const std::atomic<uint32_t>& word) { syscall(SYS_futex
 ThreadTeam::ThreadTeam(int size)
     : size_(size), crowded_(size > usable_cores()), claims_(2 * static_cast<size_t>(size)) {
   try {
-    for (int member = 1; member < size; ++member) threads_.emplace_back([this, member] { serve(member); });
+    for (int thread = 1; thread < size; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
   } catch (const std::system_error& error) {
     start(nullptr);
     fail("cannot start {} compute threads: {}; lower --threads", size, error.what());
@@ -61,12 +61,12 @@ void ThreadTeam::run(Entry entry, const void* context) {
   take_part(0);
 }
 
-void ThreadTeam::take_part(int member) {
-  entry_(context_, member);
-  barrier(member, [] { return false; });
+void ThreadTeam::take_part(int thread) {
+  entry_(context_, thread);
+  barrier(thread, [] { return false; });
 }
 
-void ThreadTeam::serve(int member) {
+void ThreadTeam::serve(int thread) {
   for (uint32_t seen = 0;; ++seen) {
     if (crowded_) sleep_while(runs_, seen);
     const auto deadline = std::chrono::steady_clock::now() + kSpinBeforeSleep;
@@ -75,7 +75,7 @@ void ThreadTeam::serve(int member) {
       relax(spins);
     }
     if (entry_ == nullptr) return;
-    take_part(member);
+    take_part(thread);
   }
 }
 

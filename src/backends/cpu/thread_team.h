@@ -7,7 +7,7 @@
 
 namespace talus::cpu {
 
-// Persistent compute threads. The caller of run() is member 0; the others spin briefly between runs, then sleep.
+// Persistent compute threads. The caller of run() is thread 0; the others spin briefly between runs, then sleep.
 class ThreadTeam {
  public:
   explicit ThreadTeam(int size);
@@ -15,17 +15,17 @@ class ThreadTeam {
 
   int size() const { return size_; }
 
-  // Runs body(member) on every member and waits for all. It must not throw.
+  // Runs body(thread) on every thread and waits for all. It must not throw.
   template <class Body>
   void run(const Body& body) {
-    run([](const void* context, int member) { (*static_cast<const Body*>(context))(member); }, &body);
+    run([](const void* context, int thread) { (*static_cast<const Body*>(context))(thread); }, &body);
   }
 
-  // Waits for every member. Meanwhile calls `errand` for as long as it returns true.
+  // Waits for every thread. Meanwhile calls `errand` for as long as it returns true.
   template <class Errand>
-  void barrier(int member, Errand errand) {
+  void barrier(int thread, Errand errand) {
     const uint32_t generation = generation_.load(std::memory_order_relaxed);
-    for (auto& claimed : claims_[2 * member + (generation + 1) % 2].loops) claimed.store(0, std::memory_order_relaxed);
+    for (auto& claimed : claims_[2 * thread + (generation + 1) % 2].loops) claimed.store(0, std::memory_order_relaxed);
     if (arrived_.fetch_add(1, std::memory_order_acq_rel) == size_ - 1) {
       arrived_.store(0, std::memory_order_relaxed);
       generation_.store(generation + 1, std::memory_order_release);
@@ -38,21 +38,21 @@ class ThreadTeam {
     }
   }
 
-  // Between two barriers the members may share up to this many loops.
+  // Between two barriers the threads may share up to this many loops.
   static constexpr int kLoopsPerStage = 4;
 
-  // The member's own part of [0, count) starts here.
-  int first_item(int count, int member) const {
-    return static_cast<int>((int64_t{count} * member + size_ - 1) / size_);
+  // The first item of the thread's own share of [0, count).
+  int first_item(int count, int thread) const {
+    return static_cast<int>((int64_t{count} * thread + size_ - 1) / size_);
   }
 
-  // Calls body(item, last) for the member's own items, in order, then for what its neighbours have not reached.
+  // Calls body(item, last) for the thread's own items, in order, then for what its neighbours have not reached.
   // `last` means that the next item is someone else's.
   template <class Body>
-  void share(int loop, int count, int member, Body body) {
+  void share(int loop, int count, int thread, Body body) {
     const uint32_t parity = generation_.load(std::memory_order_relaxed) % 2;
     for (int distance = 0; distance < size_ && distance <= kNeighboursHelped; ++distance) {
-      const int owner = (member + distance) % size_;
+      const int owner = (thread + distance) % size_;
       const int first = first_item(count, owner);
       const int end = first_item(count, owner + 1);
       std::atomic<int>& claimed = claims_[2 * owner + parity].loops[loop];
@@ -64,10 +64,11 @@ class ThreadTeam {
   }
 
  private:
-  using Entry = void (*)(const void* context, int member);
+  using Entry = void (*)(const void* context, int thread);
   static constexpr int kNeighboursHelped = 3;
 
-  // Two a member, used in turn, so that one can be cleared while the other is in use.
+  // For each loop, how many items of one thread's share have been taken. A thread has two of these, used in turn from
+  // barrier to barrier, so that one can be cleared while the other is in use.
   struct alignas(128) Claims {
     std::atomic<int> loops[kLoopsPerStage];
   };
@@ -79,19 +80,19 @@ class ThreadTeam {
   static void wake_all(const std::atomic<uint32_t>& word);
   void start(Entry entry);
   void run(Entry entry, const void* context);
-  void take_part(int member);
-  void serve(int member);
+  void take_part(int thread);
+  void serve(int thread);
 
   int size_;
-  // More members than cores. They sleep at once, since on a busy host each yield would cost whole time slices.
+  // More threads than cores. They sleep at once, since on a busy host each yield would cost whole time slices.
   bool crowded_;
   std::vector<Claims> claims_;
-  Entry entry_ = nullptr;  // null tells the members to leave
+  Entry entry_ = nullptr;  // null tells the threads to leave
   const void* context_ = nullptr;
   alignas(128) std::atomic<uint32_t> runs_ = 0;
   alignas(128) std::atomic<int> arrived_ = 0;
   alignas(128) std::atomic<uint32_t> generation_ = 0;
-  std::vector<std::jthread> threads_;
+  std::vector<std::jthread> workers_;
 };
 
 }  // namespace talus::cpu

@@ -1,8 +1,10 @@
 #include "backends/cpu/kernels/cache_elements.h"
 #include "backends/cpu/kernels/entry_points.h"
 
-// Keys and values are panels, so both products are the outer-product step of a matmul: lanes are keys in the first
-// and dimensions in the second. Each product prefetches what the next one reads.
+// Attention over one segment is two matrix products with a softmax between them. A tile stores its keys and values as
+// panels, so both products are made of the outer-product step of a matmul. In scores = queries * keys, lanes are the 16
+// keys of a tile. In out = weights * values, lanes are 16 dimensions. The first product prefetches the values, and the
+// second prefetches the next segment's keys.
 namespace talus::cpu::TALUS_ISA {
 namespace {
 
@@ -44,7 +46,7 @@ __attribute__((noinline)) void score_keys(const Segment& segment, int first_row,
   store_sums(sums, [&](int t) { return scores[t] + tile * kSlots; });
 }
 
-// Vector `v` of a segment's key scales (kind 0) or value scales (kind 1).
+// For an int8 cache: the scales of the keys (kind 0) or the values (kind 1) of the kLanes slots from `key` on.
 TALUS_INLINE Floats slot_scales(const Segment& segment, int kind, int key) {
   return load(segment.tiles[key / kSlots] + segment.layout->scales_offset +
               (kind * kSlots + key % kSlots) * sizeof(float));
@@ -93,25 +95,28 @@ __attribute__((noinline)) void weigh_values(const Segment& segment, int first_ro
   constexpr size_t kBytes = kRunBytes<Elements>;
   constexpr size_t kPanelBytes = kSlots * kBytes;
   Floats sums[kRows][kPanels * kPanelVectors] = {};
-  // Slots outside `keys` are skipped, since zero times what they hold may be a NaN.
-  size_t slot = keys.first % kSlots;
-  for (size_t first = keys.first - slot; first < keys.end; first += kSlots, slot = 0) {
-    const std::byte* const values = segment.tiles[first / kSlots] + segment.layout->values_offset + panel * kPanelBytes;
+  for (size_t key = keys.first; key < keys.end;) {
+    const size_t tile = key / kSlots;
+    const std::byte* const values = segment.tiles[tile] + segment.layout->values_offset + panel * kPanelBytes;
     if (first_row == 0) {
-      const std::byte* const upcoming = segment.upcoming[first / kSlots] + panel * kPanelBytes;
+      const std::byte* const upcoming = segment.upcoming[tile] + panel * kPanelBytes;
       TALUS_UNROLL
       for (size_t line = 0; line < kPanels * kPanelBytes; line += kLineBytes) __builtin_prefetch(upcoming + line, 0, 2);
     }
-    const size_t count = min(kSlots, keys.end - first);
+    // Slots outside `keys` are skipped, since zero times what they hold may be a NaN.
+    const std::byte* const first_value = values + key % kSlots * kBytes;
+    const size_t count = min((tile + 1) * kSlots, keys.end) - key;
 #pragma GCC unroll 2
-    for (; slot < count; ++slot) {
+    for (size_t i = 0; i < count; ++i) {
       Floats value[kPanels * kPanelVectors];
       TALUS_UNROLL
       for (int v = 0; v < kPanels * kPanelVectors; ++v) {
-        value[v] = load_elements<Elements>(values + v / kPanelVectors * kPanelBytes + slot * kBytes, v % kPanelVectors);
+        value[v] =
+            load_elements<Elements>(first_value + v / kPanelVectors * kPanelBytes + i * kBytes, v % kPanelVectors);
       }
-      add_outer_product(sums, value, [&](int t) { return weights[t][first + slot]; });
+      add_outer_product(sums, value, [&](int t) { return weights[t][key + i]; });
     }
+    key += count;
   }
   store_sums(sums, [&](int t) {
     return values_of(state_at(segment.states, segment.state_stride, first_row + t)) + panel * kPanelRows;
@@ -148,7 +153,7 @@ void attend_rows(const Segment& segment, int first_row) {
 
 void attend(const Segment& segment) {
   with_elements(segment.layout->encoding, [&]<class Elements>(Elements) {
-    for_each_tile(segment.rows, [&](int first, auto rows) { attend_rows<Elements, rows>(segment, first); });
+    for_each_patch(segment.rows, [&](int first, auto rows) { attend_rows<Elements, rows>(segment, first); });
   });
 }
 
@@ -156,7 +161,7 @@ void score_index(const IndexScores& scores) {
   with_float_elements(scores.layout->encoding, [&]<class Elements>(Elements) {
     const int dim = scores.layout->dim;
     for (int v = 0; v < kPanelVectors; ++v) store(scores.out + v * kLanes, Floats{});
-    for_each_tile(scores.heads, [&]<int kRows>(int first, std::integral_constant<int, kRows>) {
+    for_each_patch(scores.heads, [&]<int kRows>(int first, std::integral_constant<int, kRows>) {
       const float* queries[kRows];
       for (int t = 0; t < kRows; ++t) queries[t] = scores.queries + (first + t) * dim;
       Floats sums[kRows][kPanelVectors] = {};

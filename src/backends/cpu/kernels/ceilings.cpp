@@ -1,33 +1,11 @@
 #include "backends/cpu/kernels/entry_points.h"
+#include "backends/cpu/kernels/spin.h"
 
+// Loops that measure the machine's roofline: its memory bandwidth and its peak arithmetic.
 namespace talus::cpu::TALUS_ISA {
 namespace {
 
-constexpr int kChains = 12;                 // enough independent sums to fill every pipeline
 constexpr size_t kRooflineLeadBytes = 384;  // so light a loop loses a tenth with a longer lead
-
-// Hides a value from the optimiser, so that the work that makes or uses it is really done.
-template <class Vector>
-TALUS_INLINE void conceal(Vector& value) {
-#if defined(__aarch64__)
-  asm volatile("" : "+w"(value));
-#else
-  asm volatile("" : "+x"(value));
-#endif
-}
-
-template <class Sums, class Operand, class Step>
-TALUS_INLINE void spin(int steps, Operand operand, Step step) {
-  Sums sums[kChains] = {};
-  for (int i = 0; i < steps; ++i) {
-    TALUS_UNROLL
-    for (Sums& sum : sums) {
-      conceal(operand);
-      sum = step(sum, operand);
-      conceal(sum);
-    }
-  }
-}
 
 }  // namespace
 
@@ -44,18 +22,13 @@ double stream_memory(const std::byte* data, size_t bytes) {
 }
 
 double spin_float(int steps) {
-#ifdef TALUS_BF16_PRODUCTS
-  spin<Floats>(steps, Words{}, [](Floats sum, Words x) { return dot_bf16(sum, x, x); });
-  return 4.0 * kLanes * kChains * steps;
-#else
   spin<Floats>(steps, splat(1e-3f), [](Floats sum, Floats x) { return fma(x, x, sum); });
-  return 2.0 * kLanes * kChains * steps;
-#endif
+  return 2.0 * kLanes * kSpinChains * steps;
 }
 
 double spin_integer(int steps) {
   spin<Ints>(steps, Words{}, [](Ints sum, Words x) { return dot<kNarrowSums>(sum, x, x); });
-  return 8.0 * kLanes * kChains * steps;
+  return 8.0 * kLanes * kSpinChains * steps;
 }
 
 }  // namespace talus::cpu::TALUS_ISA

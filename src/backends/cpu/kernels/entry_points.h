@@ -8,9 +8,11 @@ namespace talus::cpu::TALUS_ISA {
 const OpKernel& op_kernel(size_t index_in_op_variant);
 
 void prepare_inputs(InputKind kind, const float* in, int cols, std::byte* out);
-void multiply(const PanelProduct& product);
-void quantize_block(Encoding encoding, const float* weights, std::byte* out);
-void to_fixed_point(int blocks, std::byte* panel);
+void multiply_f32(const PanelProduct& product);
+void multiply_int16(const PanelProduct& product);
+void multiply_int8(const PanelProduct& product);
+void quantize_strip(Encoding encoding, const float* weights, std::byte* out);
+void to_fixed_point(int strips, std::byte* panel);
 void prepare_int16_inputs(const float* in, int cols, std::byte* out);
 
 void store_head(const HeadLayout& layout, const float* key, const float* value, std::byte* tile, int slot);

@@ -6,7 +6,7 @@
 namespace talus::cpu::TALUS_ISA {
 namespace {
 
-constexpr int kGroupCols = kFixedPointBlocks * kBlockCols;
+constexpr int kGroupCols = kFixedPointGroupStrips * kStripCols;
 constexpr float kFixedInputNorm = 32750;
 constexpr float kFixedWeightNorm = 65500;
 constexpr float kLargestWeightCode = 32767;
@@ -41,8 +41,8 @@ Floats weight_scale(const std::byte* lines, int count) {
 
 }  // namespace
 
-void to_fixed_point(int blocks, std::byte* panel) {
-  const int count = blocks * kBlockCols / 2;
+void to_fixed_point(int strips, std::byte* panel) {
+  const int count = strips * kStripCols / 2;
   for (int v = 0; v < kPanelVectors; ++v) {
     std::byte* const lines = panel + kLineBytes + v * sizeof(Words);
     const Floats scale = weight_scale(lines, count);
@@ -58,7 +58,7 @@ void to_fixed_point(int blocks, std::byte* panel) {
 }
 
 void prepare_int16_inputs(const float* in, int cols, std::byte* out) {
-  const int padded = (cols + kBlockCols - 1) / kBlockCols * kBlockCols;
+  const int padded = (cols + kStripCols - 1) / kStripCols * kStripCols;
   std::byte* scales = out + padded * sizeof(int16_t);
   for (int first = 0; first < padded; first += kGroupCols, scales += sizeof(float)) {
     const int end = min(first + kGroupCols, padded);

@@ -1,7 +1,8 @@
 #include "backends/cpu/kernels/cache_elements.h"
 #include "backends/cpu/kernels/entry_points.h"
 
-// Selected rows are scattered, so here the queries form the panel: lanes are heads, and keys take the place of tokens.
+// The selected cache rows are scattered, so they cannot form a panel. The token's queries do instead: lanes are 16
+// heads, and a patch is a few keys where a matmul's is a few tokens.
 namespace talus::cpu::TALUS_ISA {
 namespace {
 
@@ -18,7 +19,7 @@ __attribute__((noinline)) void score_latent_keys(const LatentSegment& segment, i
       store(expanded + t * stride + i, load_elements<Elements>(key, i / kLanes));
   }
   Floats sums[kKeys][kPanelVectors] = {};
-  // Each of the next tile's rows in turn is prefetched during a share of the columns.
+  // Each of the next patch's rows in turn is prefetched during a share of the columns.
   for (size_t part = 0, d = 0; part < kKeys; ++part) {
     const std::byte* const upcoming = segment.keys[min(first + kKeys + part, segment.count - 1)];
     for (size_t line = 0; line < stride / kPanelRows * kRunBytes<Elements>; line += kLineBytes) {
@@ -74,12 +75,12 @@ __attribute__((noinline)) void weigh_latents(const LatentSegment& segment, int f
 void attend_latent(const LatentSegment& segment) {
   with_float_elements(segment.encoding, [&]<class Elements>(Elements) {
     alignas(kLineBytes) HeadScores scores[kLatentSegmentKeys];
-    for_each_tile(segment.count,
-                  [&](int first, auto keys) { score_latent_keys<Elements, keys>(segment, first, scores); });
+    for_each_patch(segment.count,
+                   [&](int first, auto keys) { score_latent_keys<Elements, keys>(segment, first, scores); });
     soften_heads(segment, scores);
     for (int panel = 0; panel * kPanelRows < segment.rank; ++panel) {
-      for_each_tile(segment.heads,
-                    [&](int first, auto heads) { weigh_latents<Elements, heads>(segment, first, panel, scores); });
+      for_each_patch(segment.heads,
+                     [&](int first, auto heads) { weigh_latents<Elements, heads>(segment, first, panel, scores); });
     }
   });
 }

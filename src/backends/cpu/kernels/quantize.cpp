@@ -1,6 +1,8 @@
 #include "backends/cpu/kernels/entry_points.h"
 
-// Narrow sums (AVX2) gather sixteen products, those of the block's columns 0, 1, 4, 5 ... or 2, 3, 6, 7 ..., in
+// Rounds inputs to int8, and weights to 8 or 4 bits, with a scale for each strip of 32 columns.
+//
+// Narrow sums (AVX2) gather sixteen products, those of the strip's columns 0, 1, 4, 5 ... or 2, 3, 6, 7 ..., in
 // 16 bits. By Cauchy-Schwarz the true sum fits if the norms of those sixteen weights and sixteen inputs multiply to
 // at most 32767, and overflows on the way there cancel. So each side picks its scale to bound that norm as well as
 // its largest code. The multiply instruction also saturates at two products, so two neighbouring inputs must add up
@@ -13,7 +15,7 @@ constexpr float kWeightNorm = 200;
 // Rounding moves each of sixteen codes by at most a half, and so their norm by at most two.
 static_assert((kInputNorm + 2) * (kWeightNorm + 2) < 32767);
 
-constexpr int kBlockVectors = kBlockCols / kLanes;
+constexpr int kStripVectors = kStripCols / kLanes;
 
 TALUS_INLINE Floats reciprocal_or_zero(Floats scale) { return abs(scale) > 1e-30f ? 1 / scale : Floats{}; }
 
@@ -23,28 +25,28 @@ TALUS_INLINE Vector add_narrow_lanes(Vector values) {
   return reduce<4>(values + exchange<1>(values), kAdd);
 }
 
-using BlockValues = Floats[kBlockVectors];
+using StripValues = Floats[kStripVectors];
 
-// Calls body(block, values), with the last block padded with zeros.
+// Calls body(strip, values), with the last strip padded with zeros.
 template <class Body>
-TALUS_INLINE void for_each_block(const float* in, int cols, Body body) {
-  for (int first = 0; first < cols; first += kBlockCols) {
+TALUS_INLINE void for_each_strip(const float* in, int cols, Body body) {
+  for (int first = 0; first < cols; first += kStripCols) {
     const float* source = in + first;
-    float padded[kBlockCols];
-    if (first + kBlockCols > cols) {
-      for (int i = 0; i < kBlockCols; ++i) padded[i] = first + i < cols ? source[i] : 0;
+    float padded[kStripCols];
+    if (first + kStripCols > cols) {
+      for (int i = 0; i < kStripCols; ++i) padded[i] = first + i < cols ? source[i] : 0;
       source = padded;
     }
-    BlockValues values;
+    StripValues values;
     TALUS_UNROLL
-    for (int v = 0; v < kBlockVectors; ++v) values[v] = load(source + v * kLanes);
-    body(first / kBlockCols, values);
+    for (int v = 0; v < kStripVectors; ++v) values[v] = load(source + v * kLanes);
+    body(first / kStripCols, values);
   }
 }
 
-// In every lane.
+// The least scale at which the strip's codes keep within the bounds above, in every lane.
 template <InputKind kKind>
-TALUS_INLINE Floats least_input_scale(const BlockValues& values) {
+TALUS_INLINE Floats least_input_scale(const StripValues& values) {
   Floats peak{};
   Floats squares{};
   TALUS_UNROLL
@@ -64,57 +66,57 @@ template <InputKind kKind>
 void quantize_inputs(const float* in, int cols, std::byte* out) {
   constexpr bool kNarrow = kNarrowSums && kKind != InputKind::for_int8;
   constexpr uint32_t kWeightOffset = kKind == InputKind::for_int4 ? 8 : kSignedProducts ? 0 : 128;
-  auto* const blocks = reinterpret_cast<InputBlock*>(out);
+  auto* const strips = reinterpret_cast<InputStrip*>(out);
   Floats largest{};
-  for_each_block(in, cols, [&](int block, const BlockValues& values) {
+  for_each_strip(in, cols, [&](int strip, const StripValues& values) {
     const Floats scale = least_input_scale<kKind>(values);
-    store(&blocks[block].scale, scale[0]);
+    store(&strips[strip].scale, scale[0]);
     largest = max(largest, scale);
   });
   const Floats row_scale = kNarrow ? largest * (1.0f / 32000) : splat(1);
   const Floats row_inverse = reciprocal_or_zero(row_scale);
-  store(blocks + (cols + kBlockCols - 1) / kBlockCols, row_scale[0]);
+  store(strips + (cols + kStripCols - 1) / kStripCols, row_scale[0]);
 
-  for_each_block(in, cols, [&](int index, const BlockValues& values) {
-    InputBlock& block = blocks[index];
-    auto scale = (Floats)splat_word(&block.scale);
+  for_each_strip(in, cols, [&](int index, const StripValues& values) {
+    InputStrip& strip = strips[index];
+    auto scale = (Floats)splat_word(&strip.scale);
     if constexpr (kNarrow) {
       const Ints steps = nearest(scale * row_inverse + 0.51f);  // upwards, which keeps the bounds
-      block.scale = static_cast<uint32_t>(steps[0]) * 0x10001;
+      strip.scale = static_cast<uint32_t>(steps[0]) * 0x10001;
       scale = to_floats(steps) * row_scale;
     }
     const Floats inverse = reciprocal_or_zero(scale);
     Words sums{};
     TALUS_UNROLL
-    for (int v = 0; v < kBlockVectors; ++v) {
+    for (int v = 0; v < kStripVectors; ++v) {
       const Ints codes = nearest(values[v] * inverse);
-      store(block.codes + v * kLanes, narrow(codes));
+      store(strip.codes + v * kLanes, narrow(codes));
       sums += (Words)codes;
     }
     sums = add_narrow_lanes(sums) * -kWeightOffset;
-    block.initial_sum = static_cast<int32_t>(kNarrow ? (sums[0] & 0xffff) | (sums[2] << 16) : sums[0] + sums[2]);
+    strip.initial_sum = static_cast<int32_t>(kNarrow ? (sums[0] & 0xffff) | (sums[2] << 16) : sums[0] + sums[2]);
   });
 }
 
 template <class Encode>
 void convert_inputs(const float* in, int cols, std::byte* out, Encode encode) {
-  for_each_block(in, cols, [&](int block, const BlockValues& values) {
+  for_each_strip(in, cols, [&](int strip, const StripValues& values) {
     TALUS_UNROLL
-    for (int v = 0; v < kBlockVectors; ++v) {
+    for (int v = 0; v < kStripVectors; ++v) {
       const auto encoded = encode(values[v]);
-      store(out + (block * kBlockVectors + v) * sizeof encoded, encoded);
+      store(out + (strip * kStripVectors + v) * sizeof encoded, encoded);
     }
   });
 }
 
-// One vector of rows, for each column of a block.
-using WeightColumns = Floats[kBlockCols];
+// The weights of kLanes rows in one strip, as [column][row].
+using WeightColumns = Floats[kStripCols];
 
 Floats int8_scale(const WeightColumns& weights) {
   Floats peak{};
   Floats squares[2] = {};
   TALUS_UNROLL
-  for (int col = 0; col < kBlockCols; ++col) {
+  for (int col = 0; col < kStripCols; ++col) {
     peak = max(peak, abs(weights[col]));
     squares[col / 2 % 2] = fma(weights[col], weights[col], squares[col / 2 % 2]);
   }
@@ -156,7 +158,7 @@ void write_codes(const WeightColumns& weights, Floats scale, std::byte* lines) {
   constexpr int kOffset = 1 << (kBits - 1);
   constexpr int kLineCols = 32 / kBits;
   const Floats inverse = reciprocal_or_zero(scale);
-  for (int line = 0; line < kBlockCols / kLineCols; ++line) {
+  for (int line = 0; line < kStripCols / kLineCols; ++line) {
     Words packed{};
     TALUS_UNROLL
     for (int col = 0; col < kLineCols; ++col) {
@@ -186,10 +188,10 @@ void prepare_inputs(InputKind kind, const float* in, int cols, std::byte* out) {
   }
 }
 
-void quantize_block(Encoding encoding, const float* weights, std::byte* out) {
+void quantize_strip(Encoding encoding, const float* weights, std::byte* out) {
   for (int v = 0; v < kPanelVectors; ++v) {
     WeightColumns columns;
-    for (int col = 0; col < kBlockCols; ++col) columns[col] = load(weights + col * kPanelRows + v * kLanes);
+    for (int col = 0; col < kStripCols; ++col) columns[col] = load(weights + col * kPanelRows + v * kLanes);
     const Floats scale = encoding == Encoding::int8 ? int8_scale(columns) : int4_scale(columns);
     store(out + v * sizeof(Halves), high_halves(scale));
     std::byte* const lines = out + kPanelVectors * sizeof(Halves) + v * sizeof(Words);

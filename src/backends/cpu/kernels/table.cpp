@@ -2,24 +2,19 @@
 
 namespace talus::cpu::TALUS_ISA {
 
-#if defined(TALUS_BF16_PRODUCTS)
-constexpr InputKind kBf16Inputs = InputKind::bf16;
-#elif defined(TALUS_INT16_PRODUCTS)
-constexpr InputKind kBf16Inputs = InputKind::int16;
-#else
-constexpr InputKind kBf16Inputs = InputKind::f32;
-#endif
-
 extern const Kernels kKernels;
 
 constexpr Kernels kKernels = {
     .name = TALUS_ISA_NAME,
-    .bf16_inputs = kBf16Inputs,
     .bounds_int8 = kNarrowSums,
     .op_kernel = op_kernel,
     .prepare_inputs = prepare_inputs,
-    .multiply = multiply,
-    .quantize_block = quantize_block,
+    .multiply_f32 = multiply_f32,
+#ifdef TALUS_INT16_PRODUCTS
+    .multiply_int16 = multiply_int16,
+#endif
+    .multiply_int8 = multiply_int8,
+    .quantize_strip = quantize_strip,
     .to_fixed_point = to_fixed_point,
     .store_head = store_head,
     .store_latent = store_latent,

@@ -16,7 +16,7 @@ class GroupedAttention final : public SegmentedAttention {
       : SegmentedAttention(shape_of(op), *op.metadata, op.out, to),
         op_(op),
         layout_(head_layout(op.cache, to.options)),
-        spare_tiles_(to.per_member<std::byte>(kSegmentTiles * layout_.bytes)) {}
+        spare_tiles_(to.per_thread<std::byte>(kSegmentTiles * layout_.bytes)) {}
 
   Accesses scratch() const { return {writes(spare_tiles_)}; }
 
@@ -41,7 +41,7 @@ class GroupedAttention final : public SegmentedAttention {
   int end_key(int token) const override { return batch_.positions[token] + 1; }
   int last_end_key() const override { return batch_.counts->longest_sequence; }
 
-  // What the member will probably read after this segment: the next one, or else the start of the next item.
+  // What the thread will probably read after this segment: the next one, or else the start of the next item.
   void predict_tiles(const QueryChunk& chunk, int segment, const std::byte** tiles) const {
     int request = batch_.request_of[chunk.first_token];
     int head = chunk.group;
@@ -65,7 +65,7 @@ class GroupedAttention final : public SegmentedAttention {
     const std::byte* tiles[kSegmentTiles];
     const int end_tile = ceil_div(end_seen_by(chunk.last_token()), kTileSlots);
     for (int i = first_seen_by(chunk.first_token) / kTileSlots; i < end_tile; ++i) {
-      tiles[i] = reader.read(segment * kSegmentTiles + i, spare_tiles_.row(chunk.member) + i * layout_.bytes);
+      tiles[i] = reader.read(segment * kSegmentTiles + i, spare_tiles_.row(chunk.thread) + i * layout_.bytes);
     }
     const std::byte* upcoming[kSegmentTiles];
     predict_tiles(chunk, segment, upcoming);

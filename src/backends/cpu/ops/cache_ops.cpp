@@ -5,7 +5,7 @@ namespace talus::cpu {
 
 void lower(const StoreKvOp& op, Lowering& to) {
   const HeadLayout layout = head_layout(op.cache, to.options);
-  to.for_rows(to.rows, to.operands(), [op, layout, &kernels = to.kernels](int row, int /*member*/) {
+  to.for_rows(to.rows, to.operands(), [op, layout, &kernels = to.kernels](int row, int /*thread*/) {
     const int slot = op.metadata->host.slot_of_token(op.cache, row);
     for (int head = 0; head < op.cache.heads; ++head) {
       kernels.store_head(layout, op.keys.floats(row) + head * layout.dim, op.values.floats(row) + head * layout.dim,
@@ -17,7 +17,7 @@ void lower(const StoreKvOp& op, Lowering& to) {
 void lower(const StoreLatentOp& op, Lowering& to) {
   const size_t row_bytes = latent_row_bytes(op.cache, to.options);
   const Encoding encoding = float_cache_encoding(to.options);
-  to.for_rows(to.rows, to.operands(), [=, &kernels = to.kernels](int row, int /*member*/) {
+  to.for_rows(to.rows, to.operands(), [=, &kernels = to.kernels](int row, int /*thread*/) {
     kernels.store_latent(encoding, op.rows.floats(row), op.rows.cols,
                          latent_row(op.cache, row_bytes, op.metadata->host.slot_of_token(op.cache, row)));
   });
@@ -25,7 +25,7 @@ void lower(const StoreLatentOp& op, Lowering& to) {
 
 void lower(const StoreIndexKeysOp& op, Lowering& to) {
   const HeadLayout layout = head_layout(op.cache, to.options);
-  to.for_rows(to.rows, to.operands(), [=, &kernels = to.kernels](int row, int /*member*/) {
+  to.for_rows(to.rows, to.operands(), [=, &kernels = to.kernels](int row, int /*thread*/) {
     const int slot = op.metadata->host.slot_of_token(op.cache, row);
     kernels.store_head(layout, op.rows.floats(row), nullptr, op.cache.tile_of(slot), slot % kTileSlots);
   });

@@ -3,7 +3,7 @@
 namespace talus::cpu {
 
 void lower(const EmbedOp& op, Lowering& to) {
-  to.for_rows(to.rows, to.operands(), [op](int row, int /*member*/) {
+  to.for_rows(to.rows, to.operands(), [op](int row, int /*thread*/) {
     const Token token = *op.tokens.ints(row);
     if (token < 0) {
       std::fill_n(op.out.floats(row), op.out.cols, 0.0f);

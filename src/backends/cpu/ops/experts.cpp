@@ -8,6 +8,7 @@ namespace talus::cpu {
 namespace {
 
 // The batch's (token, expert) assignments to this rank's experts, sorted by expert. All of it lies in scratch.
+// The accessors take `used`, which counts only the experts that have an assignment, in ascending order of id.
 class Buckets {
  public:
   Buckets(const ExpertsOp& op, Lowering& to)
@@ -69,8 +70,9 @@ class Buckets {
   View<int32_t> experts_;
   View<float> weights_;
   int expert_count_;
+  // The two counts, then a cursor for each expert, then used_list(), starts() and sorted_tokens().
   View<int32_t> tables_;
-  View<float> scales_;
+  View<float> scales_;  // each assignment's routing weight
 };
 
 void lower_gate_up(const PackedWeight& weight, Activation activation, const Buckets& buckets,
@@ -87,7 +89,7 @@ void lower_gate_up(const PackedWeight& weight, Activation activation, const Buck
     product.inputs = inputs.data;
     product.input_stride = inputs.stride;
     product.input_rows = buckets.tokens(used);
-    kernels.multiply(product);
+    multiply(kernels, product);
   };
   to.for_items([=] { return buckets.used_experts() * pairs; }, buckets.reading() + reads(inputs) + writes(inner), run);
 }
@@ -96,8 +98,8 @@ void lower_gate_up(const PackedWeight& weight, Activation activation, const Buck
 // needs no buffer for the experts' separate results.
 void lower_down(const PackedWeight& weight, const Buckets& buckets, const View<std::byte>& inputs,
                 const View<float>& out, Lowering& to) {
-  constexpr int kItemsPerMember = 4;
-  const int items = std::min(weight.pairs(), kItemsPerMember * to.members);
+  constexpr int kItemsPerThread = 4;
+  const int items = std::min(weight.pairs(), kItemsPerThread * to.threads);
   const auto run = [=, &weight, &kernels = to.kernels](const Item& item) {
     const int first = weight.pairs() * item.index / items;
     const int end = weight.pairs() * (item.index + 1) / items;
@@ -114,7 +116,7 @@ void lower_down(const PackedWeight& weight, const Buckets& buckets, const View<s
         product.input_stride = inputs.stride;
         product.out_rows = buckets.tokens(used);
         product.row_scales = buckets.scales(used);
-        kernels.multiply(product);
+        multiply(kernels, product);
       }
     }
   };
@@ -124,9 +126,9 @@ void lower_down(const PackedWeight& weight, const Buckets& buckets, const View<s
 }  // namespace
 
 void lower(const RouteOp& op, Lowering& to) {
-  const auto scratch = to.per_member<float>(op.scratch_floats());
+  const auto scratch = to.per_thread<float>(op.scratch_floats());
   to.for_rows(to.rows, to.operands() + any_row(writes(scratch)),
-              [op, scratch](int row, int member) { op.route_row(row, scratch.row(member)); });
+              [op, scratch](int row, int thread) { op.route_row(row, scratch.row(thread)); });
 }
 
 void lower(const ExpertsOp& op, Lowering& to) {

@@ -15,9 +15,9 @@ class LatentAttention final : public SegmentedAttention {
         op_(op),
         encoding_(float_cache_encoding(to.options)),
         row_bytes_(latent_row_bytes(op.cache, to.options)),
-        query_panels_(to.per_member<float>(static_cast<size_t>(op.cache.width()) * kPanelRows)),
+        query_panels_(to.per_thread<float>(static_cast<size_t>(op.cache.width()) * kPanelRows)),
         expanded_keys_(
-            to.per_member<float>(static_cast<size_t>(round_up(op.cache.width(), kPanelRows)) * kMaxTileRows)) {}
+            to.per_thread<float>(static_cast<size_t>(round_up(op.cache.width(), kPanelRows)) * kMaxPatchRows)) {}
 
   Accesses scratch() const { return {writes(query_panels_), writes(expanded_keys_)}; }
 
@@ -50,7 +50,7 @@ class LatentAttention final : public SegmentedAttention {
   void begin(const QueryChunk& chunk) const override {
     const int rank = op_.cache.rank;
     const int query_dim = op_.queries.cols / shape_.heads;
-    float* const panel = query_panels_.row(chunk.member);
+    float* const panel = query_panels_.row(chunk.thread);
     const int lanes = heads_in(chunk.group);
     if (lanes < kPanelRows) std::fill_n(panel, query_panels_.cols, 0.0f);
     for (int lane = 0; lane < lanes; ++lane) {
@@ -72,7 +72,7 @@ class LatentAttention final : public SegmentedAttention {
       keys[i] = latent_row(op_.cache, row_bytes_, batch_.slot(op_.cache, batch_.request_of[token], position));
     }
     kernels_.attend_latent({encoding_, op_.cache.rank, op_.cache.width(), keys, count, heads_in(chunk.group),
-                            query_panels_.row(chunk.member), op_.scale, expanded_keys_.row(chunk.member), states,
+                            query_panels_.row(chunk.thread), op_.scale, expanded_keys_.row(chunk.thread), states,
                             state_stride_});
   }
 

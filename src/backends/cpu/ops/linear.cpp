@@ -5,7 +5,8 @@
 namespace talus::cpu {
 namespace {
 
-// A band of tokens stays in the L2 cache while the weights stream past it, and is tall enough to hide that stream.
+// The batch is cut into bands of tokens, and an item is one band times one pair of panels. A band stays in the L2 cache
+// while the weights stream past it, and is tall enough to hide that stream.
 constexpr size_t kBandBytes = size_t{256} << 10;
 constexpr int kFewestBandRows = 96;
 
@@ -25,7 +26,7 @@ void lower(const LinearOp& op, Lowering& to) {
   const int band_items = matrices * weight.pairs();
 
   const auto unpacked =
-      to.per_member<std::byte>(weight.format().inputs == InputKind::for_int4 ? 4 * weight.format().bytes : 1);
+      to.per_thread<std::byte>(weight.format().inputs == InputKind::for_int4 ? 4 * weight.format().bytes : 1);
 
   const auto count = [=, live = op.in.rows.live] { return ceil_div(*live, band_rows) * band_items; };
   const auto run = [=, &weight, &kernels = to.kernels](const Item& item) {
@@ -44,10 +45,10 @@ void lower(const LinearOp& op, Lowering& to) {
     product.rows = first_row(band + 1) - first;
     product.inputs = inputs.row(first) + matrix * weight.input_bytes();
     product.input_stride = inputs.stride;
-    product.unpacked = unpacked.row(item.member);
+    product.unpacked = unpacked.row(item.thread);
     for (int half = 0; half < 2 && op.bias != nullptr; ++half)
       product.bias[half] = op.bias + weight.first_row(half, pair);
-    kernels.multiply(product);
+    multiply(kernels, product);
   };
   to.for_items(count, to.outputs + reads(inputs) + writes(unpacked), run).streamed = matrices == 1 ? &weight : nullptr;
   to.op.cost = [=, &weight, live = op.in.rows.live] {

@@ -10,7 +10,7 @@ namespace talus::cpu {
 inline View<std::byte> prepare_inputs(const View<float>& in, const Accesses& sources, int runs,
                                       const PackedWeight& weight, Lowering& to) {
   const auto prepared = to.scratch.take_rows<std::byte>(in.rows, static_cast<int>(runs * weight.input_bytes()));
-  to.for_rows(in.rows, sources + writes(prepared), [=, &weight, &kernels = to.kernels](int row, int /*member*/) {
+  to.for_rows(in.rows, sources + writes(prepared), [=, &weight, &kernels = to.kernels](int row, int /*thread*/) {
     for (int run = 0; run < runs; ++run) {
       kernels.prepare_inputs(weight.format().inputs, in.row(row) + in.cols / runs * run, weight.shape().cols,
                              prepared.row(row) + run * weight.input_bytes());
@@ -37,6 +37,21 @@ inline PanelProduct pair_product(const PackedWeight& weight, int matrix, int pai
           .out = {out + weight.first_row(0, pair), epilogue.gated ? nullptr : out + weight.first_row(1, pair)},
           .widths = {weight.width(0, pair), weight.width(1, pair)},
           .out_stride = out_stride};
+}
+
+inline void multiply(const Kernels& kernels, const PanelProduct& product) {
+  switch (product.format->inputs) {
+    case InputKind::f32:
+      return kernels.multiply_f32(product);
+    case InputKind::bf16:
+      return kernels.multiply_bf16(product);
+    case InputKind::int16:
+      return kernels.multiply_int16(product);
+    case InputKind::for_int8:
+    case InputKind::for_bounded_int8:
+    case InputKind::for_int4:
+      return kernels.multiply_int8(product);
+  }
 }
 
 inline Cost product_cost(const PackedWeight& weight, double rows, double matrices_read) {

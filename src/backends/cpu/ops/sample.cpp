@@ -6,25 +6,23 @@
 #include "backends/cpu/lowering.h"
 #include "backends/cpu/ops/threshold.h"
 
-// Nothing here sorts the vocabulary. Vector passes summarise it in blocks, and scalar code looks only into the
-// blocks that matter.
+// Nothing here sorts the vocabulary. Vector passes find the maximum and the sum of each slice of 256 tokens, and scalar
+// code looks only into the slices that matter.
 namespace talus::cpu {
 namespace {
 
-constexpr int kSummaryBlock = 256;
+constexpr int kSliceTokens = 256;
 constexpr float kImpossible = -std::numeric_limits<float>::infinity();
 
 class RowSampler {
  public:
-  static size_t scratch_floats(int vocab) {
-    return 2 * static_cast<size_t>(vocab + ceil_div(vocab, kSummaryBlock)) + 1;
-  }
+  static size_t scratch_floats(int vocab) { return 2 * static_cast<size_t>(vocab + ceil_div(vocab, kSliceTokens)) + 1; }
 
   RowSampler(const Kernels& kernels, int vocab, float* scratch)
       : kernels_(kernels),
         vocab_(vocab),
         weights_(scratch),
-        maxima_(weights_ + vocab, ceil_div(vocab, kSummaryBlock)),
+        maxima_(weights_ + vocab, ceil_div(vocab, kSliceTokens)),
         sums_(maxima_.data() + maxima_.size(), maxima_.size()),
         candidates_(sums_.data() + sums_.size()) {}
 
@@ -53,12 +51,12 @@ class RowSampler {
     const float chosen = logits[result.token];
     result.logprob = chosen - largest - log_total;
     result.rank = 1;
-    for_each_in_blocks_reaching(chosen, [&](Token token) { result.rank += logits[token] > chosen ? 1 : 0; });
+    for_each_in_slices_reaching(chosen, [&](Token token) { result.rank += logits[token] > chosen ? 1 : 0; });
     if (top_tokens == 0) return;
 
     std::fill_n(result.top_tokens, top_tokens, 0);
     std::fill_n(result.top_logprobs, top_tokens, kImpossible);
-    for_each_in_blocks_reaching(bound_on_kth(top_tokens), [&](Token token) {
+    for_each_in_slices_reaching(bound_on_kth(top_tokens), [&](Token token) {
       int place = top_tokens;
       for (; place > 0 && logits[token] > result.top_logprobs[place - 1]; --place) {
         if (place == top_tokens) continue;
@@ -73,9 +71,7 @@ class RowSampler {
   }
 
  private:
-  int block_size(size_t block) const {
-    return std::min(kSummaryBlock, vocab_ - static_cast<int>(block) * kSummaryBlock);
-  }
+  int slice_size(size_t slice) const { return std::min(kSliceTokens, vocab_ - static_cast<int>(slice) * kSliceTokens); }
 
   void apply_mask(const uint32_t* mask) {
     for (Token first = 0; first < vocab_; first += 32) {
@@ -88,10 +84,10 @@ class RowSampler {
     }
   }
 
-  // Finds each block's largest value, and returns the largest of all.
+  // Finds each slice's largest value, and returns the largest of all.
   float summarise(const float* values) {
-    for (size_t block = 0; block < maxima_.size(); ++block) {
-      maxima_[block] = kernels_.largest(values + block * kSummaryBlock, block_size(block));
+    for (size_t slice = 0; slice < maxima_.size(); ++slice) {
+      maxima_[slice] = kernels_.largest(values + slice * kSliceTokens, slice_size(slice));
     }
     return kernels_.largest(maxima_.data(), static_cast<int>(maxima_.size()));
   }
@@ -99,22 +95,22 @@ class RowSampler {
   // Token 0 if there is none, as when the logits are not numbers.
   Token first_at_least(const float* values, float floor) const {
     const auto reaches = [floor](float value) { return value >= floor; };
-    const size_t block = std::ranges::find_if(maxima_, reaches) - maxima_.begin();
+    const size_t slice = std::ranges::find_if(maxima_, reaches) - maxima_.begin();
     const float* const found =
-        std::find_if(values + std::min<size_t>(block * kSummaryBlock, vocab_), values + vocab_, reaches);
+        std::find_if(values + std::min<size_t>(slice * kSliceTokens, vocab_), values + vocab_, reaches);
     return static_cast<Token>((found - values) % vocab_);
   }
 
   template <class Body>
-  void for_each_in_blocks_reaching(float floor, Body body) const {
-    for (size_t block = 0; block < maxima_.size(); ++block) {
-      if (maxima_[block] < floor) continue;
-      const Token first = static_cast<Token>(block) * kSummaryBlock;
-      for (Token token = first, end = first + block_size(block); token < end; ++token) body(token);
+  void for_each_in_slices_reaching(float floor, Body body) const {
+    for (size_t slice = 0; slice < maxima_.size(); ++slice) {
+      if (maxima_[slice] < floor) continue;
+      const Token first = static_cast<Token>(slice) * kSliceTokens;
+      for (Token token = first, end = first + slice_size(slice); token < end; ++token) body(token);
     }
   }
 
-  // At least k values reach the k-th largest of the blocks' maxima.
+  // At least k values reach the k-th largest of the slices' maxima.
   float bound_on_kth(int k) {
     if (k > std::ssize(maxima_)) return kImpossible;
     std::ranges::copy(maxima_, candidates_);
@@ -123,7 +119,7 @@ class RowSampler {
 
   std::span<float> weights_reaching(float floor) {
     size_t count = 0;
-    for_each_in_blocks_reaching(floor, [&](Token token) {
+    for_each_in_slices_reaching(floor, [&](Token token) {
       candidates_[count] = weights_[token];
       count += weights_[token] >= floor ? 1 : 0;
     });
@@ -131,8 +127,8 @@ class RowSampler {
   }
 
   double total_weight(float floor) {
-    for (size_t block = 0; block < sums_.size(); ++block) {
-      sums_[block] = kernels_.sum_at_least(weights_ + block * kSummaryBlock, block_size(block), floor);
+    for (size_t slice = 0; slice < sums_.size(); ++slice) {
+      sums_[slice] = kernels_.sum_at_least(weights_ + slice * kSliceTokens, slice_size(slice), floor);
     }
     return std::accumulate(sums_.begin(), sums_.end(), 0.0);
   }
@@ -155,12 +151,12 @@ class RowSampler {
 
   Token draw(float floor, double uniform, Token fallback) {
     double remaining = uniform * total_weight(floor);
-    size_t block = 0;
-    for (; block + 1 < sums_.size() && remaining >= sums_[block]; ++block) remaining -= sums_[block];
-    // The block's sum was rounded, so the walk may end just short; its last candidate then takes the draw.
+    size_t slice = 0;
+    for (; slice + 1 < sums_.size() && remaining >= sums_[slice]; ++slice) remaining -= sums_[slice];
+    // The slice's sum was rounded, so the walk may end just short; its last candidate then takes the draw.
     Token drawn = fallback;
-    const Token first = static_cast<Token>(block) * kSummaryBlock;
-    for (Token token = first; token < first + block_size(block) && remaining >= 0; ++token) {
+    const Token first = static_cast<Token>(slice) * kSliceTokens;
+    for (Token token = first; token < first + slice_size(slice) && remaining >= 0; ++token) {
       if (weights_[token] < floor || weights_[token] == 0) continue;
       drawn = token;
       remaining -= weights_[token];
@@ -179,11 +175,11 @@ class RowSampler {
 }  // namespace
 
 void lower(const SampleOp& op, Lowering& to) {
-  const auto scratch = to.per_member<float>(RowSampler::scratch_floats(op.logits.cols));
-  to.for_rows(to.rows, to.operands() + any_row(writes(scratch)), [=, &kernels = to.kernels](int row, int member) {
+  const auto scratch = to.per_thread<float>(RowSampler::scratch_floats(op.logits.cols));
+  to.for_rows(to.rows, to.operands() + any_row(writes(scratch)), [=, &kernels = to.kernels](int row, int thread) {
     const SampleRequest& request = op.requests[row];
     SampleResult& result = op.results[row];
-    RowSampler sampler(kernels, op.logits.cols, scratch.row(member));
+    RowSampler sampler(kernels, op.logits.cols, scratch.row(thread));
     result.token = request.given_token >= 0 ? request.given_token : sampler.choose(op.logits.floats(row), request, op);
     if (request.top_tokens >= 0) sampler.report(op.logits.floats(row), request.top_tokens, result);
   });

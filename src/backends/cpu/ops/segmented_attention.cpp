@@ -5,8 +5,8 @@
 namespace talus::cpu {
 namespace {
 
-// A batch with fewer items than this for each member has its contexts split as well, if the states fit.
-constexpr int kWantedItemsPerMember = 3;
+// A batch with fewer items than this for each thread has its contexts split as well, if the states fit.
+constexpr int kWantedItemsPerThread = 3;
 constexpr size_t kSplitStateBytes = size_t{16} << 20;
 
 SoftmaxState* as_state(std::byte* address) { return reinterpret_cast<SoftmaxState*>(address); }
@@ -20,11 +20,11 @@ SegmentedAttention::SegmentedAttention(const Shape& shape, const AttentionMetada
       batch_(metadata.host),
       state_stride_(sizeof(SoftmaxState) + round_up(shape.value_dim, kPanelRows) * sizeof(float)),
       groups_(ceil_div(shape.heads, shape.group_heads)),
-      members_(to.members),
+      threads_(to.threads),
       token_bytes_(shape.group_heads * state_stride_),
       out_(out),
-      totals_(to.per_member<std::byte>(shape.chunk_tokens * token_bytes_)),
-      partials_(to.per_member<std::byte>(shape.chunk_tokens * token_bytes_)),
+      totals_(to.per_thread<std::byte>(shape.chunk_tokens * token_bytes_)),
+      partials_(to.per_thread<std::byte>(shape.chunk_tokens * token_bytes_)),
       split_states_(to.shared<std::byte>(std::min(kSplitStateBytes, token_bytes_ * groups_ * out.rows.capacity *
                                                                         most_segments(metadata.max_sequence_length)))) {
 }
@@ -40,7 +40,7 @@ void SegmentedAttention::add_phases(const std::shared_ptr<const SegmentedAttenti
                to.operands() + scratch + split_states + writes(attention->totals_) + writes(attention->partials_),
                [attention](const Item& item) { attention->run(item); });
   to.for_rows(attention->out_.rows, to.operands() + split_states,
-              [attention](int token, int /*member*/) { attention->merge(token); });
+              [attention](int token, int /*thread*/) { attention->merge(token); });
 }
 
 int SegmentedAttention::heads_in(int group) const {
@@ -53,8 +53,8 @@ SegmentedAttention::Division SegmentedAttention::divide() const {
   const int span_tokens = std::clamp(counts.tokens / counts.requests, 1, shape_.chunk_tokens);
   const int spans = ceil_div(counts.tokens, span_tokens);
   const int segments = most_segments(last_end_key());
-  const int wanted = kWantedItemsPerMember * members_;
-  const bool split = members_ > 1 && groups_ * spans < wanted &&
+  const int wanted = kWantedItemsPerThread * threads_;
+  const bool split = threads_ > 1 && groups_ * spans < wanted &&
                      token_bytes_ * groups_ * counts.tokens * segments <= split_states_.cols;
   return {span_tokens, spans, split ? std::min(segments, round_up(ceil_div(wanted, groups_ * spans), 2)) : 1, segments};
 }
@@ -67,7 +67,7 @@ void SegmentedAttention::run(const Item& item) const {
   for (int token = start; token < std::min(start + span_tokens, batch_.counts->tokens); ++token) {
     const int32_t* const bounds = batch_.query_start_loc + batch_.request_of[token];
     if ((token - bounds[0]) % shape_.chunk_tokens != 0) continue;
-    const QueryChunk chunk{token, std::min(shape_.chunk_tokens, bounds[1] - token), group, item.member};
+    const QueryChunk chunk{token, std::min(shape_.chunk_tokens, bounds[1] - token), group, item.thread};
     begin(chunk);
     splits == 1 ? run_whole(chunk) : run_split(chunk, item.index % splits, division);
   }
@@ -75,14 +75,14 @@ void SegmentedAttention::run(const Item& item) const {
 
 void SegmentedAttention::run_whole(const QueryChunk& chunk) const {
   const int heads = heads_in(chunk.group);
-  std::byte* const totals = totals_.row(chunk.member);
-  std::byte* const partials = partials_.row(chunk.member);
+  std::byte* const totals = totals_.row(chunk.thread);
+  std::byte* const partials = partials_.row(chunk.thread);
   const auto total = [&](int token) { return totals + (token - chunk.first_token) * heads * state_stride_; };
   for (int segment = first_segment(chunk.first_token), end = end_segment(chunk.last_token()); segment < end;
        ++segment) {
     // A token's first segment starts its total, and later ones are folded into it.
     QueryChunk continuing = seeing(chunk, segment);
-    QueryChunk starting = {continuing.last_token() + 1, 0, chunk.group, chunk.member};
+    QueryChunk starting = {continuing.last_token() + 1, 0, chunk.group, chunk.thread};
     for (; continuing.tokens > 0 && first_segment(continuing.last_token()) == segment; --continuing.tokens) {
       --starting.first_token;
       ++starting.tokens;

@@ -11,7 +11,7 @@ struct QueryChunk {
   int first_token;
   int tokens;
   int group;
-  int member;
+  int thread;
 
   int last_token() const { return first_token + tokens - 1; }
 };
@@ -41,7 +41,7 @@ class SegmentedAttention {
   virtual int end_key(int token) const = 0;
   // No token of the batch has a greater end_key().
   virtual int last_end_key() const = 0;
-  // Called before a member attends to any segments for the chunk.
+  // Called before a thread attends to any segments for the chunk.
   virtual void begin(const QueryChunk& /*chunk*/) const {}
   // Writes a state for each row. Every token of the chunk sees at least one key of the segment.
   virtual void attend(const QueryChunk& chunk, int segment, std::byte* states) const = 0;
@@ -76,10 +76,10 @@ class SegmentedAttention {
   float* output(int token, int group, int head) const;
 
   int groups_;
-  int members_;
+  int threads_;
   size_t token_bytes_;  // of one token's states in one group
   Tensor out_;
-  View<std::byte> totals_;        // for each member: its chunk's states over the segments so far
+  View<std::byte> totals_;        // for each thread: its chunk's states over the segments so far
   View<std::byte> partials_;      // and over the current segment alone
   View<std::byte> split_states_;  // [segment % Division::segments][group][token][head]
 };

@@ -8,8 +8,8 @@
 namespace talus::cpu {
 namespace {
 
-// With fewer tokens than members, the team scores each token's context together, in parts, and then selects. Otherwise
-// a member does both for a token of its own. Either way the scores of a whole batch never exist at once.
+// With fewer tokens than threads, the team scores each token's context together, in parts, and then selects. Otherwise
+// a thread does both for a token of its own. Either way the scores of a whole batch never exist at once.
 class Indexer {
  public:
   Indexer(const SelectOp& op, Lowering& to)
@@ -17,10 +17,10 @@ class Indexer {
         kernels_(to.kernels),
         batch_(op.metadata->host),
         layout_(head_layout(op.cache, to.options)),
-        members_(to.members),
-        scores_(to.per_member<float>(round_up(op.metadata->max_sequence_length, kTileSlots))),
-        copies_(to.per_member<float>(op.metadata->max_sequence_length)),
-        spare_tiles_(to.per_member<std::byte>(layout_.bytes)) {}
+        threads_(to.threads),
+        scores_(to.per_thread<float>(round_up(op.metadata->max_sequence_length, kTileSlots))),
+        copies_(to.per_thread<float>(op.metadata->max_sequence_length)),
+        spare_tiles_(to.per_thread<std::byte>(layout_.bytes)) {}
 
   Accesses scratch() const {
     return {any_row(writes(scores_)), any_row(writes(copies_)), any_row(writes(spare_tiles_))};
@@ -32,10 +32,10 @@ class Indexer {
     const int token = item.index / parts();
     const int part = item.index % parts();
     const int tiles = tiles_to_score(token);
-    score(token, tiles * part / parts(), tiles * (part + 1) / parts(), item.member, scores_.row(token));
+    score(token, tiles * part / parts(), tiles * (part + 1) / parts(), item.thread, scores_.row(token));
   }
 
-  void select(int token, int member) const {
+  void select(int token, int thread) const {
     const std::span out(op_.selection.ints(token), op_.selection.cols);
     const int keys = batch_.positions[token] + 1;
     if (tiles_to_score(token) == 0) {
@@ -43,11 +43,11 @@ class Indexer {
       std::fill(out.begin() + keys, out.end(), -1);
       return;
     }
-    const std::span scores(scores_.row(scores_together() ? token : member), keys);
-    if (!scores_together()) score(token, 0, tiles_to_score(token), member, scores.data());
+    const std::span scores(scores_.row(scores_together() ? token : thread), keys);
+    if (!scores_together()) score(token, 0, tiles_to_score(token), thread, scores.data());
 
-    std::ranges::copy(scores, copies_.row(member));
-    const uint32_t cut = order_key(kth_largest({copies_.row(member), scores.size()}, op_.selection.cols));
+    std::ranges::copy(scores, copies_.row(thread));
+    const uint32_t cut = order_key(kth_largest({copies_.row(thread), scores.size()}, op_.selection.cols));
     int ties = op_.selection.cols;
     for (const float value : scores) ties -= order_key(value) > cut ? 1 : 0;
     for (int position = 0, kept = 0; kept < op_.selection.cols; ++position) {
@@ -70,8 +70,8 @@ class Indexer {
   }
 
  private:
-  bool scores_together() const { return batch_.counts->tokens < members_; }
-  int parts() const { return 4 * members_; }
+  bool scores_together() const { return batch_.counts->tokens < threads_; }
+  int parts() const { return 4 * threads_; }
 
   // None if every position is selected anyway.
   int tiles_to_score(int token) const {
@@ -79,11 +79,11 @@ class Indexer {
     return keys <= op_.selection.cols ? 0 : ceil_div(keys, kTileSlots);
   }
 
-  void score(int token, int first_tile, int end_tile, int member, float* scores) const {
+  void score(int token, int first_tile, int end_tile, int thread, float* scores) const {
     constexpr int kTilesAhead = 2;
     const TileReader reader(op_.cache, layout_, batch_, batch_.request_of[token], 0);
     for (int tile = first_tile; tile < end_tile; ++tile) {
-      kernels_.score_index({&layout_, reader.read(tile, spare_tiles_.row(member)),
+      kernels_.score_index({&layout_, reader.read(tile, spare_tiles_.row(thread)),
                             reader.locate(std::min(tile + kTilesAhead, end_tile - 1)), op_.queries.floats(token),
                             op_.head_weights.floats(token), op_.head_weights.cols, scores + tile * kTileSlots});
     }
@@ -93,7 +93,7 @@ class Indexer {
   const Kernels& kernels_;
   const MetadataView& batch_;
   HeadLayout layout_;
-  int members_;
+  int threads_;
   View<float> scores_;
   View<float> copies_;
   View<std::byte> spare_tiles_;
@@ -106,7 +106,7 @@ void lower(const SelectOp& op, Lowering& to) {
   to.for_items([indexer] { return indexer->shared_items(); }, to.operands() + indexer->scratch(),
                [indexer](const Item& item) { indexer->score_part(item); });
   to.for_rows(op.selection.rows, to.operands() + indexer->scratch(),
-              [indexer](int token, int member) { indexer->select(token, member); });
+              [indexer](int token, int thread) { indexer->select(token, thread); });
   to.op.cost = [indexer] { return indexer->cost(); };
 }
 

@@ -6,10 +6,10 @@
 
 namespace talus::cpu::TALUS_ISA {
 
-constexpr int kTileRows = 6;  // tokens that meet one panel: 12 accumulators of 16 registers
-constexpr int kPairRows = 2;  // tokens that can meet two panels at once
-constexpr bool kNarrowSums = true;
-constexpr bool kSignedProducts = false;
+constexpr int kPatchRows = 6;            // the tokens of a one-panel patch, whose sums take 12 of the 16 registers
+constexpr int kPairRows = 2;             // a patch with no more tokens than this takes both panels at once
+constexpr bool kNarrowSums = true;       // whether 8-bit products add up in 16 bits (see kernels/quantize.cpp)
+constexpr bool kSignedProducts = false;  // whether `dot` reads the weights as signed
 
 // In assembly, because the compiler otherwise picks forms that overwrite a factor, and then spills accumulators.
 TALUS_INLINE Floats fma(Floats a, Floats b, Floats c) {

@@ -6,7 +6,7 @@
 
 namespace talus::cpu::TALUS_ISA {
 
-constexpr int kTileRows = 8;
+constexpr int kPatchRows = 8;
 constexpr int kPairRows = 8;
 constexpr bool kNarrowSums = false;
 constexpr bool kSignedProducts = false;
@@ -33,16 +33,9 @@ TALUS_INLINE Ints dot(Ints sums, Words weights, Words inputs) {
   return (Ints)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)inputs);
 }
 
-#if defined(__AVX512BF16__)
-#define TALUS_BF16_PRODUCTS
-TALUS_INLINE Floats dot_bf16(Floats sums, Words weights, Words inputs) {
-  return _mm512_dpbf16_ps(sums, (__m512bh)weights, (__m512bh)inputs);
-}
-#else
 #define TALUS_INT16_PRODUCTS
 TALUS_INLINE Ints dot_int16(Ints sums, Words weights, Words inputs) {
   return (Ints)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)weights, (__m512i)inputs);
 }
-#endif
 
 }  // namespace talus::cpu::TALUS_ISA

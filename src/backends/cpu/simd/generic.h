@@ -6,7 +6,7 @@
 // For any CPU: the compiler's own vectors, with no fused multiply-add.
 namespace talus::cpu::TALUS_ISA {
 
-constexpr int kTileRows = 2;
+constexpr int kPatchRows = 2;
 constexpr int kPairRows = 1;
 constexpr bool kNarrowSums = false;
 constexpr bool kSignedProducts = false;

@@ -6,7 +6,7 @@
 
 namespace talus::cpu::TALUS_ISA {
 
-constexpr int kTileRows = 5;
+constexpr int kPatchRows = 5;
 constexpr int kPairRows = 2;
 constexpr bool kNarrowSums = false;
 constexpr bool kSignedProducts = true;  // `dot` reads the weights as signed

@@ -21,7 +21,7 @@ namespace talus::cpu::TALUS_ISA {
 
 constexpr int kPanelVectors = kPanelRows / kLanes;
 constexpr float kInfinity = __builtin_inff();
-static_assert(kTileRows <= kMaxTileRows);
+static_assert(kPatchRows <= kMaxPatchRows);
 
 TALUS_INLINE int min(int a, int b) { return a < b ? a : b; }
 TALUS_INLINE Floats abs(Floats values) { return (Floats)((Words)values & 0x7fffffff); }
@@ -60,7 +60,7 @@ TALUS_INLINE Vector exchange(Vector values) {
   (std::make_integer_sequence<int, kLanes>{});
 }
 
-// Combines, into every lane, the lanes whose numbers differ from its own only in bits from kNearest up.
+// Combines, into every lane, the lanes that are a multiple of kNearest away from it. By default that is all of them.
 template <int kNearest = 1, class Vector, class Combine>
 TALUS_INLINE Vector reduce(Vector values, Combine combine) {
   if constexpr (kNearest >= kLanes) {
@@ -112,12 +112,29 @@ TALUS_INLINE void with_count(int count, Body&& body) {
   body(std::integral_constant<int, kMost>{});
 }
 
-// Calls body(first, std::integral_constant<int, size>) for the fewest tiles that cover `rows`, evenly sized.
-template <int kMost = kTileRows, class Body>
-TALUS_INLINE void for_each_tile(int rows, Body&& body) {
-  const int tiles = (rows + kMost - 1) / kMost;
-  for (int tile = 0, first = 0; tile < tiles; ++tile) {
-    const int size = rows / tiles + (tile < rows % tiles ? 1 : 0);
+// Calls body(std::integral_constant<Activation, activation>), so that a loop inside it need not branch.
+template <class Body>
+TALUS_INLINE void with_activation(Activation activation, Body&& body) {
+  using enum Activation;
+  switch (activation) {
+    case identity:
+      return body(std::integral_constant<Activation, identity>{});
+    case sigmoid:
+      return body(std::integral_constant<Activation, sigmoid>{});
+    case silu:
+      return body(std::integral_constant<Activation, silu>{});
+    case gelu_tanh:
+      return body(std::integral_constant<Activation, gelu_tanh>{});
+  }
+}
+
+// Calls body(first, std::integral_constant<int, size>) for the fewest patches that cover `rows`, evenly sized. For
+// example, 14 rows in patches of at most 6 become 5, 5 and 4.
+template <int kMost = kPatchRows, class Body>
+TALUS_INLINE void for_each_patch(int rows, Body&& body) {
+  const int patches = (rows + kMost - 1) / kMost;
+  for (int patch = 0, first = 0; patch < patches; ++patch) {
+    const int size = rows / patches + (patch < rows % patches ? 1 : 0);
     with_count<kMost>(size, [&](auto count) { body(first, count); });
     first += size;
   }

@@ -1,0 +1,110 @@
+#include "backends/cpu/kernels/matmul.h"
+
+// Products of float32 inputs and weights in any encoding, which become floats in registers.
+namespace talus::cpu::TALUS_ISA {
+namespace {
+
+// A cache line of a panel holds kLineCols columns of 16 rows. A codec's decode() gives column `col` of the line, for
+// the kLanes rows from v * kLanes on. If kScaled, the group's scales have yet to be applied.
+struct F32Codec {
+  static constexpr int kLineCols = 1;
+  static constexpr bool kScaled = false;
+  static TALUS_INLINE Floats decode(const std::byte* line, int /*col*/, int v) {
+    return load(line + v * sizeof(Floats));
+  }
+};
+
+struct F16Codec {
+  static constexpr int kLineCols = 2;
+  static constexpr bool kScaled = false;
+  static TALUS_INLINE Floats decode(const std::byte* line, int col, int v) {
+    return from_f16(load<Halves>(line + (col * kPanelVectors + v) * sizeof(Halves)));
+  }
+};
+
+struct Bf16Codec {
+  static constexpr int kLineCols = 2;
+  static constexpr bool kScaled = false;
+  static TALUS_INLINE Floats decode(const std::byte* line, int col, int v) {
+    const auto pairs = load<Words>(line + v * sizeof(Words));
+    return col == 0 ? even_columns(pairs) : odd_columns(pairs);
+  }
+};
+
+// Read as a float16 with the exponent's top bit clear, a code is its value / 256. The packed scales make up for it.
+struct Fp8Codec {
+  static constexpr int kLineCols = 4;
+  static constexpr bool kScaled = true;
+  static TALUS_INLINE Floats decode(const std::byte* line, int col, int v) {
+    return from_f16((widen_to_halves(load<Bytes>(line + (col * kPanelVectors + v) * sizeof(Bytes))) << 7) & 0xbfff);
+  }
+};
+
+template <int kBits>
+struct IntegerCodec {
+  static constexpr int kLineCols = 32 / kBits;
+  static constexpr bool kScaled = true;
+  static TALUS_INLINE Floats decode(const std::byte* line, int col, int v) {
+    const Words codes = (load<Words>(line + v * sizeof(Words)) >> (col % 4 * 8 + col / 4 * 4)) & ((1 << kBits) - 1);
+    return to_floats((Ints)codes - (1 << (kBits - 1)));
+  }
+};
+
+template <class Codec>
+struct FloatKernel {
+  template <int kVectors, int kRows>
+  static __attribute__((noinline)) void run(const Patch& patch) {
+    constexpr int kStepCols = 8;
+    constexpr int kStepLines = kStepCols / Codec::kLineCols;
+    PatchCursor<kVectors, kRows> cursor(patch);
+    Floats sums[kRows][kVectors] = {};
+    Floats scales[kVectors] = {};
+    for (size_t strip = 0, next_group = 0, first = 0; strip < cursor.format.strips; ++strip) {
+      if (Codec::kScaled && strip == next_group) {
+        cursor.take_scales(scales);
+        next_group += cursor.format.strips_per_group;
+      }
+#pragma GCC unroll 1
+      for (; first < (strip + 1) * kStripCols; first += kStepCols) {
+        TALUS_UNROLL
+        for (int col = 0; col < kStepCols; ++col) {
+          if (col % Codec::kLineCols == 0)
+            cursor.template prefetch<kStepLines, kStripCols / kStepCols>(col / Codec::kLineCols);
+          Floats weights[kVectors];
+          TALUS_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            const std::byte* const line = cursor.weights(v) + col / Codec::kLineCols * kLineBytes;
+            weights[v] = Codec::decode(line, col % Codec::kLineCols, v % kPanelVectors);
+            if constexpr (Codec::kScaled) weights[v] *= scales[v];
+          }
+          add_outer_product(sums, weights, [&](int t) { return load<float>(cursor.inputs[t] + (first + col) * 4); });
+          hold_back_loads();
+        }
+        cursor.skip(kStepLines * kLineBytes);
+      }
+    }
+    store_sums(sums, [&](int t) { return patch.sums + t * kPairOutputs; });
+    patch.prefetcher = cursor.prefetcher;
+  }
+};
+
+}  // namespace
+
+void multiply_f32(const PanelProduct& product) {
+  switch (product.format->encoding) {
+    case Encoding::f32:
+      return multiply_with<FloatKernel<F32Codec>>(product);
+    case Encoding::bf16:
+      return multiply_with<FloatKernel<Bf16Codec>>(product);
+    case Encoding::f16:
+      return multiply_with<FloatKernel<F16Codec>>(product);
+    case Encoding::fp8:
+      return multiply_with<FloatKernel<Fp8Codec>>(product);
+    case Encoding::int8:
+      return multiply_with<FloatKernel<IntegerCodec<8>>>(product);
+    case Encoding::int4:
+      return multiply_with<FloatKernel<IntegerCodec<4>>>(product);
+  }
+}
+
+}  // namespace talus::cpu::TALUS_ISA

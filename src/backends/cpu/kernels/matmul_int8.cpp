@@ -1,0 +1,116 @@
+#include "backends/cpu/kernels/matmul.h"
+
+// Products of int8 inputs and 8- or 4-bit integer weights (see quantize.cpp).
+namespace talus::cpu::TALUS_ISA {
+namespace {
+
+// Sums a strip in exact integers, then scales it into float sums, which stay in memory to leave the registers free.
+template <int kBits, bool kNarrow>
+struct IntegerKernel {
+  // The codes of columns 4 * quad to 4 * quad + 3.
+  static TALUS_INLINE Words codes(const std::byte* lines, int quad, int v) {
+    const auto packed = load<Words>(lines + quad * kBits / 8 * kLineBytes + v * sizeof(Words));
+    if constexpr (kBits == 8) return kSignedProducts ? packed ^ 0x80808080 : packed;
+    return (quad % 2 == 0 ? packed : packed >> 4) & 0x0f0f0f0f;
+  }
+
+  template <class Sums>
+  static TALUS_INLINE Floats scaled(Sums sums, Words input_scale) {
+    if constexpr (kNarrow) {
+      return to_floats(join_sums(sums, input_scale));
+    } else {
+      return to_floats(sums) * (Floats)input_scale;
+    }
+  }
+
+  template <int kVectors, int kRows>
+  static __attribute__((noinline)) void run(const Patch& patch) {
+    PatchCursor<kVectors, kRows, kBits == 8 ? kInt8LeadBytes : kLongLeadBytes> cursor(patch);
+    const Floats zeros[kRows][kVectors] = {};
+    float* const totals = patch.sums;
+    store_sums(zeros, [&](int t) { return totals + t * kPairOutputs; });
+    Floats scales[kVectors] = {};
+    const size_t end = cursor.format.strips * sizeof(InputStrip);
+    for (size_t strip = 0, next_group = 0; strip < end; strip += sizeof(InputStrip)) {
+      const auto input_word = [&](int t, size_t offset) { return splat_word(cursor.inputs[t] + strip + offset); };
+      if (strip == next_group) {
+        cursor.take_scales(scales);
+        next_group += cursor.format.strips_per_group * sizeof(InputStrip);
+      }
+      Ints sums[kRows][kVectors];
+      TALUS_UNROLL
+      for (int quad = 0; quad < kStripCols / 4; ++quad) {
+        if (quad * kBits % 8 == 0) cursor.template prefetch<kBits, 1>(quad * kBits / 8);
+        Words weights[kVectors];
+        TALUS_UNROLL
+        for (int v = 0; v < kVectors; ++v) weights[v] = codes(cursor.weights(v), quad, v % kPanelVectors);
+        TALUS_UNROLL
+        for (int t = 0; t < kRows; ++t) {
+          const Words x = input_word(t, quad * 4);
+          TALUS_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            const Ints before = quad == 0 ? (Ints)input_word(t, offsetof(InputStrip, initial_sum)) : sums[t][v];
+            sums[t][v] = dot<kNarrow>(before, weights[v], x);
+          }
+        }
+        hold_back_loads();
+      }
+      cursor.skip(kBits * kLineBytes);
+      TALUS_UNROLL
+      for (int t = 0; t < kRows; ++t) {
+        const auto input_scale = input_word(t, offsetof(InputStrip, scale));
+        TALUS_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          float* const total = totals + t * kPairOutputs + v * kLanes;
+          store(total, fma(scaled(sums[t][v], input_scale), scales[v], load(total)));
+        }
+      }
+    }
+    for (int t = 0; kNarrow && t < kRows; ++t) {
+      float* const row = totals + t * kPairOutputs;
+      TALUS_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        store(row + v * kLanes, load(row + v * kLanes) * load<float>(patch.inputs[t] + end));
+    }
+    patch.prefetcher = cursor.prefetcher;
+  }
+};
+
+// With narrow sums, splitting the nibbles is a visible share of the work. So for many tokens the panels are first
+// widened to a byte for each code, once. The sums are the same either way.
+void multiply_int4(const PanelProduct& product) {
+  constexpr int kRowsWorthUnpacking = 48;
+  using Kernel = IntegerKernel<4, kNarrowSums>;
+  if (!kNarrowSums || product.unpacked == nullptr || product.rows < kRowsWorthUnpacking)
+    return multiply_with<Kernel>(product);
+
+  const PanelFormat& format = *product.format;  // its size goes on describing the upcoming panels
+  const size_t scale_bytes = kPanelRows * (format.wide_scales ? sizeof(float) : sizeof(uint16_t));
+  PanelProduct unpacked = product;
+  std::byte* out = product.unpacked;
+  for (const std::byte*& panel : unpacked.panels) {
+    const std::byte* in = panel;
+    panel = out;
+    for (int strip = 0, next_group = 0; strip < format.strips; ++strip, in += 4 * kLineBytes) {
+      if (strip == next_group) {
+        for (size_t i = 0; i < scale_bytes; i += sizeof(Halves), in += sizeof(Halves), out += sizeof(Halves))
+          store(out, load<Halves>(in));
+        next_group += format.strips_per_group;
+      }
+      TALUS_UNROLL
+      for (int i = 0; i < 8 * kPanelVectors; ++i, out += sizeof(Words))
+        store(out, Kernel::codes(in, i / kPanelVectors, i % kPanelVectors));
+    }
+  }
+  multiply_with<IntegerKernel<8, kNarrowSums>>(unpacked);
+}
+
+}  // namespace
+
+void multiply_int8(const PanelProduct& product) {
+  if (product.format->inputs == InputKind::for_int4) return multiply_int4(product);
+  if (product.format->inputs == InputKind::for_int8) return multiply_with<IntegerKernel<8, false>>(product);
+  multiply_with<IntegerKernel<8, kNarrowSums>>(product);
+}
+
+}  // namespace talus::cpu::TALUS_ISA
