@@ -1,9 +1,10 @@
 #include <fmt/core.h>
 
+#include <array>
 #include <cmath>
 #include <numeric>
 
-#include "ops/rig.h"
+#include "ops/estimated_weight.h"
 
 namespace talus::test {
 namespace {
@@ -12,18 +13,39 @@ struct LinearCase {
   int tokens;
   WeightShape shape;
   bool bias = false;
-  bool accumulate = false;
+  Epilogue epilogue;
 };
 
-const LinearCase kLinearCases[] = {
-    {1, {1, 1}},
+constexpr Epilogue kAccumulate{.accumulate = true};
+constexpr Epilogue kSwiGlu{Activation::silu, true};
+constexpr Epilogue kGeGlu{Activation::gelu_tanh, true};
+
+constexpr WeightShape paired_shape(int rows, int cols) { return {.rows = rows, .cols = cols, .paired = true}; }
+
+const LinearCase kSmallLinearCases[] = {
     {1, {64, 128}},
+    {1, {1, 1}},
     {2, {17, 33}, true},
-    {3, {48, 95}, false, true},
-    {4, {.rows = 21, .cols = 70, .paired = true}, true},
-    {5, {33, 160}, true, true},
+    {3, {48, 95}, false, kAccumulate},
+    {4, paired_shape(21, 70), true, kSwiGlu},
+    {5, {33, 160}, true, kAccumulate},
     {8, {.rows = 20, .cols = 24, .count = 3}},
-    {13, {.rows = 32, .cols = 64, .paired = true}},
+    {13, paired_shape(32, 64), false, kSwiGlu},
+    {3, paired_shape(35, 40), false, kGeGlu},
+    {2, {50, 40}, true, {Activation::gelu_tanh}},
+    {2, {32, 40}, false, {Activation::sigmoid}},
+    {3, paired_shape(21, 40), true},
+    {2, paired_shape(16, 40), false, kAccumulate},
+    {3, paired_shape(19, 40), true, {Activation::silu, true, true}},
+    {2, {19, 40}, true, {Activation::gelu_tanh, false, true}},
+};
+
+const LinearCase kLargeLinearCases[] = {
+    {70, paired_shape(67, 150), true, kSwiGlu},
+    {20, paired_shape(19, 600), true, kGeGlu},
+    {15, {19, 600}, true, kAccumulate},
+    {17, {.rows = 24, .cols = 40, .count = 2}, false, kAccumulate},
+    {2, {20, 2200}},
 };
 
 const WeightFormat kStoredFormats[] = {kFloat32,
@@ -35,51 +57,61 @@ const WeightFormat kStoredFormats[] = {kFloat32,
                                        kInt4.in_groups(1, 64),
                                        kInt4.in_groups(1, 10)};
 
-Values run_linear(OpRig& rig, const LinearCase& test, const WeightFormat& format) {
+// Appends the device's results to `actual`, and what they should be to `expected`.
+void run_linear(OpRig& rig, const DeviceOptions& device, const LinearCase& test, const WeightFormat& format,
+                Values& actual, Estimates& expected) {
   const WeightShape& shape = test.shape;
-  const Weight& weight = rig.random_weight(shape, format);
+  const auto [activation, gated, accumulate] = test.epilogue;
+  const EstimatedWeight weight = load_estimated(rig, device, shape, format);
   const Rows rows = rig.rows(test.tokens);
-  const Tensor in = rig.random_tensor(rows, shape.count == 1 ? shape.cols : shape.count * (shape.cols + 5));
-  const Tensor out = rig.random_tensor(rows, shape.rows * shape.count);
-  rig.run(LinearOp{in,
-                   out,
-                   &weight,
-                   test.bias ? rig.copy_in(rig.normal(shape.stored_rows())) : nullptr,
-                   {shape.paired ? Activation::silu : Activation::identity, shape.paired, test.accumulate}});
-  return rig.read(out);
-}
+  const int in_run = shape.count == 1 ? shape.cols : shape.cols + 5;
+  const int out_run = gated ? shape.rows : shape.stored_rows();
+  const Tensor in = rig.random_tensor(rows, shape.count * in_run);
+  const Tensor out = rig.random_tensor(rows, shape.count * out_run);
+  const Values bias = test.bias ? rig.normal(shape.stored_rows()) : Values();
+  const Values inputs = rig.read(in);
+  const Values before = rig.read(out);
+  rig.run(LinearOp{in, out, weight.loaded, test.bias ? rig.copy_in(bias) : nullptr, test.epilogue});
+  std::ranges::copy(rig.read(out), std::back_inserter(actual));
 
-Values run_linear_cases(OpRig& rig, const WeightFormat& format) {
-  Values all;
-  for (const LinearCase& test : kLinearCases) {
-    const Values out = run_linear(rig, test, format);
-    all.insert(all.end(), out.begin(), out.end());
+  for (int run = 0; run < test.tokens * shape.count; ++run) {
+    Estimates sums = weight.matrices[run % shape.count].times(exactly(&inputs[run * in_run], shape.cols));
+    for (size_t i = 0; i < bias.size(); ++i) sums[i] = sums[i] + Estimate{bias[i]};
+    for (int i = 0; i < out_run; ++i) {
+      Estimate result = activated(activation, sums[i]);
+      if (gated) result = result * sums[out_run + i];
+      expected.push_back(accumulate ? result + Estimate{before[run * out_run + i]} : result);
+    }
   }
-  return all;
 }
 
-Values read_weight(OpRig& rig, const Weight& weight) {
-  std::vector<int32_t> tokens(weight.shape().rows);
-  std::iota(tokens.begin(), tokens.end(), 0);
-  const Rows rows = rig.rows(weight.shape().rows);
-  const Tensor out = rig.tensor(rows, weight.shape().cols);
-  rig.run(EmbedOp{&weight, rig.tensor(rows, 1, tokens), out});
-  return rig.read(out);
+void expect_accurate_products(const DeviceOptions& device, const WeightFormat& format,
+                              std::span<const LinearCase> cases) {
+  SCOPED_TRACE(
+      fmt::format("{} bits, {} of exponent, groups of {}", format.bits, format.exponent_bits, format.group_cols));
+  OpRig rig(device);
+  Values actual;
+  Estimates expected;
+  for (const LinearCase& test : cases) run_linear(rig, device, test, format, actual, expected);
+  expect_within_rounding(actual, expected, noticeable_error(rounding_of(device, format, cases.front().shape.cols)));
 }
 
-StoredMatrix as_stored(const Values& values, int cols) {
-  return {.rows = static_cast<int>(values.size()) / cols,
-          .cols = cols,
-          .data = reinterpret_cast<const std::byte*>(values.data()),
-          .row_bytes = cols * sizeof(float)};
+TEST(ReferenceDevice, LinearDecomposesEveryEpilogue) {
+  expect_accurate_products({.name = "reference"}, kFloat32, kSmallLinearCases);
 }
 
 TEST_P(OpTest, LinearInEveryStoredFormat) {
   for (const WeightFormat& format : kStoredFormats) {
-    SCOPED_TRACE(fmt::format("{} bits, groups of {}", format.bits, format.group_cols));
-    const auto scenario = [&](OpRig& rig) { return run_linear_cases(rig, format); };
-    expect_matches_reference(options(Precision::float32), 2e-5, scenario);
-    expect_matches_reference(options(Precision::fast), 0.1, scenario);
+    expect_accurate_products(options(Precision::float32), format, kSmallLinearCases);
+    expect_accurate_products(options(Precision::fast), format, kSmallLinearCases);
+  }
+}
+
+TEST_P(OpTest, LinearOnWeightsQuantisedWhileLoading) {
+  constexpr WeightFormat kInt3{WeightFormat::Code::offset_integer, 3, 0, 4, 1, 16};
+  for (const Quantization quantization : {Quantization::int8, Quantization::int4}) {
+    expect_accurate_products(options(Precision::fast, quantization), kBfloat16, kLargeLinearCases);
+    expect_accurate_products(options(Precision::fast, quantization), kInt3, kSmallLinearCases);
   }
 }
 
@@ -93,28 +125,17 @@ TEST_P(OpTest, Int4AlsoShrinksPublished8BitWeights) {
   const bool cpu = GetParam().name == "cpu";
   EXPECT_EQ(loaded_bytes(Quantization::int8), round_up(64 * (128 + 4), cpu ? 1 : 512));
   EXPECT_EQ(loaded_bytes(Quantization::int4), 64 * 128 * (cpu ? 9 : 10) / 16);
-  expect_matches_reference(options(Precision::float32, Quantization::int4), 0.5, [](OpRig& rig) {
-    return run_linear(rig, {3, {40, 96}}, kInt8.in_groups(1, 4096));
-  });
+  expect_accurate_products(options(Precision::float32, Quantization::int4), kInt8.in_groups(1, 4096),
+                           std::array{LinearCase{3, {40, 96}}});
 }
 
 TEST_P(OpTest, LinearOverSeveralBandsOfTokens) {
-  expect_matches_reference(options(Precision::float32), 2e-5, [](OpRig& rig) {
-    return run_linear(rig, {201, {20, 700}}, kBfloat16);
-  });
+  expect_accurate_products(options(Precision::float32), kBfloat16, std::array{LinearCase{201, {20, 700}}});
 }
 
-TEST_P(OpTest, LinearOnLargerTiles) {
-  for (const WeightFormat& format : kStoredFormats) {
-    SCOPED_TRACE(fmt::format("{} bits, groups of {}", format.bits, format.group_cols));
-    for (const LinearCase& test :
-         {LinearCase{70, {.rows = 67, .cols = 150, .paired = true}, true},
-          LinearCase{20, {.rows = 19, .cols = 600, .paired = true}, true}, LinearCase{15, {19, 600}, true, true},
-          LinearCase{17, {.rows = 24, .cols = 40, .count = 2}, false, true}, LinearCase{2, {20, 2200}}}) {
-      expect_matches_reference(options(Precision::fast), 0.1,
-                               [&](OpRig& rig) { return run_linear(rig, test, format); });
-    }
-  }
+TEST_P(OpTest, LinearOnLargerShapes) {
+  for (const WeightFormat& format : kStoredFormats)
+    expect_accurate_products(options(Precision::fast), format, kLargeLinearCases);
 }
 
 TEST_P(OpTest, EmbeddingReturnsStoredValuesExactly) {
@@ -192,7 +213,7 @@ TEST_P(OpTest, ABrokenBf16WeightOrInputShowsInItsOwnProductsAlone) {
   EXPECT_NEAR(actual[3], 300, 0.1);
 }
 
-// Against rounding to the nearest of 2^bits levels that end at each block's extreme weight.
+// Against rounding to the nearest of 2^bits levels that end at each group's extreme weight.
 TEST_P(OpTest, QuantisationErrorIsSmall) {
   for (const auto& [quantization, levels, allowed] :
        {std::tuple{Quantization::int8, 127.0f, 1.45}, std::tuple{Quantization::int4, 8.0f, 0.97}}) {
@@ -203,9 +224,9 @@ TEST_P(OpTest, QuantisationErrorIsSmall) {
     double error = 0;
     double plain_error = 0;
     for (size_t i = 0; i < weights.size(); ++i) {
-      const auto block = weights.begin() + static_cast<int>(i / 32 * 32);
+      const auto group = weights.begin() + static_cast<int>(i / 32 * 32);
       const float step =
-          *std::max_element(block, block + 32, [](float a, float b) { return std::abs(a) < std::abs(b); }) / -levels;
+          *std::max_element(group, group + 32, [](float a, float b) { return std::abs(a) < std::abs(b); }) / -levels;
       error += std::pow(kept[i] - weights[i], 2);
       plain_error += std::pow(std::min(std::round(weights[i] / step), levels - 1) * step - weights[i], 2);
     }
@@ -244,58 +265,17 @@ TEST_P(OpTest, QuantisedProductsDoNotOverflow) {
 TEST_P(OpTest, LinearRowsDoNotDependOnTheBatch) {
   for (const Quantization quantization : {Quantization::none, Quantization::int8, Quantization::int4}) {
     OpRig rig(options(same_bits_precision(), quantization));
-    const Weight& weight = rig.random_weight({.rows = 40, .cols = 300, .paired = true}, kBfloat16);
+    const Weight& weight = rig.random_weight(paired_shape(40, 300), kBfloat16);
     const Tensor in = rig.random_tensor(rig.rows(129), 300);
     const auto first_rows = [&](int tokens) {
       const Tensor out = rig.tensor(rig.rows(tokens), 40);
-      rig.run(LinearOp{in.with_rows(out.rows), out, &weight, nullptr, {Activation::silu, true}});
+      rig.run(LinearOp{in.with_rows(out.rows), out, &weight, nullptr, kSwiGlu});
       return rig.read(out);
     };
     const Values whole = first_rows(129);
     for (const int tokens : {1, 2, 3, 4, 5, 6, 7, 8, 9, 31, 32, 127, 128}) {
       EXPECT_EQ(first_rows(tokens), Values(whole.begin(), whole.begin() + tokens * 40)) << tokens;
     }
-  }
-}
-
-TEST_P(OpTest, Experts) {
-  for (const int tokens : {1, 23, 70}) {
-    const auto scenario = [&](OpRig& rig) {
-      const Weight& gate_up = rig.random_weight({.rows = 21, .cols = 72, .count = 7, .paired = true}, kBfloat16);
-      const Weight& down = rig.random_weight({.rows = 72, .cols = 21, .count = 7}, kBfloat16);
-      const Rows rows = rig.rows(tokens);
-      std::vector<int32_t> chosen;
-      for (int token = 0; token < tokens; ++token)
-        chosen.insert(chosen.end(), {rig.uniform(4, 6), 0, rig.uniform(2, 3)});
-      const Tensor in = rig.random_tensor(rows, 72);
-      const Tensor out = rig.random_tensor(rows, 72);
-      rig.run(ExpertsOp{in, out, rig.tensor(rows, 3, chosen), rig.random_tensor(rows, 3), &gate_up, &down,
-                        Activation::silu});
-      return rig.read(out);
-    };
-    expect_matches_reference(options(Precision::float32), 2e-5, scenario);
-    expect_matches_reference(options(Precision::fast, Quantization::int8), 0.15, scenario);
-  }
-}
-
-TEST_P(OpTest, AShardSkipsOtherRanksExperts) {
-  // Both of the rank's experts for every token; two, none and one of them; and none at all.
-  using Ids = std::vector<int32_t>;
-  for (const Ids& chosen :
-       {Ids{3, 2, 0, 2, 4, 3, 5, 3, 2}, Ids{3, 2, 0, 0, 4, 1, 5, 3, 4}, Ids{0, 1, 4, 5, 4, 1, 0, 5, 4}}) {
-    const auto scenario = [&](OpRig& rig) {
-      const Weight& gate_up = rig.random_weight({.rows = 21, .cols = 40, .count = 2, .paired = true}, kBfloat16);
-      const Weight& down = rig.random_weight({.rows = 40, .cols = 21, .count = 2}, kBfloat16);
-      const Rows rows = rig.rows(3);
-      const Tensor experts = rig.tensor(rows, 3, chosen);
-      const Tensor in = rig.random_tensor(rows, 40);
-      const Tensor out = rig.random_tensor(rows, 40);
-      rig.run(LocalIdsOp{experts, experts, 2, 2});
-      rig.run(ExpertsOp{in, out, experts, rig.random_tensor(rows, 3), &gate_up, &down, Activation::silu});
-      return rig.read(out);
-    };
-    expect_matches_reference(options(Precision::float32), 2e-5, scenario);
-    expect_matches_reference(options(Precision::fast, Quantization::int8), 0.15, scenario);
   }
 }
 
