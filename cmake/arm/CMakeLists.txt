@@ -21,10 +21,7 @@ target_include_directories(talus_base PUBLIC "${src}")
 target_compile_definitions(talus_base PUBLIC FMT_HEADER_ONLY PRIVATE SPDLOG_FMT_EXTERNAL TALUS_VERSION="")
 add_subdirectory("${src}/device" device)
 add_subdirectory("${src}/backends" backends)
-
-# The whole module would bring in libcurl and OpenSSL.
-add_library(talus_runtime STATIC "${src}/layers/cache_registry.cpp" "${src}/runtime/batch_builder.cpp")
-target_link_libraries(talus_runtime PUBLIC talus_device)
+add_subdirectory("${src}/step" step)
 
 add_library(talus_test_support STATIC "${tests}/support/files.cpp")
 target_include_directories(talus_test_support PUBLIC "${tests}")
