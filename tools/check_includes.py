@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks that each folder of src/ includes only itself and the folders before it in TALUS_MODULES."""
+"""Checks that each folder of src/ includes only itself and the folders that ALLOWED lists for it."""
 
 import re
 import sys
@@ -8,34 +8,51 @@ from pathlib import Path
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
+# Every folder may also include base/. An entry with a slash allows that one header.
+ALLOWED = {
+    "base": "",
+    "device": "",
+    "backends": "device",
+    "hub": "",
+    "weights": "device",
+    "text": "",
+    "grammar": "text",
+    "step": "",
+    "kv": "step",
+    "nn": "device weights step",
+    "models": "device weights step nn hub",
+    "runtime": "device step nn models",
+    "speculation": "device runtime hub/checkpoint_options.h",
+    "worker": "device step models runtime speculation backends/factory.h",
+    "ranks": "device weights step worker backends/factory.h",
+    "engine": "step kv text grammar",
+    "frontend": "step text models worker ranks engine",
+    "dialects": "step text grammar engine frontend",
+    "server": "engine dialects",
+    "flags": "step frontend dialects",
+    "api": "engine frontend dialects flags",
+    "cli": "text frontend dialects server flags ranks device/options.h backends/factory.h",
+}
 
-def module_order(root: Path) -> list[str]:
-    [names] = re.findall(r"set\(TALUS_MODULES\s([^)]+)\)", (root / "CMakeLists.txt").read_text())
-    return list(names.split())
 
-
-def objection(module: str, header: str, order: list[str]) -> str | None:
+def objection(module: str, header: str) -> str | None:
     parts = header.split("/")
     if ".." in parts:
         return "name headers by their path from src/"
-    if parts[0] == module or parts[0] not in order:
+    allowed = {module, "base", *ALLOWED[module].split()}
+    if parts[0] not in ALLOWED or parts[0] in allowed or header in allowed:
         return None
-    if order.index(parts[0]) > order.index(module):
-        return f"{parts[0]} comes after {module} in TALUS_MODULES"
-    if parts[0] == "backends" and header != "backends/factory.h":
-        return "back ends are reached only through backends/factory.h"
-    return None
+    return f"{module} may include only {', '.join(sorted(allowed))}"
 
 
 def faults(root: Path) -> Iterator[str]:
-    order = module_order(root)
     for folder in sorted(path for path in (root / "src").iterdir() if path.is_dir()):
-        if folder.name not in order:
-            yield f"src/{folder.name} is missing from TALUS_MODULES"
+        if folder.name not in ALLOWED:
+            yield f"src/{folder.name} is missing from ALLOWED in tools/check_includes.py"
             continue
         for path in sorted(path for path in folder.rglob("*") if path.suffix in (".h", ".cpp", ".cuh", ".cu")):
             for number, line in enumerate(path.read_text().splitlines(), 1):
-                if (found := INCLUDE.match(line)) and (reason := objection(folder.name, found[1], order)):
+                if (found := INCLUDE.match(line)) and (reason := objection(folder.name, found[1])):
                     yield f"{path.relative_to(root)}:{number}: includes {found[1]}, but {reason}"
 
 

@@ -1,1 +1,1 @@
-talus_module(models PUBLIC talus_nn talus_hub)
+talus_module(models COLD PUBLIC talus_nn talus_hub)

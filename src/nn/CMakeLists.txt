@@ -1,1 +1,1 @@
-talus_module(nn PUBLIC talus_weights talus_step)
+talus_module(nn COLD PUBLIC talus_weights talus_step)

@@ -6,5 +6,5 @@ if(TALUS_SANITIZE MATCHES "thread")
   set_tests_properties(worker PROPERTIES ENVIRONMENT "GTEST_FILTER=${threaded}")
 elseif(TALUS_SANITIZE)
   set_tests_properties(worker PROPERTIES ENVIRONMENT
-                       "GTEST_FILTER=${threaded}:Mtp.*:Drafters.*:Memory*:Index*:Penalties.*:*StaysClose*")
+                       "GTEST_FILTER=${threaded}:Mtp.*:Drafters.*:Memory*:Index*:Penalties.*:*StaysClose*/*_fp8:*StaysClose*/*w4a16*:*StaysClose*/gemma3:*StaysClose*/gpt2:*SameBits*/qwen3_5:*SameBits*/qwen3_window")
 endif()

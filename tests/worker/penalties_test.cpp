@@ -3,7 +3,6 @@
 #include <cmath>
 #include <map>
 
-#include "backends/host/scalar_rows.h"
 #include "worker/sequence_sampling.h"
 
 namespace talus::test {
@@ -15,7 +14,7 @@ std::map<Token, float> adjusted_twos(const SequenceSampling& sampling, const std
   sampling.adjustments(drafts, adjustments);
   std::map<Token, float> logits;
   for (const LogitAdjustment& adjustment : adjustments) {
-    EXPECT_TRUE(logits.emplace(adjustment.token, adjusted_logit(2, adjustment)).second);
+    EXPECT_TRUE(logits.emplace(adjustment.token, adjustment.apply(2)).second);
   }
   return logits;
 }

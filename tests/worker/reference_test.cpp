@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/factory.h"
-#include "worker/serving.h"
+#include "worker/references.h"
 
 namespace talus::test {
 namespace {
@@ -11,39 +11,8 @@ namespace {
 using testing::AllOf;
 using testing::HasSubstr;
 
-std::vector<std::string> checkpoint_names() {
-  std::vector<std::string> names;
-  for (const auto& entry : std::filesystem::directory_iterator(checkpoint_path("")))
-    names.push_back(entry.path().filename());
-  std::ranges::sort(names);
-  return names;
-}
-
 class ReferenceTest : public testing::TestWithParam<std::string> {
  protected:
-  static std::vector<Request> requests(bool score_prompt) {
-    std::vector<Request> all;
-    for (const Json& test : expected_cases(GetParam())) {
-      all.push_back(greedy_request(test.at("prompt"), static_cast<int>(test.at("greedy").size())));
-      if (score_prompt) all.back().sampling.prompt_logprobs = 0;
-    }
-    return all;
-  }
-
-  // Sorted, over all the prompts' tokens.
-  static std::vector<double> prompt_errors(const std::vector<Reply>& replies) {
-    const Json cases = expected_cases(GetParam());
-    std::vector<double> errors;
-    for (size_t i = 0; i < cases.size(); ++i) {
-      const Json& expected = cases[i].at("prompt_logprobs");
-      for (size_t token = 1; token < expected.size(); ++token) {
-        errors.push_back(std::abs(replies[i].prompt_logprobs.at(token - 1) - expected[token].get<double>()));
-      }
-    }
-    std::ranges::sort(errors);
-    return errors;
-  }
-
   static void expect_greedy_match(const std::vector<Reply>& replies) {
     const Json cases = expected_cases(GetParam());
     for (size_t i = 0; i < cases.size(); ++i) {
@@ -56,10 +25,10 @@ class ReferenceTest : public testing::TestWithParam<std::string> {
   // Scores the prompts, then sends them again to be served from the prefix cache.
   static void expect_match(const WorkerConfig& config) {
     Engine engine(load_worker(GetParam(), config), nullptr, {});
-    const std::vector<Reply> replies = serve(engine, requests(true));
-    EXPECT_LT(prompt_errors(replies).back(), 1e-3);
+    const std::vector<Reply> replies = serve(engine, reference_requests(GetParam(), true));
+    EXPECT_LT(prompt_errors(GetParam(), replies).back(), 1e-3);
     expect_greedy_match(replies);
-    expect_greedy_match(serve(engine, requests(false)));
+    expect_greedy_match(serve(engine, reference_requests(GetParam(), false)));
     EXPECT_GT(engine.stats().prefix_cache_hits, 0);
   }
 };
@@ -85,17 +54,6 @@ TEST_P(ReferenceTest, Float32OnTheOtherKernels) {
   }
   config.device.name = "reference";
   expect_match(config);
-}
-
-// The bounds are for a float16 cache alone, for bfloat16 inputs, and for int8 inputs, whose steps are four times
-// coarser.
-TEST_P(ReferenceTest, DefaultPrecisionStaysClose) {
-  auto worker = load_worker(GetParam(), small_config(Precision::fast));
-  const std::string device = worker->runtime().device().description();
-  const auto uses = [&](const char* inputs) { return device.find(inputs) != std::string::npos; };
-  Engine engine(std::move(worker), nullptr, {});
-  const std::vector<double> errors = prompt_errors(serve(engine, requests(true)));
-  EXPECT_LT(errors[errors.size() / 2], uses("int8 inputs") ? 0.4 : uses("bfloat16 inputs") ? 0.1 : 2e-3) << device;
 }
 
 INSTANTIATE_TEST_SUITE_P(Checkpoints, ReferenceTest, testing::ValuesIn(checkpoint_names()),

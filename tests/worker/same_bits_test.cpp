@@ -50,7 +50,7 @@ class SameBitsTest : public testing::TestWithParam<const char*> {
   }
 
   WorkerConfig random_load(WorkerConfig config, int trial, bool has_mtp) {
-    config.device.threads = pick({1, 2, 3});
+    config.device.threads = pick({1, 2, 3, 7});  // past four, a thread no longer helps all of the others
     config.graphs = {kGraphModes[trial % std::size(kGraphModes)], pick<std::vector<int>>({{}, {}, {2, 8}})};
     config.max_num_batched_tokens = pick({7, 19, 64, 384});
     config.block_size = pick({4, 16, 16, 48});
