@@ -17,7 +17,7 @@ namespace {
 const CudaModule& load_cuda_module() {
   const auto file = find_companion("libtalus-cuda.so");
   if (!file)
-    fail("--device cuda needs libtalus-cuda.so in talus's folder or its ../lib; it is built when CMake finds nvcc");
+    fail("--device cuda needs libtalus-cuda.so in talus's folder or its ../lib; build it with -DTALUS_CUDA=ON");
   void* const library = dlopen(file->c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) fail("--device cuda cannot load {}: {}", file->string(), dlerror());
   const auto* const module = static_cast<const CudaModule*>(dlsym(library, "talus_cuda_module"));

@@ -26,27 +26,27 @@ const std::map<std::string, RoundingErrors> kRoundingErrors = {
     {"deepseek_v32_mtp", {{7.2e-05, 0.00055}, {0.0063, 0.031}, {0.037, 0.24}}},
     {"deepseek_v32_pattern", {{0.0015, 0.0049}, {0.35, 2.3}, {1.7, 5.1}}},
     {"deepseek_v3_no_query_rank_fp8", {{0.0011, 0.0025}, {0.058, 0.15}, {1.2, 3}}},
-    {"gemma3", {{0, 0}, {0, 0}, {0, 0}}},
-    {"gemma3_nested", {{0, 0}, {0, 0}, {0, 0}}},
+    {"gemma3", {{0.00048, 0.0014}, {0.06, 0.14}, {0.45, 1.1}}},
+    {"gemma3_nested", {{0.0004, 0.0011}, {0.043, 0.11}, {0.42, 0.99}}},
     {"glm4_moe", {{0.00045, 0.0012}, {0.056, 0.21}, {0.56, 1.5}}},
     {"glm4_moe_w8a8_dynamic", {{0.056, 0.2}, {0.08, 0.19}, {0.98, 2.7}}},
     {"glm_moe_dsa", {{0.00064, 0.0017}, {0.24, 1.3}, {1.2, 2.6}}},
-    {"gpt2", {{0, 0}, {0, 0}, {0, 0}}},
+    {"gpt2", {{0.00051, 0.0015}, {0.065, 0.18}, {0.51, 1.4}}},
     {"llama", {{0.00041, 0.0011}, {0.033, 0.1}, {0.33, 0.9}}},
     {"llama_biases_f16", {{0.00059, 0.0017}, {0.071, 0.17}, {0.64, 1.6}}},
     {"minimax_m2", {{0.00046, 0.0012}, {0.069, 0.33}, {0.41, 1.1}}},
     {"minimax_m2_w4a16_channel", {{0.027, 0.056}, {0.043, 0.14}, {0.32, 0.8}}},
     {"mistral_f32", {{0.0006, 0.0018}, {0.062, 0.16}, {0.71, 1.6}}},
-    {"mistral_window", {{0, 0}, {0, 0}, {0, 0}}},
+    {"mistral_window", {{0.00081, 0.0023}, {0.061, 0.16}, {0.53, 1.7}}},
     {"qwen2", {{0.00043, 0.0013}, {0.046, 0.11}, {0.36, 1}}},
     {"qwen2_linear_w8a8_static", {{0.045, 0.12}, {0.057, 0.14}, {0.62, 1.6}}},
     {"qwen2_modelslim_f16", {{0.035, 0.099}, {0.051, 0.15}, {0.62, 1.7}}},
-    {"qwen2_window", {{0, 0}, {0, 0}, {0, 0}}},
+    {"qwen2_window", {{0.001, 0.0025}, {0.079, 0.22}, {0.71, 1.9}}},
     {"qwen3", {{0.00046, 0.0012}, {0.047, 0.12}, {0.35, 1}}},
-    {"qwen3_5", {{0, 0}, {0, 0}, {0, 0}}},
+    {"qwen3_5", {{0.00096, 0.0028}, {0.18, 0.48}, {1.3, 3.8}}},
     {"qwen3_moe", {{0.00048, 0.0011}, {0.048, 0.13}, {0.4, 0.99}}},
     {"qwen3_moe_w4a16_group", {{0.045, 0.12}, {0.064, 0.25}, {0.52, 1.1}}},
-    {"qwen3_window", {{0, 0}, {0, 0}, {0, 0}}},
+    {"qwen3_window", {{0.00079, 0.002}, {0.077, 0.2}, {0.67, 1.8}}},
     {"qwen3_yarn_fp8_channel", {{0.00074, 0.0023}, {0.038, 0.085}, {0.71, 1.8}}},
 };
 
@@ -96,7 +96,7 @@ INSTANTIATE_TEST_SUITE_P(Checkpoints, FastPrecisionTest, testing::ValuesIn(check
                          [](const auto& name) { return name.param; });
 
 TEST(FastPrecision, TheBoundsRejectAWrongModel) {
-  for (const auto& [name, mistake] : {std::pair{"glm4_moe_w8a8_dynamic", R"({"norm_topk_prob": false})"},
+  for (const auto& [name, mistake] : {std::pair{"glm4_moe_w8a8_dynamic", R"({"norm_topk_prob": true})"},
                                       {"deepseek_v32_mtp", R"({"norm_topk_prob": false})"},
                                       {"mistral_window", R"({"sliding_window": null})"},
                                       {"gemma3", R"({"rope_local_base_freq": 1000000})"}}) {

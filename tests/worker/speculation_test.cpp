@@ -92,7 +92,7 @@ TEST(Mtp, TheFirstDraftsLogprobsEqualTheReference) {
     const int length = static_cast<int>(prompt.size());
     const auto worker = load_worker(kMtpModel, drafting_config(DraftMethod::mtp, 1));
     worker->submit({.started = {{1, prompt, length, {.temperature = 0}}},
-                    .steps = {{1, 0, length, {}, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}}},
+                    .steps = {{1, 0, length, {}, new_pages({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11})}},
                     .draft_length = 1});
     Sampler& sampler = dynamic_cast<MtpDrafter&>(*worker->drafter()).sampler();
     sampler.begin(true);
