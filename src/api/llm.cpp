@@ -1,7 +1,6 @@
 #include <unistd.h>
 
 #include <mutex>
-#include <nlohmann/json.hpp>
 
 #include "api/failures.h"
 #include "api/generation.h"
@@ -11,6 +10,7 @@
 #include "flags/server_flags.h"
 #include "flags/spellings.h"
 #include "protocol/chat_prompt.h"
+#include "protocol/json_text.h"
 
 namespace talus {
 namespace {
@@ -85,9 +85,11 @@ std::optional<Token> LLM::eos_token() const {
 }
 
 std::vector<Token> LLM::encode_chat(const std::vector<Message>& messages) const {
-  Json list = Json::array();
-  for (const auto& [role, content] : messages) list.push_back({{"role", role}, {"content", content}});
-  return encode(render_chat(dump_json({{"messages", std::move(list)}})), false);
+  std::string list;
+  for (const auto& [role, content] : messages) {
+    append(list, R"({}{{"role":{},"content":{}}})", list.empty() ? "" : ",", json_string(role), json_string(content));
+  }
+  return encode(render_chat(fmt::format(R"({{"messages":[{}]}})", list)), false);
 }
 
 std::string LLM::render_chat(std::string_view request, std::string_view jinja) const {

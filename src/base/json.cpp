@@ -102,4 +102,12 @@ Json read_json_file(const std::filesystem::path& path) {
 
 std::string dump_json(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
+std::string json_string(std::string_view text) { return dump_json(Json(text)); }
+
+std::string parse_json_string(std::string_view json) {
+  Json value = parse_json(json);
+  if (!value.is_string()) fail("expected a JSON string");
+  return std::move(value.get_ref<std::string&>());
+}
+
 }  // namespace talus

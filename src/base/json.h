@@ -21,4 +21,12 @@ Json read_json_file(const std::filesystem::path& path);
 // Compact text. Invalid UTF-8 becomes U+FFFD.
 std::string dump_json(const Json& value);
 
+// These two spare their callers the library's header, which is slow to compile.
+
+// `text` as a JSON string, with its quotes. Invalid UTF-8 becomes U+FFFD.
+std::string json_string(std::string_view text);
+
+// The text that a JSON string stands for. Throws Error for anything else.
+std::string parse_json_string(std::string_view json);
+
 }  // namespace talus

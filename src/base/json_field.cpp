@@ -17,6 +17,10 @@ std::string abridged(const Json& value) {
   return text.size() <= kLongest ? text : text.substr(0, kLongest) + "...";
 }
 
+std::string with_origin(std::string_view origin, std::string_view message) {
+  return fmt::format("{}{}{}", origin, origin.empty() ? "" : ": ", message);
+}
+
 }  // namespace
 
 struct JsonField::Document {
@@ -32,9 +36,9 @@ JsonField JsonField::parse(std::string_view text, std::string origin) {
   try {
     document->root = parse_json(text);
   } catch (const Error& error) {
-    fail("{}: {}", origin, error.what());
+    throw Error(with_origin(origin, error.what()));
   }
-  if (!document->root.is_object()) fail("{}: expected a JSON object", origin);
+  if (!document->root.is_object()) throw Error(with_origin(origin, "expected a JSON object"));
   document->origin = std::move(origin);
   return {document, &document->root, ""};
 }
@@ -108,7 +112,7 @@ void JsonField::allow_only(std::initializer_list<std::string_view> supported) co
 
 std::string JsonField::describe() const {
   const std::string key = quoted_text(key_);
-  return fmt::format("{}: {} is {}", document_->origin, key, written() ? abridged(*value_) : "missing");
+  return with_origin(document_->origin, fmt::format("{} is {}", key, written() ? abridged(*value_) : "missing"));
 }
 
 std::string quoted_text(std::string_view text) { return abridged(text); }

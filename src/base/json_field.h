@@ -18,7 +18,7 @@ namespace talus {
 // names the document and the key.
 class JsonField {
  public:
-  // The document must be an object. `origin` names it in errors.
+  // The document must be an object. `origin` names it in errors, unless that is empty.
   static JsonField parse(std::string_view text, std::string origin);
   static JsonField read(const std::filesystem::path& path);
 

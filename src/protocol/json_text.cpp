@@ -1,12 +1,6 @@
 #include "protocol/json_text.h"
 
-#include <nlohmann/json.hpp>
-
-#include "base/json.h"
-
 namespace talus {
-
-std::string json_string(std::string_view text) { return dump_json(Json(text)); }
 
 void LazyJson::add_array(size_t size, ElementWriter write) {
   tail_ += '[';

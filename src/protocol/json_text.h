@@ -10,6 +10,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/json.h"
 #include "base/token.h"
 
 // Replies are written as text, with no JSON tree in between: that is cheaper by the token and smaller in bulk.
@@ -19,9 +20,6 @@ template <class... Args>
 void append(std::string& text, fmt::format_string<Args...> format, Args&&... args) {
   fmt::format_to(std::back_inserter(text), format, std::forward<Args>(args)...);
 }
-
-// With its quotes. Invalid UTF-8 becomes U+FFFD.
-std::string json_string(std::string_view text);
 
 // JSON text whose long arrays are formatted only as they are read, so that it never exists whole.
 class LazyJson {

@@ -1,11 +1,10 @@
 #include "text/tokenizer.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/files.h"
-#include "base/json.h"
+#include "base/json_field.h"
 #include "base/utf8.h"
 #include "text/bpe/added_tokens.h"
 #include "text/bpe/decoder.h"
@@ -30,24 +29,24 @@ auto blaming_file(const std::filesystem::path& path, Action action) {
 }  // namespace
 
 struct Tokenizer::Parts {
-  Parts(const bpe::Spec& spec, const bpe::TokenizerFile& file)
+  Parts(const JsonField& spec, const bpe::TokenizerFile& file)
       : model(spec["model"], file),
         normalizer(spec["normalizer"]),
         pre_tokenizer(spec["pre_tokenizer"]),
         decoder(spec["decoder"]),
         added(model.vocabulary()) {
-    for (const bpe::Spec& token : spec["added_tokens"].elements()) added.add(bpe::AddedToken(token));
+    for (const JsonField& token : spec["added_tokens"].items()) added.add(bpe::AddedToken(token));
   }
 
   // add_bos_token and add_eos_token are not read: transformers ignores them when there is a tokenizer.json.
-  void read_config(const bpe::Spec& config) {
+  void read_config(const JsonField& config) {
     added.add_from_config(config);
-    if (!config["eos_token"]) return;
+    if (!config["eos_token"].has_value()) return;
     if (const auto* token = added.find(bpe::AddedToken(config["eos_token"]).content)) eos = token->id;
   }
 
   // Once all added tokens are known.
-  void build_tables(const bpe::Spec& spec) {
+  void build_tables(const JsonField& spec) {
     const bpe::Vocabulary& vocabulary = model.vocabulary();
     for (const auto& [content, token] : added.by_content()) added_names.set(token.id, content);
     special.resize(std::max(vocabulary.size(), added_names.size()));
@@ -85,15 +84,17 @@ Tokenizer::Tokenizer(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / "tokenizer.json";
   const std::filesystem::path config_path = folder / "tokenizer_config.json";
   const std::string text = read_file(path);
-  const Json config = std::filesystem::exists(config_path) ? read_json_file(config_path) : Json();
-  Json settings;
+  const std::string config_text = std::filesystem::exists(config_path) ? read_file(config_path) : "{}";
+  // The documents have no origin, since blaming_file names the file in their errors as in all others.
+  const JsonField config = blaming_file(config_path, [&] { return JsonField::parse(config_text, ""); });
+  std::optional<JsonField> settings;
   auto parts = blaming_file(path, [&] {
     const bpe::TokenizerFile file(text);
-    settings = parse_json(file.settings);
-    return std::make_unique<Parts>(bpe::Spec(settings), file);
+    settings = JsonField::parse(file.settings, "");
+    return std::make_unique<Parts>(*settings, file);
   });
-  blaming_file(config_path, [&] { parts->read_config(bpe::Spec(config)); });
-  blaming_file(path, [&] { parts->build_tables(bpe::Spec(settings)); });
+  blaming_file(config_path, [&] { parts->read_config(config); });
+  blaming_file(path, [&] { parts->build_tables(*settings); });
   parts_ = std::move(parts);
 }
 

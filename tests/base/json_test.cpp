@@ -64,5 +64,11 @@ TEST(Json, FileErrorsNameTheFile) {
 
 TEST(Json, DumpReplacesInvalidUtf8) { EXPECT_EQ(dump_json(Json("a\xff")), "\"a\xEF\xBF\xBD\""); }
 
+TEST(Json, WritesAndReadsALoneString) {
+  EXPECT_EQ(json_string("a\"\n\u00e9"), "\"a\\\"\\n\u00e9\"");
+  EXPECT_EQ(parse_json_string(R"("a\"\n\u00e9")"), "a\"\n\u00e9");
+  EXPECT_THAT(test::error_of([] { parse_json_string("1"); }), HasSubstr("expected a JSON string"));
+}
+
 }  // namespace
 }  // namespace talus

@@ -15,20 +15,21 @@ void expect_refused(const TokenizerFiles& files, const std::string& cause, const
 }
 
 TEST(TokenizerLoading, RefusesOtherModels) {
-  expect_refused({.vocab = R"([["a",0.0]])", .model_options = R"("type":"Unigram")"}, R"(model.type is "Unigram")");
-  expect_refused({.model_options = R"("dropout":0.1)"}, "model.dropout is 0.1");
-  expect_refused({.model_options = R"("end_of_word_suffix":"</w>")"}, "model.end_of_word_suffix");
-  expect_refused({.model_options = R"("byte_fallback":"yes")"}, "model.byte_fallback must be true or false");
+  expect_refused({.vocab = R"([["a",0.0]])", .model_options = R"("type":"Unigram")"}, R"("model.type" is "Unigram")");
+  expect_refused({.model_options = R"("dropout":0.1)"}, R"("model.dropout" is 0.1)");
+  expect_refused({.model_options = R"("end_of_word_suffix":"</w>")"}, R"("model.end_of_word_suffix")");
+  expect_refused({.model_options = R"("byte_fallback":"yes")"},
+                 R"("model.byte_fallback" is "yes"; expected true or false)");
 }
 
 TEST(TokenizerLoading, RefusesOtherSteps) {
   expect_refused({.normalizer = R"({"type":"Sequence", "normalizers":[{"type":"Lowercase"}]})"},
-                 R"(normalizer.normalizers[0].type is "Lowercase", which is not supported)");
-  expect_refused({.pre_tokenizer = R"({"type":"Whitespace\n"})"}, "pre_tokenizer.type");
-  expect_refused({.post_processor = R"({"type":"RobertaProcessing"})"}, "post_processor.type");
-  expect_refused({.decoder = R"({"type":"WordPiece"})"}, "decoder.type");
-  expect_refused({.decoder = R"({"type":"Strip", "content":" ", "start":1, "stop":0})"}, "decoder.type");
-  expect_refused({.decoder = "null"}, "decoder is null");
+                 R"("normalizer.normalizers[0].type" is "Lowercase"; talus does not support that)");
+  expect_refused({.pre_tokenizer = R"({"type":"Whitespace\n"})"}, R"("pre_tokenizer.type")");
+  expect_refused({.post_processor = R"({"type":"RobertaProcessing"})"}, R"("post_processor.type")");
+  expect_refused({.decoder = R"({"type":"WordPiece"})"}, R"("decoder.type")");
+  expect_refused({.decoder = R"({"type":"Strip", "content":" ", "start":1, "stop":0})"}, R"("decoder.type")");
+  expect_refused({.decoder = "null"}, R"("decoder" is null)");
 }
 
 TEST(TokenizerLoading, RefusesRegexSyntaxThatDiffersBetweenEngines) {
@@ -57,8 +58,8 @@ TEST(TokenizerLoading, RefusesBadIds) {
 }
 
 TEST(TokenizerLoading, NamesTheFileAtFault) {
-  expect_refused({.config = R"({"added_tokens_decoder":{"7":{}}})"}, "added_tokens_decoder.7.content must be a string",
-                 "tokenizer_config.json");
+  expect_refused({.config = R"({"added_tokens_decoder":{"7":{}}})"},
+                 R"("added_tokens_decoder.7.content" is missing; expected a string)", "tokenizer_config.json");
   expect_refused({.config = "{"}, "not valid JSON", "tokenizer_config.json");
   const TemporaryFolder empty;
   EXPECT_THAT(error_of([&] { Tokenizer{empty.path()}; }), testing::HasSubstr("tokenizer.json: No such file"));

@@ -38,13 +38,13 @@ size_t end_of_space(std::string_view text, size_t from) {
 
 }  // namespace
 
-AddedToken::AddedToken(const Spec& spec) : content(spec.is_text() ? spec.text() : spec["content"].text()) {
-  if (spec.is_text()) return;
-  special = spec["special"].flag(false);
-  normalized = spec["normalized"].flag(!special);
-  single_word = spec["single_word"].flag(false);
-  lstrip = spec["lstrip"].flag(false);
-  rstrip = spec["rstrip"].flag(false);
+AddedToken::AddedToken(const JsonField& spec) : content(spec.is_string() ? spec.string() : spec["content"].string()) {
+  if (spec.is_string()) return;
+  special = spec["special"].boolean_or(false);
+  normalized = spec["normalized"].boolean_or(!special);
+  single_word = spec["single_word"].boolean_or(false);
+  lstrip = spec["lstrip"].boolean_or(false);
+  rstrip = spec["rstrip"].boolean_or(false);
 }
 
 void AddedTokens::add(AddedToken token) {
@@ -62,26 +62,25 @@ void AddedTokens::add(AddedToken token) {
   tokens_.insert_or_assign(token.content, token);
 }
 
-void AddedTokens::add_from_config(const Spec& config) {
-  const Spec listed = config["added_tokens_decoder"];
-  std::map<Token, std::string> keys_by_id;
-  for (const std::string& key : listed.keys()) {
+void AddedTokens::add_from_config(const JsonField& config) {
+  std::map<Token, JsonField> listed;
+  for (auto& [key, token] : config["added_tokens_decoder"].members()) {
     Token id = 0;
     const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
     if (error != std::errc() || *end != '\0') fail("added_tokens_decoder has the key {}, which is no id", quote(key));
-    keys_by_id[id] = key;
+    listed.insert_or_assign(id, std::move(token));
   }
-  for (const auto& [id, key] : keys_by_id) add(AddedToken(listed[key]));
+  for (const auto& [id, token] : listed) add(AddedToken(token));
 
-  std::vector<Spec> named;
+  std::vector<JsonField> named;
   for (const char* role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
-    if (Spec token = config[fmt::format("{}_token", role)]) named.push_back(std::move(token));
+    if (JsonField token = config[fmt::format("{}_token", role)]; token.has_value()) named.push_back(std::move(token));
   }
-  for (const Spec& list : {config["additional_special_tokens"], config["extra_special_tokens"]}) {
-    if (!list.is_list()) continue;
-    for (Spec& token : list.elements()) named.push_back(std::move(token));
+  for (const JsonField& list : {config["additional_special_tokens"], config["extra_special_tokens"]}) {
+    if (!list.is_array()) continue;
+    for (JsonField& token : list.items()) named.push_back(std::move(token));
   }
-  for (const Spec& spec : named) {
+  for (const JsonField& spec : named) {
     AddedToken token(spec);
     token.special = true;
     if (find(token.content) == nullptr) add(std::move(token));

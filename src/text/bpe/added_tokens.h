@@ -9,14 +9,14 @@
 #include <unordered_map>
 #include <vector>
 
-#include "text/bpe/spec.h"
+#include "text/bpe/settings.h"
 #include "text/bpe/vocabulary.h"
 
 namespace talus::bpe {
 
 struct AddedToken {
   // From an object with these fields, or from the bare text of a special token.
-  explicit AddedToken(const Spec& spec);
+  explicit AddedToken(const JsonField& spec);
 
   std::string content;
   Token id = kNoToken;
@@ -36,7 +36,7 @@ class AddedTokens {
   // A token that is already there keeps its id and takes the new settings.
   void add(AddedToken token);
   // The tokens that tokenizer_config.json lists or gives a role.
-  void add_from_config(const Spec& config);
+  void add_from_config(const JsonField& config);
 
   const AddedToken* find(std::string_view content) const;
   const std::map<std::string, AddedToken, std::less<>>& by_content() const { return tokens_; }

@@ -1,6 +1,7 @@
 #include "text/bpe/decoder.h"
 
 #include <charconv>
+#include <climits>
 #include <optional>
 
 #include "text/bpe/byte_alphabet.h"
@@ -20,16 +21,16 @@ std::optional<char> fallback_byte(std::string_view name) {
 
 }  // namespace
 
-Decoder::Decoder(const Spec& spec) {
-  if (!spec) spec.unsupported();
+Decoder::Decoder(const JsonField& spec) {
+  if (!spec.has_value()) unsupported(spec);
   bool fused = false;  // the tokens have become one string
-  for (const Spec& step : spec.steps("decoders")) {
-    const std::string& type = step["type"].text();
+  for (const JsonField& step : steps_of(spec, "decoders")) {
+    const std::string& type = step["type"].string();
     const bool sees_names = !fused && !byte_fallback_;
     if (type == "Replace" && sees_names) {
-      const Spec from = step["pattern"]["String"];
-      if (!from || from.text().empty()) step["pattern"].unsupported();
-      replacements_.push_back({from.text(), step["content"].text(), step["content"].text()});
+      const JsonField from = step["pattern"]["String"];
+      if (!from.has_value() || from.string().empty()) unsupported(step["pattern"]);
+      replacements_.push_back({from.string(), step["content"].string(), step["content"].string()});
     } else if (type == "Metaspace" && sees_names) {
       const Metaspace metaspace(step);
       replacements_.push_back({metaspace.replacement, " ", metaspace.prepend == Metaspace::kNever ? " " : ""});
@@ -40,10 +41,10 @@ Decoder::Decoder(const Spec& spec) {
     } else if (type == "Fuse") {
       fused = true;
     } else if (type == "Strip" && fused && !strips_opening_space_) {
-      if (step["content"].text() != " " || step["start"].integer() > 1 || !step["stop"].is_zero()) step.unsupported();
-      strips_opening_space_ = step["start"].integer() == 1;
+      if (step["content"].string() != " " || step["stop"].integer(0, INT_MAX) != 0) unsupported(step);
+      strips_opening_space_ = step["start"].integer(0, 1) == 1;
     } else {
-      step["type"].unsupported();
+      unsupported(step["type"]);
     }
   }
 }

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/bpe/spec.h"
+#include "text/bpe/settings.h"
 
 namespace talus::bpe {
 
@@ -12,7 +12,7 @@ namespace talus::bpe {
 // it opens the text, are accepted: that is what lets a stream be decoded token by token.
 class Decoder {
  public:
-  explicit Decoder(const Spec& spec);
+  explicit Decoder(const JsonField& spec);
 
   std::string bytes_of(std::string_view name, bool opens_text) const;
 

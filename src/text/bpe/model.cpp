@@ -10,14 +10,14 @@
 
 namespace talus::bpe {
 
-Model::Model(const Spec& spec, const TokenizerFile& file) {
+Model::Model(const JsonField& spec, const TokenizerFile& file) {
   // Old files, such as GPT-2's, leave the type out.
-  if (spec["type"] && spec["type"].text() != "BPE") spec["type"].unsupported();
-  if (!spec["merges"].is_list()) fail("model.merges must be a list");
+  if (spec["type"].has_value() && spec["type"].string() != "BPE") unsupported(spec["type"]);
+  if (!spec["merges"].is_array()) fail("model.merges must be a list");
   if (file.vocab.empty()) fail("model.vocab must be an object with at least one token");
-  if (spec["dropout"] && !spec["dropout"].is_zero()) spec["dropout"].unsupported();
-  for (const Spec& affix : {spec["continuing_subword_prefix"], spec["end_of_word_suffix"]}) {
-    if (affix && !affix.text().empty()) affix.unsupported();
+  if (spec["dropout"].number_or(0, 0, 1) != 0) unsupported(spec["dropout"]);
+  for (const JsonField& affix : {spec["continuing_subword_prefix"], spec["end_of_word_suffix"]}) {
+    if (affix.has_value() && !affix.string().empty()) unsupported(affix);
   }
 
   vocabulary_.reserve(file.vocab.size());
@@ -25,14 +25,14 @@ Model::Model(const Spec& spec, const TokenizerFile& file) {
   read_merges(file);
   merges_to_itself_ = std::vector<std::atomic<bool>>(vocabulary_.size());
 
-  const bool byte_fallback = spec["byte_fallback"].flag(false);
+  const bool byte_fallback = spec["byte_fallback"].boolean_or(false);
   for (int byte = 0; byte < 256; ++byte) {
     byte_tokens_[byte] = byte_fallback ? vocabulary_.find(fmt::format("<0x{:02X}>", byte)) : kNoToken;
   }
-  has_unknown_ = static_cast<bool>(spec["unk_token"]);
-  if (has_unknown_) unknown_ = vocabulary_.find(spec["unk_token"].text());
-  fuse_unknown_ = spec["fuse_unk"].flag(false);
-  ignore_merges_ = spec["ignore_merges"].flag(false);
+  has_unknown_ = spec["unk_token"].has_value();
+  if (has_unknown_) unknown_ = vocabulary_.find(spec["unk_token"].string());
+  fuse_unknown_ = spec["fuse_unk"].boolean_or(false);
+  ignore_merges_ = spec["ignore_merges"].boolean_or(false);
 }
 
 void Model::read_merges(const TokenizerFile& file) {

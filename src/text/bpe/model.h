@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/bpe/spec.h"
+#include "text/bpe/settings.h"
 #include "text/bpe/tokenizer_file.h"
 #include "text/bpe/vocabulary.h"
 
@@ -27,7 +27,7 @@ class Model {
     std::vector<uint64_t> candidates;  // a min-heap of (rank << 32 | left symbol)
   };
 
-  Model(const Spec& spec, const TokenizerFile& file);
+  Model(const JsonField& spec, const TokenizerFile& file);
 
   // Appends to `tokens`, in O(n log n) for a word of n characters.
   void encode(std::string_view word, Scratch& scratch, std::vector<Token>& tokens) const;

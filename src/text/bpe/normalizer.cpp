@@ -5,23 +5,23 @@
 
 namespace talus::bpe {
 
-Normalizer::Normalizer(const Spec& spec) {
-  for (const Spec& step : spec.steps("normalizers")) {
-    const std::string& type = step["type"].text();
+Normalizer::Normalizer(const JsonField& spec) {
+  for (const JsonField& step : steps_of(spec, "normalizers")) {
+    const std::string& type = step["type"].string();
     if (type == "NFC") {
       steps_.emplace_back(to_nfc);
     } else if (type == "Prepend") {
-      steps_.emplace_back([prefix = step["prepend"].text()](std::string_view text) {
+      steps_.emplace_back([prefix = step["prepend"].string()](std::string_view text) {
         return text.empty() ? std::string() : std::string(prefix).append(text);
       });
     } else if (type == "Replace") {
-      steps_.emplace_back([pattern = Pattern(step["pattern"]), to = step["content"].text()](std::string_view text) {
+      steps_.emplace_back([pattern = Pattern(step["pattern"]), to = step["content"].string()](std::string_view text) {
         std::string result;
         pattern.partition(text, [&](Range range, bool is_match) { result += is_match ? to : range.of(text); });
         return result;
       });
     } else {
-      step["type"].unsupported();
+      unsupported(step["type"]);
     }
   }
 }

@@ -5,14 +5,14 @@
 #include <string_view>
 #include <vector>
 
-#include "text/bpe/spec.h"
+#include "text/bpe/settings.h"
 
 namespace talus::bpe {
 
 // Rewrites text before it is split.
 class Normalizer {
  public:
-  explicit Normalizer(const Spec& spec);
+  explicit Normalizer(const JsonField& spec);
 
   std::string apply(std::string_view text) const;
 

@@ -92,10 +92,10 @@ class PatternTranslator {
   bool in_class_ = false;
 };
 
-std::string regex_of(const Spec& pattern) {
-  if (pattern["Regex"]) return pattern["Regex"].text();
+std::string regex_of(const JsonField& pattern) {
+  if (pattern["Regex"].has_value()) return pattern["Regex"].string();
   std::string regex;
-  for (const char character : pattern["String"].text()) {
+  for (const char character : pattern["String"].string()) {
     if (std::ispunct(static_cast<unsigned char>(character))) regex += '\\';
     regex += character;
   }
@@ -127,7 +127,7 @@ struct Pattern::Code {
 Pattern::Pattern(std::string_view regex)
     : usual_(std::make_shared<Code>(regex, false)), widened_(std::make_shared<Code>(regex, true)) {}
 
-Pattern::Pattern(const Spec& spec) : Pattern(regex_of(spec)) {}
+Pattern::Pattern(const JsonField& spec) : Pattern(regex_of(spec)) {}
 
 const Pattern::Code& Pattern::code_for(std::string_view text) const {
   return has_recent_character(text) ? *widened_ : *usual_;

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "text/bpe/spec.h"
+#include "text/bpe/settings.h"
 
 namespace talus::bpe {
 
@@ -22,7 +22,7 @@ class Pattern {
  public:
   explicit Pattern(std::string_view regex);
   // From {"Regex": ...} or {"String": ...}.
-  explicit Pattern(const Spec& spec);
+  explicit Pattern(const JsonField& spec);
 
   bool occurs_in(std::string_view text) const { return find(code_for(text), text, 0).has_value(); }
 

@@ -20,52 +20,53 @@ constexpr size_t kMaxPreTokenizerSteps = 64;
 
 }  // namespace
 
-Metaspace::Metaspace(const Spec& spec) : replacement(spec["replacement"].text()) {
-  if (replacement.empty() || first_character(replacement) != replacement) spec["replacement"].unsupported();
-  const Spec scheme = spec["prepend_scheme"];
-  if (!spec["add_prefix_space"].flag(true) || (scheme && scheme.text() == "never")) {
+Metaspace::Metaspace(const JsonField& spec) : replacement(spec["replacement"].string()) {
+  if (replacement.empty() || first_character(replacement) != replacement) unsupported(spec["replacement"]);
+  const JsonField scheme = spec["prepend_scheme"];
+  if (!spec["add_prefix_space"].boolean_or(true) || (scheme.has_value() && scheme.string() == "never")) {
     prepend = kNever;
-  } else if (scheme && scheme.text() == "first") {
+  } else if (scheme.has_value() && scheme.string() == "first") {
     prepend = kFirst;
-  } else if (scheme && scheme.text() != "always") {
-    scheme.unsupported();
+  } else if (scheme.has_value() && scheme.string() != "always") {
+    unsupported(scheme);
   }
 }
 
-PreTokenizer::PreTokenizer(const Spec& spec) {
-  for (const Spec& step : spec.steps("pretokenizers")) {
-    const std::string& type = step["type"].text();
+PreTokenizer::PreTokenizer(const JsonField& spec) {
+  for (const JsonField& step : steps_of(spec, "pretokenizers")) {
+    const std::string& type = step["type"].string();
     if (type == "Split") {
-      steps_.emplace_back(Split{Pattern(step["pattern"]), read_behavior(step["behavior"]), step["invert"].flag(false)});
+      steps_.emplace_back(
+          Split{Pattern(step["pattern"]), read_behavior(step["behavior"]), step["invert"].boolean_or(false)});
     } else if (type == "Digits") {
-      const bool individual = step["individual_digits"].flag(false);
+      const bool individual = step["individual_digits"].boolean_or(false);
       steps_.emplace_back(Split{Pattern(kDigitPattern), individual ? Behavior::kIsolated : Behavior::kContiguous});
     } else if (type == "ByteLevel") {
-      if (step["add_prefix_space"].flag(true)) steps_.emplace_back(PrefixSpace{});
-      if (step["use_regex"].flag(true)) steps_.emplace_back(Split{Pattern(kGpt2Pattern), Behavior::kIsolated});
+      if (step["add_prefix_space"].boolean_or(true)) steps_.emplace_back(PrefixSpace{});
+      if (step["use_regex"].boolean_or(true)) steps_.emplace_back(Split{Pattern(kGpt2Pattern), Behavior::kIsolated});
       steps_.emplace_back(SpellBytes{});
     } else if (type == "Metaspace") {
       const Metaspace metaspace(step);
       steps_.emplace_back(metaspace);
-      if (step["split"].flag(true)) {
+      if (step["split"].boolean_or(true)) {
         const Pattern replacement(fmt::format("\\x{{{:x}}}", first_code_point(metaspace.replacement)));
         steps_.emplace_back(Split{replacement, Behavior::kMergedWithNext});
       }
     } else {
-      step["type"].unsupported();
+      unsupported(step["type"]);
     }
     if (steps_.size() > kMaxPreTokenizerSteps) fail("pre_tokenizer has more than {} steps", kMaxPreTokenizerSteps);
   }
 }
 
-PreTokenizer::Behavior PreTokenizer::read_behavior(const Spec& spec) {
-  const std::string& name = spec.text();
+PreTokenizer::Behavior PreTokenizer::read_behavior(const JsonField& spec) {
+  const std::string& name = spec.string();
   if (name == "Isolated") return Behavior::kIsolated;
   if (name == "Removed") return Behavior::kRemoved;
   if (name == "MergedWithPrevious") return Behavior::kMergedWithPrevious;
   if (name == "MergedWithNext") return Behavior::kMergedWithNext;
   if (name == "Contiguous") return Behavior::kContiguous;
-  spec.unsupported();
+  unsupported(spec);
 }
 
 void PreTokenizer::run(size_t step, std::string_view piece, bool opens_text, const WordSink& sink) const {

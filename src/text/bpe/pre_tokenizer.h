@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "text/bpe/pattern.h"
-#include "text/bpe/spec.h"
+#include "text/bpe/settings.h"
 
 namespace talus::bpe {
 
 // The settings that the Metaspace pre-tokenizer and decoder share.
 struct Metaspace {
-  explicit Metaspace(const Spec& spec);
+  explicit Metaspace(const JsonField& spec);
 
   std::string replacement;  // one character, which stands for a space
   enum { kAlways, kFirst, kNever } prepend = kAlways;
@@ -24,7 +24,7 @@ class PreTokenizer {
  public:
   using WordSink = std::function<void(std::string_view)>;
 
-  explicit PreTokenizer(const Spec& spec);
+  explicit PreTokenizer(const JsonField& spec);
 
   // `opens_text` tells whether `text` is at the very start of the input.
   void split(std::string_view text, bool opens_text, const WordSink& sink) const { run(0, text, opens_text, sink); }
@@ -39,7 +39,7 @@ class PreTokenizer {
   struct PrefixSpace {};
   struct SpellBytes {};
 
-  static Behavior read_behavior(const Spec& spec);
+  static Behavior read_behavior(const JsonField& spec);
   void run(size_t step, std::string_view piece, bool opens_text, const WordSink& sink) const;
 
   std::vector<std::variant<Split, PrefixSpace, SpellBytes, Metaspace>> steps_;

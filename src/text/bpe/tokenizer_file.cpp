@@ -1,11 +1,10 @@
 #include "text/bpe/tokenizer_file.h"
 
 #include <charconv>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/json.h"
-#include "text/bpe/spec.h"
+#include "text/bpe/settings.h"
 
 namespace talus::bpe {
 namespace {
@@ -114,7 +113,7 @@ class TableScanner {
     if (end >= text_.size()) cut_off();
     position_ = end + 1;
     if (!escaped) return text_.substr(start, end - start);
-    return file_.unescaped.emplace_back(parse_json(text_.substr(start - 1, end + 2 - start)).get<std::string>());
+    return file_.unescaped.emplace_back(parse_json_string(text_.substr(start - 1, end + 2 - start)));
   }
 
   // The next character that is not white space.

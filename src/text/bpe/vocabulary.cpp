@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
-#include "text/bpe/spec.h"
+#include "text/bpe/settings.h"
 
 namespace talus::bpe {
 namespace {
