@@ -6,7 +6,7 @@ set(xgrammar_sha256 87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac962
 set(TALUS_DEPS_DIR "${PROJECT_SOURCE_DIR}/.deps" CACHE PATH "Where downloaded sources are kept")
 set(xgrammar_dir "${TALUS_DEPS_DIR}/${xgrammar_name}")
 set(xgrammar_archive "${xgrammar_dir}.tar.gz")
-set(xgrammar_unit "${xgrammar_dir}/all.cc")
+set(xgrammar_unit "${xgrammar_dir}/unit.cc")
 
 file(LOCK "${TALUS_DEPS_DIR}/lock" GUARD FILE)
 if(NOT EXISTS "${xgrammar_unit}")
@@ -39,11 +39,18 @@ if(NOT EXISTS "${xgrammar_unit}")
 
   # One translation unit compiles several times faster than thirty.
   file(GLOB_RECURSE parts RELATIVE "${xgrammar_dir}" "${xgrammar_dir}/cpp/*.cc")
-  list(FILTER parts EXCLUDE REGEX "/tvm_ffi/|/minimax_m3")
+  list(FILTER parts EXCLUDE REGEX "/tvm_ffi/|/minimax_m3|/structural_tag")
   list(TRANSFORM parts REPLACE "(.+)" "#include \"\\1\"\n")
   # Two files have a local constant of this name.
-  file(WRITE "${xgrammar_unit}" ${parts}
-       "#define kStringCacheKey kMiniMaxStringCacheKey\n#include \"cpp/converter_ext/minimax_m3.cc\"\n")
+  list(APPEND parts "#define kStringCacheKey kMiniMaxStringCacheKey\n#include \"cpp/converter_ext/minimax_m3.cc\"\n")
+  # talus refuses structural tags, and their converter is a tenth of the time to compile.
+  file(WRITE "${xgrammar_unit}" ${parts} [[
+namespace xgrammar {
+Result<Grammar, StructuralTagError> StructuralTagToGrammar(const std::string&, const std::optional<TokenizerInfo>&) {
+  return ResultErr<InvalidStructuralTagError>("cmake/xgrammar.cmake leaves structural tags out");
+}
+}
+]])
 endif()
 
 add_library(xgrammar STATIC "${xgrammar_unit}")
