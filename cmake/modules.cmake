@@ -1,7 +1,14 @@
 include("${CMAKE_CURRENT_LIST_DIR}/precompiled.cmake")
 
+# talus_cold(TARGET): compiles it with less optimisation, which is quicker. This is for code that runs once, or that
+# spends its time in system calls.
+function(talus_cold target)
+  target_compile_options(${target} PRIVATE ${TALUS_COLD_OPTIONS})
+  talus_use_precompiled(${target} cold)
+endfunction()
+
 # talus_module(NAME [COLD] [PUBLIC libs...] [PRIVATE libs...] [EXCLUDE regexes...]): every source under this folder, as
-# the library talus_NAME. COLD is for code whose speed no one waits on, and compiles it with less optimisation.
+# the library talus_NAME. COLD applies talus_cold.
 function(talus_module name)
   cmake_parse_arguments(ARG "COLD" "" "PUBLIC;PRIVATE;EXCLUDE" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
@@ -12,8 +19,7 @@ function(talus_module name)
   target_include_directories(talus_${name} PUBLIC "${PROJECT_SOURCE_DIR}/src")
   target_link_libraries(talus_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
   if(ARG_COLD)
-    target_compile_options(talus_${name} PRIVATE ${TALUS_COLD_OPTIONS})
-    talus_use_precompiled(talus_${name} cold)
+    talus_cold(talus_${name})
   else()
     talus_use_precompiled(talus_${name} hot)
   endif()

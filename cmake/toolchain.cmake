@@ -32,7 +32,7 @@ if(CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 elseif(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON)
-  set(CMAKE_UNITY_BUILD_BATCH_SIZE 24)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 48)
 endif()
 # A unity file names its sources by absolute path, which would keep clones from sharing cached objects.
 add_compile_options("-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
