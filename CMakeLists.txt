@@ -19,9 +19,9 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 talus_precompile(hot)
 talus_precompile(cold OPTIONS ${TALUS_COLD_OPTIONS})
 
-# Bottom first: a folder includes only folders before it.
+# Bottom first. tools/check_includes.py lists the folders that each may include.
 set(TALUS_MODULES base device backends hub weights text grammar step kv nn models runtime speculation worker ranks
-                  engine frontend protocol server flags api cli)
+                  engine frontend dialects server flags api cli)
 foreach(module IN LISTS TALUS_MODULES)
   add_subdirectory(src/${module})
 endforeach()

@@ -12,6 +12,8 @@ export CCACHE_NOHASHDIR := 1
 
 INSTALL := tools/install_packages.sh
 CONFIGURE := cmake -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+CONFIGURE_ANY_HOST := cmake -G Ninja --log-level=WARNING -DTALUS_AVX512=ON $(CMAKE_FLAGS)
+HOST_AVX512 = $(shell grep -qw avx512_vnni /proc/cpuinfo && echo ON || echo OFF)
 NINJA := ninja -j$(JOBS)
 CTEST := ctest -j$(JOBS) --output-on-failure --no-tests=error
 VENV := .venv/bin
@@ -22,10 +24,13 @@ WITH_PYTHON := -DTALUS_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(VENV)/python
 .NOTPARALLEL:
 
 build: build-packages
-	$(CONFIGURE) -B build -DTALUS_TESTS=OFF
+	$(CONFIGURE_ANY_HOST) -B build -DTALUS_TESTS=OFF
 	$(NINJA) -C build installed_parts
 
-run: build
+# Only what this host needs to serve.
+run: build-packages
+	$(CONFIGURE) -B build -DTALUS_TESTS=OFF -DTALUS_AVX512=$(HOST_AVX512)
+	$(NINJA) -C build program_parts
 	build/talus serve "$(MODEL)" $(ARGS)
 
 test: build-tests
@@ -36,7 +41,7 @@ test-slow: build-tests .venv/python-slow.txt
 	$(VENV)/pytest -m slow
 
 build-tests: .venv/python-test.txt
-	$(CONFIGURE) -B build -DTALUS_TESTS=ON $(WITH_PYTHON)
+	$(CONFIGURE_ANY_HOST) -B build -DTALUS_TESTS=ON $(WITH_PYTHON)
 	$(NINJA) -C build
 
 clean:
@@ -97,7 +102,6 @@ lint-tidy: .venv/python-test.txt
 
 # Sanitizers
 
-HOST_AVX512 = $(shell grep -qw avx512_vnni /proc/cpuinfo && echo ON || echo OFF)
 CONFIGURE_SANITIZED = $(CONFIGURE) -DCMAKE_BUILD_TYPE=None -DCMAKE_UNITY_BUILD=ON -DTALUS_AVX512=$(HOST_AVX512)
 # GCC 12's sanitizers cannot place their shadow memory among the random addresses of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)

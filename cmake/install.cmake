@@ -20,6 +20,7 @@ function(install_licenses folder)
   endforeach()
 endfunction()
 
+add_custom_target(program_parts DEPENDS talus ${modules})
 add_custom_target(installed_parts DEPENDS talus ${modules})
 if(SKBUILD)
   add_dependencies(installed_parts talus_python)

@@ -24,14 +24,14 @@ ALLOWED = {
     "runtime": "device step nn models",
     "speculation": "device runtime hub/checkpoint_options.h",
     "worker": "device step models runtime speculation backends/factory.h",
-    "ranks": "device weights step worker backends/factory.h",
+    "ranks": "device weights step nn/placement.h worker backends/factory.h",
     "engine": "step kv text grammar",
     "frontend": "step text models worker ranks engine",
     "dialects": "step text grammar engine frontend",
     "server": "engine dialects",
     "flags": "step frontend dialects",
     "api": "engine frontend dialects flags",
-    "cli": "text frontend dialects server flags ranks device/options.h backends/factory.h",
+    "cli": "text frontend dialects server flags ranks grammar/compiler_main.h device/options.h backends/factory.h",
 }
 
 

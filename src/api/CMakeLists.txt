@@ -1,4 +1,4 @@
-talus_module(api COLD PUBLIC talus_flags talus_protocol)
+talus_module(api COLD PUBLIC talus_flags talus_dialects)
 target_include_directories(talus_api PUBLIC "${PROJECT_SOURCE_DIR}/include")
 
 # libtalus.so: the same code, with only include/talus/talus.h visible.

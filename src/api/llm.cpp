@@ -5,12 +5,12 @@
 #include "api/failures.h"
 #include "api/generation.h"
 #include "api/requests.h"
+#include "dialects/chat_prompt.h"
+#include "dialects/json_text.h"
 #include "flags/engine_flags.h"
 #include "flags/foreign_flags.h"
 #include "flags/server_flags.h"
 #include "flags/spellings.h"
-#include "protocol/chat_prompt.h"
-#include "protocol/json_text.h"
 
 namespace talus {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
-#include "protocol/structured_output.h"
+#include "dialects/structured_output.h"
 
 namespace talus {
 namespace {

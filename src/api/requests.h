@@ -2,7 +2,7 @@
 
 #include <talus/talus.h>
 
-#include "protocol/service.h"
+#include "dialects/service.h"
 
 namespace talus {
 

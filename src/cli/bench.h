@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cli/bench_report.h"
-#include "frontend/loader.h"
 #include "flags/flag.h"
+#include "frontend/loader.h"
 
 namespace talus {
 

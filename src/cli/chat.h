@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "frontend/loader.h"
 #include "flags/flag.h"
+#include "frontend/loader.h"
 
 namespace talus {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "frontend/loader.h"
 #include "flags/flag.h"
+#include "frontend/loader.h"
 
 namespace talus {
 

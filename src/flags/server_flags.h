@@ -1,8 +1,8 @@
 #pragma once
 
+#include "dialects/batch.h"
+#include "dialects/config.h"
 #include "flags/flag.h"
-#include "protocol/batch.h"
-#include "protocol/config.h"
 
 namespace talus {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "protocol/config.h"
+#include "dialects/config.h"
 #include "server/http.h"
 
 namespace talus {

@@ -17,7 +17,7 @@
 #include <unordered_set>
 
 #include "base/log.h"
-#include "protocol/limits.h"
+#include "dialects/limits.h"
 #include "server/request_reader.h"
 #include "server/response_framer.h"
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "protocol/reply.h"
+#include "dialects/reply.h"
 
 namespace talus {
 

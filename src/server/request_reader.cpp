@@ -6,7 +6,7 @@
 #include <cctype>
 
 #include "base/log.h"
-#include "protocol/limits.h"
+#include "dialects/limits.h"
 
 namespace talus {
 

@@ -1,6 +1,6 @@
 #include "server/response_framer.h"
 
-#include "protocol/json_text.h"
+#include "dialects/json_text.h"
 
 namespace talus {
 namespace {

@@ -5,8 +5,8 @@
 #include <ctime>
 
 #include "base/version.h"
-#include "protocol/endpoints.h"
-#include "protocol/random_id.h"
+#include "dialects/endpoints.h"
+#include "dialects/random_id.h"
 #include "server/access.h"
 
 namespace talus {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "protocol/service.h"
+#include "dialects/service.h"
 #include "server/http.h"
 
 namespace talus {

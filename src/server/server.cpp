@@ -1,8 +1,8 @@
 #include "server/server.h"
 
 #include "base/log.h"
-#include "protocol/json_text.h"
-#include "protocol/service.h"
+#include "dialects/json_text.h"
+#include "dialects/service.h"
 #include "server/http.h"
 #include "server/routes.h"
 #include "server/throughput_log.h"

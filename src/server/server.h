@@ -1,6 +1,6 @@
 #pragma once
 
-#include "protocol/config.h"
+#include "dialects/config.h"
 
 namespace talus {
 

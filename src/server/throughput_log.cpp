@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/log.h"
-#include "protocol/json_text.h"
+#include "dialects/json_text.h"
 
 namespace talus {
 namespace {

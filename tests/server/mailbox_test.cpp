@@ -1,4 +1,4 @@
-#include "protocol/mailbox.h"
+#include "dialects/mailbox.h"
 
 #include <gtest/gtest.h>
 

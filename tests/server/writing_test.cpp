@@ -5,8 +5,8 @@
 #include <limits>
 #include <random>
 
-#include "protocol/json_text.h"
-#include "protocol/logprobs.h"
+#include "dialects/json_text.h"
+#include "dialects/logprobs.h"
 
 namespace talus {
 namespace {

@@ -1,4 +1,4 @@
-#include "protocol/structured_output.h"
+#include "dialects/structured_output.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/utf8.h"
+#include "dialects/json_text.h"
 #include "grammar/json_schema.h"
-#include "protocol/json_text.h"
 
 namespace talus {
 namespace {

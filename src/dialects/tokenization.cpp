@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 
-#include "protocol/chat_prompt.h"
-#include "protocol/common_fields.h"
-#include "protocol/endpoints.h"
-#include "protocol/limits.h"
+#include "dialects/chat_prompt.h"
+#include "dialects/common_fields.h"
+#include "dialects/endpoints.h"
+#include "dialects/limits.h"
 
 namespace talus {
 

@@ -1,4 +1,4 @@
-#include "protocol/logprobs.h"
+#include "dialects/logprobs.h"
 
 #include <algorithm>
 #include <vector>

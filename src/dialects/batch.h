@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "protocol/config.h"
+#include "dialects/config.h"
 
 namespace talus {
 

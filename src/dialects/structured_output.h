@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
+#include "dialects/fields.h"
+#include "dialects/service.h"
 #include "grammar/grammar.h"
-#include "protocol/fields.h"
-#include "protocol/service.h"
 
 // The request fields that ask for output in a given form.
 namespace talus {

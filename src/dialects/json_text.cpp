@@ -1,4 +1,4 @@
-#include "protocol/json_text.h"
+#include "dialects/json_text.h"
 
 namespace talus {
 

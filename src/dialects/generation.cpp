@@ -1,9 +1,9 @@
-#include "protocol/generation.h"
+#include "dialects/generation.h"
 
 #include <ctime>
 
-#include "protocol/limits.h"
-#include "protocol/mailbox.h"
+#include "dialects/limits.h"
+#include "dialects/mailbox.h"
 
 namespace talus {
 namespace {

@@ -5,10 +5,10 @@
 #include <string_view>
 #include <vector>
 
+#include "dialects/fields.h"
+#include "dialects/generation.h"
+#include "dialects/service.h"
 #include "engine/request.h"
-#include "protocol/fields.h"
-#include "protocol/generation.h"
-#include "protocol/service.h"
 
 // The request fields that /v1/completions and /v1/chat/completions share. The engine checks the ranges of most.
 namespace talus {

@@ -8,7 +8,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "protocol/reply.h"
+#include "dialects/reply.h"
 
 // The JSON Lines files of OpenAI's batch API.
 namespace talus {

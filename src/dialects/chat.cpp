@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "protocol/chat_prompt.h"
-#include "protocol/common_fields.h"
-#include "protocol/endpoints.h"
-#include "protocol/logprobs.h"
-#include "protocol/random_id.h"
+#include "dialects/chat_prompt.h"
+#include "dialects/common_fields.h"
+#include "dialects/endpoints.h"
+#include "dialects/logprobs.h"
+#include "dialects/random_id.h"
 
 namespace talus {
 namespace {

@@ -1,4 +1,4 @@
-#include "protocol/metrics.h"
+#include "dialects/metrics.h"
 
 #include <prometheus/histogram.h>
 #include <prometheus/metric_family.h>

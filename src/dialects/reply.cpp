@@ -1,9 +1,9 @@
-#include "protocol/reply.h"
+#include "dialects/reply.h"
 
 #include <utility>
 
 #include "base/log.h"
-#include "protocol/json_text.h"
+#include "dialects/json_text.h"
 
 namespace talus {
 namespace {

@@ -6,11 +6,11 @@
 #include <string_view>
 #include <vector>
 
+#include "dialects/json_text.h"
+#include "dialects/reply.h"
+#include "dialects/service.h"
+#include "dialects/structured_output.h"
 #include "engine/request.h"
-#include "protocol/json_text.h"
-#include "protocol/reply.h"
-#include "protocol/service.h"
-#include "protocol/structured_output.h"
 
 namespace talus {
 

@@ -1,4 +1,4 @@
-#include "protocol/fields.h"
+#include "dialects/fields.h"
 
 #include <charconv>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "protocol/limits.h"
+#include "dialects/limits.h"
 
 namespace talus {
 namespace {

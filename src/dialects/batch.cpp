@@ -1,4 +1,4 @@
-#include "protocol/batch.h"
+#include "dialects/batch.h"
 
 #include <condition_variable>
 #include <limits>
@@ -9,10 +9,10 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/progress.h"
-#include "protocol/batch_file.h"
-#include "protocol/endpoints.h"
-#include "protocol/limits.h"
-#include "protocol/random_id.h"
+#include "dialects/batch_file.h"
+#include "dialects/endpoints.h"
+#include "dialects/limits.h"
+#include "dialects/random_id.h"
 
 namespace talus {
 namespace {

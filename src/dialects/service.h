@@ -5,11 +5,11 @@
 #include <string>
 #include <string_view>
 
+#include "dialects/config.h"
+#include "dialects/fields.h"
+#include "dialects/metrics.h"
 #include "frontend/loader.h"
 #include "grammar/compiler.h"
-#include "protocol/config.h"
-#include "protocol/fields.h"
-#include "protocol/metrics.h"
 #include "text/parsers/output_parser.h"
 
 namespace talus {

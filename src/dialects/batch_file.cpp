@@ -1,4 +1,4 @@
-#include "protocol/batch_file.h"
+#include "dialects/batch_file.h"
 
 #include <nlohmann/json.hpp>
 #include <system_error>
@@ -6,7 +6,7 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/utf8.h"
-#include "protocol/json_text.h"
+#include "dialects/json_text.h"
 
 namespace talus {
 namespace {

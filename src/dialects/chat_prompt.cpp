@@ -1,10 +1,10 @@
-#include "protocol/chat_prompt.h"
+#include "dialects/chat_prompt.h"
 
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/log.h"
-#include "protocol/limits.h"
+#include "dialects/limits.h"
 
 namespace talus {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "protocol/generation.h"
-#include "protocol/reply.h"
-#include "protocol/service.h"
+#include "dialects/generation.h"
+#include "dialects/reply.h"
+#include "dialects/service.h"
 
 // The routes that are too slow for the event loop. They know nothing of HTTP, and throw InvalidRequest.
 namespace talus {

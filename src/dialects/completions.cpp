@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "protocol/common_fields.h"
-#include "protocol/endpoints.h"
-#include "protocol/limits.h"
-#include "protocol/logprobs.h"
+#include "dialects/common_fields.h"
+#include "dialects/endpoints.h"
+#include "dialects/limits.h"
+#include "dialects/logprobs.h"
 
 namespace talus {
 namespace {

@@ -8,9 +8,9 @@
 #include <span>
 #include <vector>
 
+#include "dialects/metrics.h"
+#include "dialects/reply.h"
 #include "engine/request.h"
-#include "protocol/metrics.h"
-#include "protocol/reply.h"
 
 namespace talus {
 

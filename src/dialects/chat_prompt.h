@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "protocol/fields.h"
-#include "protocol/service.h"
+#include "dialects/fields.h"
+#include "dialects/service.h"
 
 namespace talus {
 

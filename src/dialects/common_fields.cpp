@@ -1,10 +1,10 @@
-#include "protocol/common_fields.h"
+#include "dialects/common_fields.h"
 
 #include <algorithm>
 #include <numeric>
 
+#include "dialects/limits.h"
 #include "engine/validation.h"
-#include "protocol/limits.h"
 
 namespace talus {
 namespace {

@@ -1,8 +1,8 @@
-#include "protocol/service.h"
+#include "dialects/service.h"
 
 #include <algorithm>
 
-#include "protocol/reply.h"
+#include "dialects/reply.h"
 
 namespace talus {
 namespace {
@@ -40,8 +40,7 @@ Service::Service(ServerConfig server_config, const EngineConfig& engine_config, 
     : config(checked(std::move(server_config))),
       model(load(engine_config)),
       formats(choose_output_formats(config.tool_parser, config.reasoning_parser,
-                                    model.chat_template ? model.chat_template->source() : "",
-                                    model.info.architecture)),
+                                    model.chat_template ? model.chat_template->source() : "", model.info.architecture)),
       defaults(request_defaults(config, model.generation)),
       metrics(std::make_shared<Metrics>(model_name(), engine().limits(), engine_config.prefix_caching)),
       grammars(model.tokenizer, engine().limits().vocab_size, model.eos_tokens()) {}

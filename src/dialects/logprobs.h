@@ -4,7 +4,7 @@
 #include <string>
 
 #include "base/token.h"
-#include "protocol/json_text.h"
+#include "dialects/json_text.h"
 #include "step/sampling_settings.h"
 
 namespace talus {
