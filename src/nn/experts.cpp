@@ -1,6 +1,7 @@
 #include "nn/experts.h"
 
 #include "base/error.h"
+#include "weights/expert_layouts.h"
 
 namespace talus::nn {
 
@@ -11,29 +12,28 @@ Experts::Experts(const Loader& load, const ExpertNames& names, int hidden_size, 
       width_((load.placement.expert_parallel ? Share{} : load.placement.expert_share()).of_width(config.width)),
       router_(load, "router", {{names.router, config.count}}, hidden_size, {.exact = true}),
       choice_bias_(names.choice_bias != nullptr ? load.vector(names.choice_bias, config.count) : nullptr),
-      gate_up_(&load_stack(load, hidden_size, {names.expert.gate, names.expert.up})),
-      down_(&load_stack(load, hidden_size, {names.expert.down})) {
+      gate_up_(&load_stack(load, hidden_size, names.expert, true)),
+      down_(&load_stack(load, hidden_size, names.expert, false)) {
   if (config.shared_width == 0) return;
-  shared_.emplace(load.at(names.shared), names.expert, hidden_size, config.shared_width, Activation::silu);
+  shared_.emplace(load.at(names.shared), names.expert, hidden_size, config.shared_width, config.activation);
 }
 
-const Weight& Experts::load_stack(const Loader& load, int hidden_size,
-                                  const std::vector<const char*>& projections) const {
-  const bool paired = projections.size() == 2;
+const Weight& Experts::load_stack(const Loader& load, int hidden_size, const MlpNames& names, bool paired) const {
+  using enum ExpertReader::Projection;
+  const ExpertReader reader(load.tensors, load.name("experts"), {config_.count, config_.width, hidden_size});
   const Range rows = paired ? width_ : Range{0, hidden_size};
   const Range cols = paired ? Range{0, hidden_size} : width_;
   std::optional<WeightFormat> format;
   return load.device.load_weight({rows.count, cols.count, ids_.count, paired}, [&](int index) {
-    std::vector<StoredMatrix> parts;
-    for (const char* projection : projections) {
-      const std::string name = load.name(fmt::format("experts.{}.{}", ids_.first + index, projection));
-      const StoredLinear whole =
-          load.tensors.linear(name, paired ? config_.width : hidden_size, paired ? hidden_size : config_.width, false);
-      parts.push_back(slice(whole.weight, rows, cols));
-      if (!format) format = parts.back().format;
-      require_same_format(*format, parts.back().format, name);
-    }
-    return parts;
+    const int expert = ids_.first + index;
+    const auto own_part = [&](ExpertReader::Projection projection, const char* name) {
+      StoredMatrix part = slice(reader.read(expert, projection, name), rows, cols);
+      if (!format) format = part.format;
+      require_same_format(*format, part.format, load.name(fmt::format("experts.{}.{}", expert, name)));
+      return part;
+    };
+    return paired ? std::vector{own_part(gate, names.gate), own_part(up, names.up)}
+                  : std::vector{own_part(down, names.down)};
   });
 }
 
@@ -64,7 +64,7 @@ ExpertsOp Experts::route(Recorder& recorder, const Tensor& in, const Tensor& out
   router_.write_to(recorder, in, logits);
   recorder.submit("route", RouteOp{logits, experts, weights, choice_bias_, config_.routing});
   if (ids_.count < config_.count) recorder.submit("local_ids", LocalIdsOp{experts, experts, ids_.first, ids_.count});
-  return {in, out, experts, weights, gate_up_, down_, Activation::silu};
+  return {in, out, experts, weights, gate_up_, down_, config_.activation};
 }
 
 }  // namespace talus::nn

@@ -12,9 +12,10 @@ struct ExpertsConfig {
   int width = 0;
   int shared_width = 0;  // of all shared experts together; 0 if there are none
   Routing routing;
+  Activation activation = Activation::silu;  // of the gate, in routed and shared experts alike
 };
 
-// Below the loader's module. Expert i is the module "experts.i".
+// Below the loader's module. The experts are under "experts", in any layout that ExpertReader knows.
 struct ExpertNames {
   const char* router;
   MlpNames expert;
@@ -22,7 +23,7 @@ struct ExpertNames {
   const char* shared = nullptr;       // the module of the shared experts
 };
 
-// A router, its SwiGLU experts, and any shared experts.
+// A router, its gated experts, and any shared experts.
 class Experts final : public FeedForward {
  public:
   Experts(const Loader& load, const ExpertNames& names, int hidden_size, const ExpertsConfig& config);
@@ -31,7 +32,7 @@ class Experts final : public FeedForward {
 
  private:
   // Of gate and up, or of down.
-  const Weight& load_stack(const Loader& load, int hidden_size, const std::vector<const char*>& projections) const;
+  const Weight& load_stack(const Loader& load, int hidden_size, const MlpNames& names, bool paired) const;
   ExpertsOp route(Recorder& recorder, const Tensor& in, const Tensor& out) const;
 
   ExpertsConfig config_;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "base/progress.h"
 #include "weights/linear_layouts.h"
@@ -37,6 +38,20 @@ class FileTensors final : public TensorSource {
     return linear;
   }
 
+  std::vector<int64_t> shape_of(const std::string& name) const override {
+    const FileTensor* tensor = files_.find(name);
+    return tensor != nullptr ? tensor->shape : std::vector<int64_t>{};
+  }
+
+  StoredMatrix stacked(const std::string& name, const StackShape& shape, int index) override {
+    files_.at(name).expect_shape({shape.count, shape.rows, shape.cols});
+    const WeightFiles module = files_.unstack(name, shape.count, index);
+    StoredMatrix matrix = read_linear(module, quantization_, name, shape.rows, shape.cols, false).weight;
+    // A matrix that holds several projections is read once for each.
+    if (std::exchange(last_stacked_, matrix.data) != matrix.data) progress_.advance(matrix.row_bytes * shape.rows);
+    return matrix;
+  }
+
   std::vector<float> floats(const std::string& name, const std::vector<int64_t>& shape) override {
     const FileTensor& tensor = files_.at(name);
     tensor.expect_shape(shape);
@@ -53,6 +68,7 @@ class FileTensors final : public TensorSource {
   WeightFiles files_;
   PublishedQuantization quantization_;
   Progress progress_;
+  const std::byte* last_stacked_ = nullptr;
 };
 
 }  // namespace

@@ -31,6 +31,19 @@ void write_converted(const StoredMatrix& source, bool transpose, std::byte* out,
   }
 }
 
+// A band of rows at a time, for the same reason. `out` is [cols][rows].
+template <size_t kBytes>
+void copy_transposed(const std::byte* in, size_t row_bytes, size_t rows, size_t cols, std::byte* out) {
+  constexpr size_t kBandRows = 64 / kBytes;
+  for (size_t first = 0; first < rows; first += kBandRows) {
+    for (size_t col = 0; col < cols; ++col) {
+      for (size_t row = first; row < std::min(rows, first + kBandRows); ++row) {
+        std::memcpy(out + (col * rows + row) * kBytes, in + row * row_bytes + col * kBytes, kBytes);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 StoredMatrix slice(const StoredMatrix& whole, Range kept_rows, Range kept_cols) {
@@ -58,6 +71,29 @@ StoredMatrix slice(const StoredMatrix& whole, Range kept_rows, Range kept_cols) 
   part.scales = kept->second.data();
   part.owner = kept;
   return part;
+}
+
+StoredMatrix transpose_codes(const StoredMatrix& source) {
+  const WeightFormat& format = source.format;
+  if (format.bits % 8 != 0) fail("{}-bit weights cannot be transposed", format.bits);
+  const size_t row_bytes = static_cast<size_t>(source.rows) * format.bits / 8;
+  const auto copy = std::make_shared<std::pair<std::vector<std::byte>, std::vector<float>>>();
+  auto& [codes, scales] = *copy;
+  codes.resize(row_bytes * source.cols);
+  const auto copy_codes = format.bits == 8    ? copy_transposed<1>
+                          : format.bits == 16 ? copy_transposed<2>
+                                              : copy_transposed<4>;
+  copy_codes(source.data, source.row_bytes, source.rows, source.cols, codes.data());
+  for (int col = 0; format.quantized() && col < source.cols; col += format.group_cols) {
+    for (int row = 0; row < source.rows; row += format.group_rows) scales.push_back(source.scale(row, col));
+  }
+  return {.format = format.in_groups(format.group_cols, format.group_rows),
+          .rows = source.cols,
+          .cols = source.rows,
+          .data = codes.data(),
+          .row_bytes = row_bytes,
+          .scales = scales.data(),
+          .owner = copy};
 }
 
 StoredMatrix convert(const StoredMatrix& source, const WeightFormat& format, bool transpose) {

@@ -14,6 +14,9 @@ struct Range {
 // A part of a matrix, which shares its codes. A group of weights that the cut divides becomes smaller groups.
 StoredMatrix slice(const StoredMatrix& whole, Range kept_rows, Range kept_cols);
 
+// A copy of the transpose with the same codes, which must be whole bytes, and the same scales.
+StoredMatrix transpose_codes(const StoredMatrix& source);
+
 // A copy of the matrix's values, or of their transpose, in `format`, which is float32, bfloat16 or float16.
 StoredMatrix convert(const StoredMatrix& source, const WeightFormat& format, bool transpose);
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "device/stored_matrix.h"
 #include "weights/quantization.h"
 
@@ -13,6 +14,12 @@ namespace talus {
 struct StoredLinear {
   StoredMatrix weight;
   std::vector<float> bias;  // empty if there is none
+};
+
+struct StackShape {
+  int count;
+  int rows;
+  int cols;
 };
 
 // Reads tensors by name, and knows no model. A missing tensor or a wrong shape is an Error that names the file and the
@@ -27,6 +34,15 @@ class TensorSource {
   // The matrix of `module` (such as "model.layers.0.mlp.up_proj" or "model.embed_tokens") in its stored format,
   // whichever publisher's layout holds it. The bias is present if `bias` is set or the layout implies one.
   virtual StoredLinear linear(const std::string& module, int rows, int cols, bool bias) = 0;
+
+  // The shape of the tensor with this full name, or nothing if there is none. Dummy weights have none, so a layer that
+  // asks this to tell layouts apart reads them in its plainest.
+  virtual std::vector<int64_t> shape_of(const std::string& /*name*/) const { return {}; }
+
+  // Matrix `index` of a tensor that shape_of() finds. Any scales are stacked alike, in NAME_scale_inv or NAME_scale.
+  virtual StoredMatrix stacked(const std::string& name, const StackShape& /*shape*/, int /*index*/) {
+    fail("tensor {} is missing", name);
+  }
 
   // A small tensor, as float32 in row-major order.
   virtual std::vector<float> floats(const std::string& name, const std::vector<int64_t>& shape) = 0;

@@ -101,6 +101,25 @@ void WeightFiles::add_shards() {
   }
 }
 
+WeightFiles WeightFiles::unstack(const std::string& name, int count, int index) const {
+  WeightFiles module;
+  module.entry_ = entry_;
+  for (const char* suffix : {"", "_scale", "_scale_inv"}) {
+    const FileTensor* stack = find(name + suffix);
+    if (stack == nullptr) continue;
+    if (stack->shape.empty() || stack->shape.front() != count) {
+      stack->refuse("has shape [{}], but config.json implies a stack of {}", fmt::join(stack->shape, ", "), count);
+    }
+    const size_t size = stack->bytes.size() / count;
+    FileTensor entry = *stack;
+    entry.name = fmt::format("{}[{}]", stack->name, index);
+    entry.shape.erase(entry.shape.begin());
+    entry.bytes = stack->bytes.subspan(index * size, size);
+    module.tensors_.emplace(name + ".weight" + suffix, std::move(entry));
+  }
+  return module;
+}
+
 const FileTensor* WeightFiles::find(const std::string& name) const {
   const auto found = tensors_.find(name);
   return found == tensors_.end() ? nullptr : &found->second;

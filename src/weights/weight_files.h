@@ -43,7 +43,13 @@ class WeightFiles {
   const std::unordered_map<std::string, FileTensor>& all() const { return tensors_; }
   size_t total_bytes() const { return total_bytes_; }
 
+  // Entry `index` of the `count` along the first axis of tensor `name` and of its scales, named as a module's tensors
+  // are: NAME becomes NAME.weight, and NAME_scale becomes NAME.weight_scale.
+  WeightFiles unstack(const std::string& name, int count, int index) const;
+
  private:
+  WeightFiles() = default;
+
   void add(const std::string& name, StoredTensor tensor, const std::shared_ptr<const MappedFile>& file);
   void add_whole_file();
   void add_shards();
