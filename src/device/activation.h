@@ -34,4 +34,30 @@ TALUS_PORTABLE T activate(Activation activation, T x) {
   return x;
 }
 
+// Turns SwiGLU into its clamped form. With g = min(gate, limit), and v the value kept within ±limit, the result is
+// g * sigmoid(gain * g) * (v + value_offset). gpt-oss has a gain of 1.702 and an offset of 1; DeepSeek-V4 only a limit.
+struct SwigluClamp {
+  float limit = 0;  // zero leaves the gate as it is, and the other two unused
+  float gain = 1;
+  float value_offset = 0;
+
+  bool operator==(const SwigluClamp&) const = default;
+  TALUS_PORTABLE bool applies() const { return limit > 0; }
+};
+
+template <class Math = ScalarMath, class T>
+TALUS_PORTABLE T clamped_swiglu(const SwigluClamp& clamp, T gate, T value) {
+  const T limit = T{} + clamp.limit;
+  gate = gate > limit ? limit : gate;
+  value = value > limit ? limit : value;
+  value = value < -limit ? -limit : value;
+  return gate / (1 + Math::exp(-clamp.gain * gate)) * (value + clamp.value_offset);
+}
+
+// activation(gate) * value. A clamp goes only with SiLU.
+template <class Math = ScalarMath, class T>
+TALUS_PORTABLE T apply_gate(Activation activation, const SwigluClamp& clamp, T gate, T value) {
+  return clamp.applies() ? clamped_swiglu<Math>(clamp, gate, value) : activate<Math>(activation, gate) * value;
+}
+
 }  // namespace talus

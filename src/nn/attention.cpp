@@ -30,10 +30,16 @@ PagedAttention::PagedAttention(const Loader& load, const Heads& heads, float sca
       scale_(scale),
       mask_(mask) {}
 
+void PagedAttention::load_sinks(const Loader& load, std::string_view child, const Heads& heads) {
+  const Range own = load.share().of_heads(heads.count, 1);
+  const std::vector<float> all = load.floats(child, heads.count);
+  sinks_ = load.device.load_vector(std::span(all).subspan(own.first, own.count));
+}
+
 Tensor PagedAttention::operator()(const Forward& pass, const Qkv& qkv) const {
   pass.recorder.submit("cache_write", StoreKvOp{qkv.keys, qkv.values, *cache_, &pass.metadata});
   const Tensor out = pass.recorder.activations(qkv.queries.rows, qkv.queries.cols);
-  pass.recorder.submit("attention", AttentionOp{qkv.queries, out, *cache_, &pass.metadata, scale_, mask_});
+  pass.recorder.submit("attention", AttentionOp{qkv.queries, out, *cache_, &pass.metadata, scale_, mask_, sinks_});
   return out;
 }
 

@@ -53,6 +53,9 @@ class PagedAttention {
  public:
   PagedAttention(const Loader& load, const Heads& heads, float scale, Mask mask = {});
 
+  // Loads the tensor `child`, which has a score for each head (see AttentionOp::sinks).
+  void load_sinks(const Loader& load, std::string_view child, const Heads& heads);
+
   int head_dim() const { return cache_->head_dim; }
   Tensor operator()(const Forward& pass, const Qkv& qkv) const;
 
@@ -60,6 +63,7 @@ class PagedAttention {
   const KvCache* cache_;
   float scale_;
   Mask mask_;
+  const float* sinks_ = nullptr;
 };
 
 }  // namespace talus::nn

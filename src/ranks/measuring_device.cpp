@@ -34,8 +34,9 @@ const Weight& MeasuringDevice::load_weight(const WeightShape& shape, const Weigh
   StoredMatrix stored = parts(0).front();
   stored.rows = stored.format.group_rows = few_rows.stored_rows();
   stored.row_bytes = 0;
-  auto& [sample, bytes] = samples_[{stored.format.bits, stored.format.exponent_bits, stored.format.group_cols,
-                                    shape.cols, shape.count, few_rows.rows, shape.paired, shape.exact}];
+  auto& [sample, bytes] =
+      samples_[{stored.format.bits, stored.format.exponent_bits, stored.format.scale, stored.format.group_cols,
+                shape.cols, shape.count, few_rows.rows, shape.paired, shape.exact}];
   if (sample == nullptr) {
     const size_t before = real_.loaded_bytes();
     sample = &real_.load_weight(few_rows, [&](int /*index*/) { return std::vector{stored}; });

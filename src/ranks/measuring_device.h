@@ -12,9 +12,10 @@ namespace talus {
 // of weight, from which the size of the rest follows.
 class MeasuringDevice final : public Device {
  public:
-  // By bits of a code and of its exponent, columns of a group, columns, matrices, rows and kind: a weight of the real
-  // device, and its bytes.
-  using Samples = std::map<std::tuple<int, int, int, int, int, int, bool, bool>, std::pair<const Weight*, size_t>>;
+  // By bits of a code and of its exponent, the kind of scale, columns of a group, columns, matrices, rows and kind: a
+  // weight of the real device, and its bytes.
+  using Samples = std::map<std::tuple<int, int, WeightFormat::Scale, int, int, int, int, bool, bool>,
+                           std::pair<const Weight*, size_t>>;
 
   MeasuringDevice(Device& real, Samples& samples, size_t memory) : real_(real), samples_(samples), memory_(memory) {}
 

@@ -9,7 +9,7 @@
 namespace talus::test {
 namespace {
 
-Values run_attention(OpRig& rig, int heads, int kv_heads, int dim, const Feeding& feeding) {
+Values run_attention(OpRig& rig, int heads, int kv_heads, int dim, const Feeding& feeding, const Values& sinks = {}) {
   PagedRun run(rig, feeding);
   const KvCache cache = rig.paged(KvCache{run.placement(), kv_heads, dim}, run.slots());
   const auto queries = run.random_inputs(heads * dim);
@@ -18,7 +18,13 @@ Values run_attention(OpRig& rig, int heads, int kv_heads, int dim, const Feeding
   const auto store = [&] { rig.run(StoreKvOp{run.step_rows(keys), run.step_rows(values), cache, run.metadata()}); };
   return run.run(store, [&] {
     const Tensor out = rig.tensor(run.rows(), heads * dim);
-    rig.run(AttentionOp{run.step_rows(queries), out, cache, run.metadata(), 0.3f, {feeding.window}});
+    rig.run(AttentionOp{run.step_rows(queries),
+                        out,
+                        cache,
+                        run.metadata(),
+                        0.3f,
+                        {feeding.window},
+                        sinks.empty() ? nullptr : rig.copy_in(sinks)});
     return rig.read(out);
   });
 }
@@ -95,6 +101,31 @@ TEST_P(OpTest, AttentionInAWindow) {
     expect_matches_reference(options(Precision::fast), 0.02, scenario);
     expect_matches_reference(int8_cache, 0.2, scenario);
   }
+}
+
+// The sinks range from one that takes nothing to one that takes everything. A lone long sequence has its context split.
+TEST_P(OpTest, AttentionWithSinks) {
+  for (const Feeding& feeding : {Feeding{{1, 17, 70}, 30, 25, 16, 21}, Feeding{{530}, 2, 1}}) {
+    const auto scenario = [&](OpRig& rig) { return run_attention(rig, 6, 2, 24, feeding, {-200, 0, 2, 5, 8, 200}); };
+    expect_matches_reference(options(Precision::float32), 3e-5, scenario);
+    expect_matches_reference(options(Precision::fast), 0.02, scenario);
+  }
+}
+
+// Every score is zero and every value one, so a sink of log 3 counts as three more keys whose values are zero.
+TEST_P(OpTest, ASinkTakesWeightButGivesNoValue) {
+  OpRig rig(options(Precision::float32));
+  PagedRun run(rig, {{3}, 3, 3});
+  const KvCache cache = rig.paged(KvCache{run.placement(), 1, 1}, run.slots());
+  const PagedRun::Inputs ones{1, {{1, 1, 1}}};
+  const auto store = [&] { rig.run(StoreKvOp{run.step_rows(ones), run.step_rows(ones), cache, run.metadata()}); };
+  const Values shares = run.run(store, [&] {
+    const Tensor out = rig.tensor(run.rows(), 1);
+    const float* const sink = rig.copy_in(Values{std::log(3.0f)});
+    rig.run(AttentionOp{rig.tensor(run.rows(), 1, Values(3)), out, cache, run.metadata(), 0.3f, {}, sink});
+    return rig.read(out);
+  });
+  EXPECT_THAT(shares, testing::Pointwise(testing::FloatNear(1e-6f), Values{1 / 4.0f, 2 / 5.0f, 3 / 6.0f}));
 }
 
 // With equal scores, the output is the mean of the values in the window, and here each value is its own position.

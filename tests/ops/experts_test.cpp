@@ -7,20 +7,29 @@ namespace {
 
 constexpr int kChosenExperts = 3;
 
+struct ExpertsKind {
+  WeightFormat format = kBfloat16;
+  SwigluClamp clamp;
+  bool biased = false;
+};
+
 // The rank holds experts [first, first + count). `chosen` has kChosenExperts ids for each token.
 void expect_accurate_experts(const DeviceOptions& device, const std::vector<int32_t>& chosen, int first, int count,
-                             Activation activation) {
+                             Activation activation, const ExpertsKind& kind = {}) {
   constexpr int kHidden = 72;
   constexpr int kInner = 21;
   OpRig rig(device);
   const auto gate_up =
-      load_estimated(rig, device, {.rows = kInner, .cols = kHidden, .count = count, .paired = true}, kBfloat16);
-  const auto down = load_estimated(rig, device, {.rows = kHidden, .cols = kInner, .count = count}, kBfloat16);
+      load_estimated(rig, device, {.rows = kInner, .cols = kHidden, .count = count, .paired = true}, kind.format);
+  const auto down = load_estimated(rig, device, {.rows = kHidden, .cols = kInner, .count = count}, kind.format);
   const Rows rows = rig.rows(static_cast<int>(chosen.size()) / kChosenExperts);
   const Tensor experts = rig.tensor(rows, kChosenExperts, chosen);
   const Tensor weights = rig.random_tensor(rows, kChosenExperts);
   const Tensor in = rig.random_tensor(rows, kHidden);
   const Tensor out = rig.random_tensor(rows, kHidden);
+
+  const Values gate_up_bias = rig.normal(static_cast<size_t>(count) * 2 * kInner, kind.biased ? 0.5f : 0);
+  const Values down_bias = rig.normal(static_cast<size_t>(count) * kHidden, kind.biased ? 0.5f : 0);
 
   const Values inputs = rig.read(in);
   const Values scales = rig.read(weights);
@@ -29,17 +38,22 @@ void expect_accurate_experts(const DeviceOptions& device, const std::vector<int3
     const int expert = chosen[choice] - first;
     if (expert < 0 || expert >= count) continue;
     const size_t row = choice / kChosenExperts * kHidden;
-    const Estimates sums = gate_up.matrices[expert].times(exactly(&inputs[row], kHidden));
+    Estimates sums = gate_up.matrices[expert].times(exactly(&inputs[row], kHidden));
+    for (int i = 0; kind.biased && i < 2 * kInner; ++i)
+      sums[i] = sums[i] + Estimate{gate_up_bias[expert * 2 * kInner + i]};
     Estimates inner;
-    for (int i = 0; i < kInner; ++i) inner.push_back(activated(activation, sums[i]) * sums[kInner + i]);
-    const Estimates results = down.matrices[expert].times(inner);
+    for (int i = 0; i < kInner; ++i) inner.push_back(gated(activation, kind.clamp, sums[i], sums[kInner + i]));
+    Estimates results = down.matrices[expert].times(inner);
+    for (int i = 0; kind.biased && i < kHidden; ++i)
+      results[i] = results[i] + Estimate{down_bias[expert * kHidden + i]};
     for (int i = 0; i < kHidden; ++i) expected[row + i] = expected[row + i] + results[i] * Estimate{scales[choice]};
   }
 
   rig.run(LocalIdsOp{experts, experts, first, count});
-  rig.run(ExpertsOp{in, out, experts, weights, gate_up.loaded, down.loaded, activation});
+  rig.run(ExpertsOp{in, out, experts, weights, gate_up.loaded, down.loaded, activation, kind.clamp,
+                    kind.biased ? rig.copy_in(gate_up_bias) : nullptr, kind.biased ? rig.copy_in(down_bias) : nullptr});
   // There are two products in a row.
-  expect_within_rounding(rig.read(out), expected, 2 * noticeable_error(rounding_of(device, kBfloat16, kHidden)));
+  expect_within_rounding(rig.read(out), expected, 2 * noticeable_error(rounding_of(device, kind.format, kHidden)));
 }
 
 std::vector<int32_t> random_experts(int tokens) {
@@ -63,6 +77,15 @@ TEST_P(OpTest, Experts) {
     }
     expect_accurate_experts(options(Precision::fast), chosen, 0, 7, Activation::gelu_tanh);
     expect_accurate_experts(options(Precision::fast, Quantization::int8), chosen, 0, 7, Activation::silu);
+  }
+}
+
+TEST_P(OpTest, ExpertsWithBiasesAndAClampedGateInMxfp4) {
+  const ExpertsKind kind{kMxfp4, {0.75f, 1.702f, 1}, true};
+  expect_accurate_experts({.name = "reference"}, random_experts(5), 0, 7, Activation::silu, kind);
+  for (const int tokens : {1, 70}) {
+    expect_accurate_experts(options(Precision::float32), random_experts(tokens), 0, 7, Activation::silu, kind);
+    expect_accurate_experts(options(Precision::fast), random_experts(tokens), 2, 4, Activation::silu, kind);
   }
 }
 

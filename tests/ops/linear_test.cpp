@@ -19,6 +19,7 @@ struct LinearCase {
 constexpr Epilogue kAccumulate{.accumulate = true};
 constexpr Epilogue kSwiGlu{Activation::silu, true};
 constexpr Epilogue kGeGlu{Activation::gelu_tanh, true};
+constexpr Epilogue kClampedSwiGlu{Activation::silu, true, false, {0.75f, 1.702f, 1}};
 
 constexpr WeightShape paired_shape(int rows, int cols) { return {.rows = rows, .cols = cols, .paired = true}; }
 
@@ -32,6 +33,9 @@ const LinearCase kSmallLinearCases[] = {
     {8, {.rows = 20, .cols = 24, .count = 3}},
     {13, paired_shape(32, 64), false, kSwiGlu},
     {3, paired_shape(35, 40), false, kGeGlu},
+    {3, paired_shape(35, 40), true, kClampedSwiGlu},
+    {2, paired_shape(32, 40), false, {Activation::silu, true, false, {0.5f}}},
+    {2, paired_shape(19, 40), true, {Activation::silu, true, true, kClampedSwiGlu.clamp}},
     {2, {50, 40}, true, {Activation::gelu_tanh}},
     {2, {32, 40}, false, {Activation::sigmoid}},
     {3, paired_shape(21, 40), true},
@@ -43,6 +47,7 @@ const LinearCase kSmallLinearCases[] = {
 const LinearCase kLargeLinearCases[] = {
     {70, paired_shape(67, 150), true, kSwiGlu},
     {20, paired_shape(19, 600), true, kGeGlu},
+    {26, paired_shape(19, 300), true, kClampedSwiGlu},
     {15, {19, 600}, true, kAccumulate},
     {17, {.rows = 24, .cols = 40, .count = 2}, false, kAccumulate},
     {2, {20, 2200}},
@@ -55,17 +60,19 @@ const WeightFormat kStoredFormats[] = {kFloat32,
                                        kInt8.in_groups(1, 4096),
                                        kInt4.in_groups(1, 32),
                                        kInt4.in_groups(1, 64),
-                                       kInt4.in_groups(1, 10)};
+                                       kInt4.in_groups(1, 10),
+                                       kMxfp4,
+                                       kFp4.in_groups(1, 64)};
 
 // Appends the device's results to `actual`, and what they should be to `expected`.
 void run_linear(OpRig& rig, const DeviceOptions& device, const LinearCase& test, const WeightFormat& format,
                 Values& actual, Estimates& expected) {
   const WeightShape& shape = test.shape;
-  const auto [activation, gated, accumulate] = test.epilogue;
+  const auto [activation, has_gate, accumulate, clamp] = test.epilogue;
   const EstimatedWeight weight = load_estimated(rig, device, shape, format);
   const Rows rows = rig.rows(test.tokens);
   const int in_run = shape.count == 1 ? shape.cols : shape.cols + 5;
-  const int out_run = gated ? shape.rows : shape.stored_rows();
+  const int out_run = has_gate ? shape.rows : shape.stored_rows();
   const Tensor in = rig.random_tensor(rows, shape.count * in_run);
   const Tensor out = rig.random_tensor(rows, shape.count * out_run);
   const Values bias = test.bias ? rig.normal(shape.stored_rows()) : Values();
@@ -78,8 +85,8 @@ void run_linear(OpRig& rig, const DeviceOptions& device, const LinearCase& test,
     Estimates sums = weight.matrices[run % shape.count].times(exactly(&inputs[run * in_run], shape.cols));
     for (size_t i = 0; i < bias.size(); ++i) sums[i] = sums[i] + Estimate{bias[i]};
     for (int i = 0; i < out_run; ++i) {
-      Estimate result = activated(activation, sums[i]);
-      if (gated) result = result * sums[out_run + i];
+      const Estimate result =
+          has_gate ? gated(activation, clamp, sums[i], sums[out_run + i]) : activated(activation, sums[i]);
       expected.push_back(accumulate ? result + Estimate{before[run * out_run + i]} : result);
     }
   }
@@ -127,6 +134,32 @@ TEST_P(OpTest, Int4AlsoShrinksPublished8BitWeights) {
   EXPECT_EQ(loaded_bytes(Quantization::int4), 64 * 128 * (cpu ? 9 : 10) / 16);
   expect_accurate_products(options(Precision::float32, Quantization::int4), kInt8.in_groups(1, 4096),
                            std::array{LinearCase{3, {40, 96}}});
+}
+
+TEST_P(OpTest, Mxfp4KeepsItsStoredSizeUnderEveryQuantization) {
+  for (const Quantization quantization : {Quantization::none, Quantization::int8, Quantization::int4}) {
+    OpRig rig(options(Precision::fast, quantization));
+    rig.random_weight({64, 256}, kMxfp4);
+    EXPECT_EQ(rig.device().loaded_bytes(), 64 * 256 / 32 * 17);
+  }
+}
+
+// Every code is +6 or -6 and every input 1, which gives the largest sums. The scales lie far outside any model's.
+TEST_P(OpTest, Mxfp4ProductsAreRightAtTheExtremes) {
+  constexpr int kCols = 32;
+  const Values scales = {0x1p-100f, 1, 0x1p60f, 0x1p-100f, 2, 0x1p60f};
+  std::vector<std::byte> codes(3 * kCols / 2, std::byte{0x77});
+  codes.resize(6 * kCols / 2, std::byte{0xff});
+  OpRig rig(options(Precision::fast));
+  const StoredMatrix stored{kMxfp4, 6, kCols, codes.data(), kCols / 2, scales.data()};
+  const Weight& weight = rig.device().load_weight({6, kCols}, [&](int) { return std::vector{stored}; });
+  for (const int tokens : {1, 30}) {
+    const Tensor out = rig.tensor(rig.rows(tokens), 6);
+    rig.run(LinearOp{rig.tensor(out.rows, kCols, Values(static_cast<size_t>(tokens) * kCols, 1)), out, &weight});
+    const Values actual = rig.read(out);
+    for (size_t i = 0; i < actual.size(); ++i)
+      EXPECT_NEAR(actual[i] / scales[i % 6], (i % 6 < 3 ? 6 : -6) * kCols, 0.1);
+  }
 }
 
 TEST_P(OpTest, LinearOverSeveralBandsOfTokens) {
@@ -263,9 +296,11 @@ TEST_P(OpTest, QuantisedProductsDoNotOverflow) {
 }
 
 TEST_P(OpTest, LinearRowsDoNotDependOnTheBatch) {
-  for (const Quantization quantization : {Quantization::none, Quantization::int8, Quantization::int4}) {
+  using enum Quantization;
+  for (const auto& [quantization, format] :
+       {std::pair{none, kBfloat16}, {int8, kBfloat16}, {int4, kBfloat16}, {none, kMxfp4}}) {
     OpRig rig(options(same_bits_precision(), quantization));
-    const Weight& weight = rig.random_weight(paired_shape(40, 300), kBfloat16);
+    const Weight& weight = rig.random_weight(paired_shape(40, 300), format);
     const Tensor in = rig.random_tensor(rig.rows(129), 300);
     const auto first_rows = [&](int tokens) {
       const Tensor out = rig.tensor(rig.rows(tokens), 40);

@@ -38,7 +38,7 @@ inline Rounding rounding_of(const DeviceOptions& device, WeightFormat format, in
   if (format.group_cols % 32 != 0 && format.group_cols < cols)
     return Rounding::none;  // such a matrix is expanded to float32
   if (format.has_codes_of(kInt8)) return Rounding::int8_for_int8;
-  if (format.has_codes_of(kInt4)) return Rounding::int8_for_int4;
+  if (format.has_codes_of(kInt4) || format.has_codes_of(kFp4)) return Rounding::int8_for_int4;
   if (format != kBfloat16) return Rounding::none;
   return device.isa == "avx512bf16" ? Rounding::bf16 : Rounding::fixed_point;
 }
@@ -148,6 +148,15 @@ inline Estimate activated(Activation activation, Estimate x) {
   if (activation == Activation::identity) return x;
   const double value = exact_activation(activation, x.value);
   return {value, 1.13 * x.deviation + 2 * std::abs(value) * EstimatedMatrix::kFloatStep};
+}
+
+// As gpt-oss defines it. Clamping moves no two numbers further apart, and g sigmoid(a g) is silu(a g) / a.
+inline Estimate gated(Activation activation, const SwigluClamp& clamp, Estimate gate, Estimate value) {
+  if (clamp.limit == 0) return activated(activation, gate) * value;
+  gate.value = std::min<double>(gate.value, clamp.limit);
+  value.value = std::clamp<double>(value.value, -clamp.limit, clamp.limit);
+  return activated(Activation::silu, gate * Estimate{clamp.gain}) * Estimate{1.0 / clamp.gain} *
+         (value + Estimate{clamp.value_offset});
 }
 
 // No result may be six deviations off. Together they must also be no worse than the deviations predict, which catches

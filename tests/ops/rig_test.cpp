@@ -83,6 +83,9 @@ StoredMatrix OpRig::random_stored(const WeightFormat& format, int rows, int cols
     storage->scales =
         normal(static_cast<size_t>(ceil_div(rows, format.group_rows)) * ceil_div(cols, format.group_cols), 0.2f);
     for (float& scale : storage->scales) scale = (1 + scale) * deviation / (format.bits <= 4 ? 5 : 90);
+    if (format.scale == WeightFormat::Scale::power_of_two) {
+      for (float& scale : storage->scales) scale = std::ldexp(1.0f, std::ilogb(scale) + uniform(0, 2));
+    }
     stored.scales = storage->scales.data();
   }
   stored.data = reinterpret_cast<const std::byte*>(storage->bytes.data());

@@ -37,11 +37,16 @@ const SpelledRow kSpelledRows[] = {
      {0x10, 0x32, 0x54, 0x76, 0xf9},
      {2},
      {0, 1, 2, 3, 4, 6, 8, 12, -1, -12}},
+    {"MXFP4, every code",
+     kMxfp4,
+     {0x10, 0x32, 0x54, 0x76, 0x98, 0xba, 0xdc, 0xfe},
+     {0.25f},
+     {0, 0.125f, 0.25f, 0.375f, 0.5f, 0.75f, 1, 1.5f, 0, -0.125f, -0.25f, -0.375f, -0.5f, -0.75f, -1, -1.5f}},
     {"8-bit float, e5m2", {FormatCode::floating, 8, 5}, {0x3c, 0xc1, 0x01, 0x7b}, {}, {1, -2.5f, 0x1p-16f, 57344}},
     {"8-bit signed with no scales", kInt8, {0x7f, 0x80, 0xff}, {}, {127, -128, -1}},
 };
 
-TEST_P(OpTest, FormatsWithNoKernelAreExpanded) {
+TEST_P(OpTest, FormatsGiveTheValuesThatTheySpell) {
   for (const SpelledRow& row : kSpelledRows) {
     SCOPED_TRACE(row.name);
     OpRig rig(options(Precision::float32));

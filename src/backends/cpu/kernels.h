@@ -18,14 +18,27 @@ namespace talus::cpu {
 //   f32   1 column, [row]             fp8   4 columns, [column][row]
 //   f16   2 columns, [column][row]    int8  4 columns, [row][column], each code + 128
 //   bf16  2 columns, [row][column]    int4  8 columns, [row][column % 4], each code + 8, the first four in low nibbles
+//                                     fp4   as int4, each code as stored, which is its index in kFp4Table
 //
 // A strip is 32 columns of a panel, and is the step in which kernels go along it. A group is the one or more strips in
-// which a row has one scale. In the three encodings on the right, each group's lines follow its 16 scales.
+// which a row has one scale. In the four encodings on the right, each group's lines follow its 16 scales.
 // With InputKind::int16, a bf16 panel holds 16 scales and then int16 codes in the same order (kernels/fixed_point.cpp).
 constexpr int kPanelRows = 16;
 constexpr int kLineBytes = 64;
 constexpr int kStripCols = 32;
 constexpr int kFixedPointGroupStrips = 8;  // the strips that share an input scale and a 32-bit sum
+
+// The integers that sixteen 4-bit codes stand for. A byte shuffle looks them up, and the products are then those of any
+// other integer weights. So a 4-bit format with uneven levels needs only a table of its own.
+struct NibbleTable {
+  // Added to each integer, since the multipliers take unsigned weights. It is also the largest magnitude allowed, which
+  // lets sixteen products fit a narrow sum (see kernels/quantize.cpp).
+  static constexpr int kOffset = 16;
+  uint8_t entries[16];
+  float unit;  // the value of the integer 1, which the packed scales include
+};
+
+constexpr NibbleTable kFp4Table{{16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4}, 0.5f};
 
 // How a token's inputs are prepared for a product.
 enum class InputKind : uint8_t {
@@ -36,12 +49,13 @@ enum class InputKind : uint8_t {
   for_int8,
   for_bounded_int8,
   for_int4,
+  for_table,  // see NibbleTable
 };
 
 // One token's inputs for one strip of columns.
 struct InputStrip {
   int8_t codes[kStripCols];
-  int32_t initial_sum;  // cancels the weights' +128 or +8, in the form of the instruction set's accumulator
+  int32_t initial_sum;  // cancels the weights' +128, +8 or +16, in the form of the instruction set's accumulator
   // An input is its code times this times the token's scale. It is a float, except with narrow sums (see
   // kernels/quantize.cpp), where each half holds the same 16-bit integer, which widening the sums applies at no cost.
   uint32_t scale;
@@ -51,8 +65,8 @@ struct InputStrip {
 struct PanelFormat {
   Encoding encoding;
   InputKind inputs;
-  bool wide_scales;  // float32, not bfloat16
-  int strips;        // of kStripCols columns, the last padded with zeros
+  int scale_bytes;  // 4 for a float32, 2 for a bfloat16, 1 for an exponent alone, and 0 if there are no scales
+  int strips;       // of kStripCols columns, the last padded with zeros
   int strips_per_group;
   size_t bytes;  // of one panel
 };
@@ -60,9 +74,10 @@ struct PanelFormat {
 // What becomes of a product's sums, once the bias is added.
 enum class OutputMode : uint8_t {
   store,
-  add,       // out += sums
-  activate,  // out = activation(sums)
-  gate,      // out[0] = activation(first panel's sums) * second panel's sums
+  add,           // out += sums
+  activate,      // out = activation(sums)
+  gate,          // out[0] = activation(first panel's sums) * second panel's sums
+  clamped_gate,  // out[0] = clamped_swiglu(first panel's sums, second panel's sums)
 };
 
 // The product of `rows` tokens and two panels, which gives 32 outputs a token. The panels lie far apart in memory,
@@ -79,6 +94,7 @@ struct PanelProduct {
 
   OutputMode mode;
   Activation activation;
+  SwigluClamp clamp;
   float* out[2];
   int widths[2];  // the outputs of each panel that exist
   size_t out_stride;
@@ -86,7 +102,7 @@ struct PanelProduct {
   const float* bias[2];     // or null
   const float* row_scales;  // [rows], for OutputMode::add: multiplies each token's sums; or null
 
-  std::byte* unpacked;  // scratch for int4 weights as int8, four times the format's bytes; or null
+  std::byte* unpacked;  // scratch for 4-bit weights as int8, four times the format's bytes; or null
 };
 
 // ---- Attention ----

@@ -13,13 +13,9 @@ constexpr float kFp8ScaleFactor = 256;  // see Fp8Codec
 
 bool is_fixed_point(const PanelFormat& format) { return format.inputs == InputKind::int16; }
 
-bool has_scales(const PanelFormat& format) { return is_quantized(format.encoding) || is_fixed_point(format); }
-
 size_t strip_bytes(const PanelFormat& format) { return kPanelRows * kStripCols * bits_of(format.encoding) / 8; }
 
-size_t scale_bytes(const PanelFormat& format) {
-  return has_scales(format) ? kPanelRows * (format.wide_scales ? 4 : 2) : 0;
-}
+size_t scale_bytes(const PanelFormat& format) { return kPanelRows * format.scale_bytes; }
 
 size_t group_offset(const PanelFormat& format, int group) {
   return group * (scale_bytes(format) + format.strips_per_group * strip_bytes(format));
@@ -52,6 +48,7 @@ Conversion choose_conversion(const StoredMatrix& stored, const WeightShape& shap
 
 InputKind choose_inputs(Encoding encoding, Conversion conversion, const Kernels& kernels) {
   if (encoding == Encoding::int4) return InputKind::for_int4;
+  if (encoding == Encoding::fp4) return InputKind::for_table;
   if (encoding == Encoding::int8) {
     return conversion == Conversion::quantize && kernels.bounds_int8 ? InputKind::for_bounded_int8
                                                                      : InputKind::for_int8;
@@ -67,16 +64,17 @@ PanelFormat choose_format(const StoredMatrix& stored, const WeightShape& shape, 
                      .strips_per_group = 1};
   if (conversion == Conversion::quantize) {
     format.encoding = context.options.quantization == Quantization::int8 ? Encoding::int8 : Encoding::int4;
+    format.scale_bytes = sizeof(uint16_t);
   } else if (conversion == Conversion::to_f32) {
     format.encoding = Encoding::f32;
   } else if (stored.format.quantized()) {
-    format.wide_scales = true;
+    format.scale_bytes = has_byte_scales(stored.format) ? 1 : sizeof(float);
     format.strips_per_group = std::min(ceil_div(stored.format.group_cols, kStripCols), format.strips);
   }
   const bool float_inputs = shape.exact || context.options.precision == Precision::float32;
   format.inputs = float_inputs ? InputKind::f32 : choose_inputs(format.encoding, conversion, context.kernels);
   if (is_fixed_point(format)) {
-    format.wide_scales = true;
+    format.scale_bytes = sizeof(float);
     format.strips_per_group = format.strips;
   }
   format.bytes = strip_offset(format, format.strips - 1) + strip_bytes(format);
@@ -93,7 +91,7 @@ struct StoredRow {
 // Turns four stored bytes of codes into their form in a panel (see kernels.h).
 uint32_t recode(Encoding encoding, uint32_t word) {
   if (encoding == Encoding::int8) return word ^ 0x80808080;
-  if (encoding != Encoding::int4) return word;
+  if (bits_of(encoding) != 4) return word;
   const auto spread = [](uint32_t four_nibbles) {
     const uint32_t pairs = (four_nibbles | (four_nibbles << 8)) & 0x00ff00ff;
     return (pairs | (pairs << 4)) & 0x0f0f0f0f;
@@ -103,7 +101,7 @@ uint32_t recode(Encoding encoding, uint32_t word) {
 
 template <class Unit, Encoding kEncoding>
 void interleave_strip(const std::byte* in, std::byte* out) {
-  constexpr int kUnits = kEncoding == Encoding::int4   ? 4
+  constexpr int kUnits = bits_of(kEncoding) == 4       ? 4
                          : kEncoding == Encoding::int8 ? 8
                          : kEncoding == Encoding::bf16 ? 16
                                                        : 32;
@@ -120,7 +118,8 @@ void interleave_row(const PanelFormat& format, const std::byte* row, int cols, s
   constexpr void (*kInterleavers[])(const std::byte*, std::byte*) = {
       interleave_strip<uint32_t, Encoding::f32>,  interleave_strip<uint32_t, Encoding::bf16>,
       interleave_strip<uint16_t, Encoding::f16>,  interleave_strip<uint8_t, Encoding::fp8>,
-      interleave_strip<uint32_t, Encoding::int8>, interleave_strip<uint32_t, Encoding::int4>};
+      interleave_strip<uint32_t, Encoding::int8>, interleave_strip<uint32_t, Encoding::int4>,
+      interleave_strip<uint32_t, Encoding::fp4>};
   const auto interleave = kInterleavers[static_cast<int>(format.encoding)];
   const size_t stride = strip_bytes(format) / kPanelRows;
   const size_t row_bytes = ceil_div(static_cast<size_t>(cols) * bits_of(format.encoding), 8);
@@ -133,15 +132,23 @@ void interleave_row(const PanelFormat& format, const std::byte* row, int cols, s
   interleave(padded, lane + strip_offset(format, whole));
 }
 
+// A stored code's value, over the number that the kernels make of it.
+float code_unit(Encoding encoding) {
+  return encoding == Encoding::fp8 ? kFp8ScaleFactor : encoding == Encoding::fp4 ? kFp4Table.unit : 1;
+}
+
 void copy_panel(const PanelFormat& format, std::span<const StoredRow> rows, std::byte* panel) {
   for (size_t lane = 0; lane < rows.size(); ++lane) {
     const StoredMatrix& stored = *rows[lane].matrix;
     interleave_row(format, rows[lane].bytes(), stored.cols, panel + lane * unit_bytes(format.encoding));
     for (int strip = 0; stored.format.quantized() && strip < format.strips; strip += format.strips_per_group) {
-      const float scale =
-          stored.scale(rows[lane].index, strip * kStripCols) * (format.encoding == Encoding::fp8 ? kFp8ScaleFactor : 1);
-      std::memcpy(panel + group_offset(format, strip / format.strips_per_group) + lane * sizeof scale, &scale,
-                  sizeof scale);
+      const float scale = stored.scale(rows[lane].index, strip * kStripCols) * code_unit(format.encoding);
+      std::byte* const out = panel + group_offset(format, strip / format.strips_per_group) + lane * format.scale_bytes;
+      if (format.scale_bytes == 1) {
+        *out = std::byte{byte_scale(scale)};
+      } else {
+        std::memcpy(out, &scale, sizeof scale);
+      }
     }
   }
 }
@@ -182,6 +189,7 @@ T read(const std::byte* address) {
 float decode_code(const PanelFormat& format, const std::byte* strip, int lane, int col) {
   const Encoding encoding = format.encoding;
   const auto unit = [&](int index) { return strip + (index * kPanelRows + lane) * unit_bytes(encoding); };
+  const auto nibble = [&] { return (read<uint8_t>(unit(col / 8) + col % 4) >> (col % 8 / 4 * 4)) & 15; };
   switch (encoding) {
     case Encoding::f32:
       return read<float>(unit(col));
@@ -195,9 +203,18 @@ float decode_code(const PanelFormat& format, const std::byte* strip, int lane, i
     case Encoding::int8:
       return static_cast<float>(read<uint8_t>(unit(col / 4) + col % 4) - 128);
     case Encoding::int4:
-      return static_cast<float>(((read<uint8_t>(unit(col / 8) + col % 4) >> (col % 8 / 4 * 4)) & 15) - 8);
+      return static_cast<float>(nibble() - 8);
+    case Encoding::fp4:
+      return static_cast<float>(kFp4Table.entries[nibble()] - NibbleTable::kOffset);
   }
   return 0;
+}
+
+float decode_scale(const PanelFormat& format, const std::byte* scales, int lane) {
+  const std::byte* const own = scales + lane * format.scale_bytes;
+  if (format.scale_bytes == 0) return 1;
+  if (format.scale_bytes == sizeof(float)) return read<float>(own);
+  return bf16_to_float(format.scale_bytes == 1 ? read<uint8_t>(own) << 7 : read<uint16_t>(own));
 }
 
 }  // namespace
@@ -250,10 +267,7 @@ void PackedWeight::decode_row(int row, float* out) const {
   const std::byte* const start = data_ + row / kPanelRows * format_.bytes;
   const int lane = row % kPanelRows;
   for (int strip = 0; strip < format_.strips; ++strip) {
-    const std::byte* const scales = start + group_offset(format_, strip / format_.strips_per_group);
-    const float scale = !has_scales(format_)  ? 1
-                        : format_.wide_scales ? read<float>(scales + lane * 4)
-                                              : bf16_to_float(read<uint16_t>(scales + lane * 2));
+    const float scale = decode_scale(format_, start + group_offset(format_, strip / format_.strips_per_group), lane);
     const std::byte* const codes = start + strip_offset(format_, strip);
     for (int col = 0; col < std::min(kStripCols, shape().cols - strip * kStripCols); ++col) {
       *out++ = decode_code(format_, codes, lane, col) * scale;

@@ -25,13 +25,14 @@ WeightView lay_out_weight(const WeightShape& shape, Encoding encoding, int group
           .padded_cols = padded_cols,
           .row_bytes = static_cast<size_t>(padded_cols) * bits_of(encoding) / 8,
           .group_shift = group_shift,
-          .groups = is_quantized(encoding) ? ((padded_cols - 1) >> group_shift) + 1 : 0};
+          .groups = is_quantized(encoding) ? ((padded_cols - 1) >> group_shift) + 1 : 0,
+          .scale_bytes = sizeof(float)};
 }
 
 DeviceMemory place_weight(const Gpu& gpu, WeightView& view, size_t count) {
   DeviceMemory memory = gpu.allocate(count * view.matrix_bytes());
   view.data = memory.get();
-  view.scales = reinterpret_cast<float*>(view.data + count * view.stored_rows * view.row_bytes);
+  view.scales = view.data + count * view.stored_rows * view.row_bytes;
   return memory;
 }
 
@@ -58,8 +59,11 @@ void upload_part(const Gpu& gpu, const StoredMatrix& part, const WeightView& vie
   for (int row = 0; row < part.rows; ++row) {
     for (int group = 0; group < view.groups; ++group) scales.push_back(part.scale(row, group << view.group_shift));
   }
-  const size_t stride = view.groups * sizeof(float);
-  copy_weight_rows(gpu, view.scales + first_row * view.groups, stride, scales.data(), stride, stride, part.rows);
+  std::vector<uint8_t> exponents(view.scale_bytes == 1 ? scales.size() : 0);
+  std::transform(scales.begin(), scales.begin() + std::ssize(exponents), exponents.begin(), byte_scale);
+  const void* const kept = view.scale_bytes == 1 ? static_cast<const void*>(exponents.data()) : scales.data();
+  const size_t stride = view.scale_row_bytes();
+  copy_weight_rows(gpu, view.scales + first_row * stride, stride, kept, stride, stride, part.rows);
 }
 
 void upload_matrix(const Gpu& gpu, const std::vector<StoredMatrix>& parts, const WeightView& view, size_t index) {
@@ -75,7 +79,9 @@ WeightView stored_layout(const WeightShape& shape, const StoredMatrix& stored) {
   const Encoding encoding = encoding_or_f32(stored);
   if (!is_quantized(encoding)) return lay_out_weight(shape, encoding, 0);
   const int shift = group_shift_of(stored);
-  return lay_out_weight(shape, (1 << shift) < kGroupCols ? Encoding::f32 : encoding, shift);
+  WeightView view = lay_out_weight(shape, (1 << shift) < kGroupCols ? Encoding::f32 : encoding, shift);
+  if (has_byte_scales(stored.format)) view.scale_bytes = 1;
+  return view;
 }
 
 }  // namespace

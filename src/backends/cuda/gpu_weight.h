@@ -19,10 +19,12 @@ struct WeightView {
   size_t row_bytes;
   int group_shift;  // column c has scale c >> group_shift of its row's `groups`
   int groups;
+  int scale_bytes;  // of one: 4 for a float32, or with fp4 also 1, for a float32's exponent alone
   std::byte* data;
-  float* scales;
+  std::byte* scales;
 
-  size_t matrix_bytes() const { return stored_rows * (row_bytes + groups * sizeof(float)); }
+  size_t scale_row_bytes() const { return static_cast<size_t>(groups) * scale_bytes; }
+  size_t matrix_bytes() const { return stored_rows * (row_bytes + scale_row_bytes()); }
 };
 
 class GpuWeight final : public Weight {

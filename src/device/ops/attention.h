@@ -43,6 +43,8 @@ struct AttentionOp {
   const AttentionMetadata* metadata;
   float scale;
   Mask mask;
+  // Null, or one more score for each query head. It is not scaled, and takes its share of the softmax but has no value.
+  const float* sinks = nullptr;
 
   void operands(Operands& op) const {
     op.reads(queries);
@@ -59,7 +61,8 @@ struct AttentionOp {
       const int key_offset = head / (heads / cache.heads) * dim;
       const float* const query = queries.floats(row) + head * dim;
       const auto score = [&](const float* cached) { return plain::dot(query, cached + key_offset, dim) * scale; };
-      plain::attend(rows, score, cache.heads * dim + key_offset, dim, out.floats(row) + head * dim);
+      plain::attend(rows, score, cache.heads * dim + key_offset, dim, out.floats(row) + head * dim,
+                    sinks != nullptr ? sinks[head] : -HUGE_VAL);
     }
   }
 };

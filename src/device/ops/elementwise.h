@@ -65,10 +65,11 @@ struct ActivationOp : Elementwise<ActivationOp> {
 struct GateOp : Elementwise<GateOp> {
   static constexpr const char* kName = "GateOp";
   Activation activation;
+  SwigluClamp clamp = {};
 
   template <class Math, class T>
   TALUS_PORTABLE T apply(T gate, T value) const {
-    return activate<Math>(activation, gate) * value;
+    return apply_gate<Math>(activation, clamp, gate, value);
   }
 };
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "device/activation.h"
-#include "device/ops/plain.h"
+#include "device/ops/linear.h"
 
 namespace talus {
 
@@ -49,6 +48,12 @@ struct ExpertsOp {
   const Weight* gate_up;  // a paired stack
   const Weight* down;
   Activation activation;
+  SwigluClamp clamp = {};
+  // Each is null, or [expert][stored row].
+  const float* gate_up_bias = nullptr;
+  const float* down_bias = nullptr;
+
+  Epilogue gate() const { return {.activation = activation, .gated = true, .clamp = clamp}; }
 
   void operands(Operands& op) {
     op.reads(gate_up);
@@ -67,12 +72,14 @@ struct ExpertsOp {
       const auto choice = std::find(ids, ids + experts.cols, expert) - ids;
       if (choice == experts.cols) continue;
       const auto project = [&](int i) {
-        return plain::dot(plain::weight_row(gate_up, expert, i), in.floats(row), in.cols);
+        return plain::dot(plain::weight_row(gate_up, expert, i), in.floats(row), in.cols) +
+               (gate_up_bias != nullptr ? gate_up_bias[2 * width * expert + i] : 0);
       };
       for (int i = 0; i < width; ++i)
-        inner[i] = static_cast<float>(activate(activation, project(i)) * project(width + i));
+        inner[i] = static_cast<float>(apply_gate(activation, clamp, project(i), project(width + i)));
       for (int i = 0; i < out.cols; ++i) {
-        const double sum = plain::dot(plain::weight_row(down, expert, i), inner.data(), width);
+        const double sum = plain::dot(plain::weight_row(down, expert, i), inner.data(), width) +
+                           (down_bias != nullptr ? down_bias[out.cols * expert + i] : 0);
         out.floats(row)[i] += weights.floats(row)[choice] * static_cast<float>(sum);
       }
     }

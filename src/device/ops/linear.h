@@ -10,6 +10,7 @@ struct Epilogue {
   // Of a paired weight: the output is activation(first half) * second half, as in SwiGLU and GeGLU.
   bool gated = false;
   bool accumulate = false;  // adds to the output
+  SwigluClamp clamp = {};   // of a gate
 
   bool operator==(const Epilogue&) const = default;
 };
@@ -41,7 +42,8 @@ struct LinearOp {
     const Tensor result = epilogue.accumulate ? first : out;
     recorder.submit("linear", LinearOp{in, sums, weight, bias, {}});
     if (epilogue.gated) {
-      recorder.submit("gate", GateOp{{result, first, sums.columns(out.cols, out.cols)}, epilogue.activation});
+      recorder.submit("gate",
+                      GateOp{{result, first, sums.columns(out.cols, out.cols)}, epilogue.activation, epilogue.clamp});
     } else if (epilogue.activation != Activation::identity) {
       recorder.submit("activation", ActivationOp{{result, first}, epilogue.activation});
     }

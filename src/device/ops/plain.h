@@ -49,13 +49,14 @@ inline std::vector<const float*> cache_rows(const CacheView& cache, int width, c
   return rows;
 }
 
-// out = sum of softmax(score(row)) * row[value_offset ..]
+// out = sum of softmax(score(row)) * row[value_offset ..]. A sink is one more score, with no value.
 template <class Score>
-void attend(const std::vector<const float*>& rows, Score score, int value_offset, int value_dim, float* out) {
+void attend(const std::vector<const float*>& rows, Score score, int value_offset, int value_dim, float* out,
+            double sink = -HUGE_VAL) {
   std::vector<double> weights(rows.size());
   std::ranges::transform(rows, weights.begin(), score);
-  const double largest = std::ranges::max(weights);
-  double total = 0;
+  const double largest = std::max(std::ranges::max(weights), sink);
+  double total = std::exp(sink - largest);
   for (double& weight : weights) total += weight = std::exp(weight - largest);
   for (int i = 0; i < value_dim; ++i) {
     double sum = 0;

@@ -85,16 +85,22 @@ struct PatchCursor {
     for (const std::byte*& panel : panels) panel += bytes;
   }
 
-  // Reads the scales of the next group of columns, one for each weight row, and moves past them.
+  // Reads the scales of the next group of columns, one for each weight row, and moves past them. Only a kernel whose
+  // scales may be single bytes pays for asking.
+  template <bool kMayBeBytes = false>
   TALUS_INLINE void take_scales(Floats (&scales)[kVectors]) {
     TALUS_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       const int part = v % kPanelVectors;
-      scales[v] = format.wide_scales ? load(weights(v) + part * sizeof(Floats))
-                                     : from_bf16(load<Halves>(weights(v) + part * sizeof(Halves)));
+      if (kMayBeBytes && format.scale_bytes == 1) {
+        scales[v] = from_exponents(load<Bytes>(weights(v) + part * sizeof(Bytes)));
+      } else {
+        scales[v] = format.scale_bytes == sizeof(float) ? load(weights(v) + part * sizeof(Floats))
+                                                        : from_bf16(load<Halves>(weights(v) + part * sizeof(Halves)));
+      }
     }
     if constexpr (kRows <= kStreamingRows) stream_ahead(0);
-    skip(kPanelRows * (format.wide_scales ? sizeof(float) : sizeof(uint16_t)));
+    skip(kPanelRows * format.scale_bytes);
   }
 
   const PanelFormat format;
@@ -132,7 +138,7 @@ void multiply_with(const PanelProduct& product) {
       const int row = product.input_rows != nullptr ? product.input_rows[first + t] : first + t;
       inputs[t] = product.inputs + row * product.input_stride;
       __builtin_prefetch(output_of(product, first + t, 0), 1);
-      if (product.mode != OutputMode::gate) __builtin_prefetch(output_of(product, first + t, 1), 1);
+      if (product.out[1] != nullptr) __builtin_prefetch(output_of(product, first + t, 1), 1);
     }
     constexpr int kPanels = kRows <= kPairRows ? 2 : 1;
     for (int panel = 0; panel < 2; panel += kPanels) {

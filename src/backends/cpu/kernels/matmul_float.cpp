@@ -50,7 +50,18 @@ struct IntegerCodec {
   }
 };
 
-template <class Codec>
+template <const NibbleTable& kTable>
+struct TableCodec {
+  static constexpr int kLineCols = 8;
+  static constexpr bool kScaled = true;
+  static TALUS_INLINE Floats decode(const std::byte* line, int col, int v) {
+    const Words entries =
+        look_up(kTable.entries, (load<Words>(line + v * sizeof(Words)) >> (col / 4 * 4)) & 0x0f0f0f0f);
+    return to_floats((Ints)((entries >> (col % 4 * 8)) & 255) - NibbleTable::kOffset);
+  }
+};
+
+template <class Codec, bool kByteScales = false>
 struct FloatKernel {
   template <int kVectors, int kRows>
   static __attribute__((noinline)) void run(const Patch& patch) {
@@ -61,7 +72,7 @@ struct FloatKernel {
     Floats scales[kVectors] = {};
     for (size_t strip = 0, next_group = 0, first = 0; strip < cursor.format.strips; ++strip) {
       if (Codec::kScaled && strip == next_group) {
-        cursor.take_scales(scales);
+        cursor.template take_scales<kByteScales>(scales);
         next_group += cursor.format.strips_per_group;
       }
 #pragma GCC unroll 1
@@ -104,6 +115,8 @@ void multiply_f32(const PanelProduct& product) {
       return multiply_with<FloatKernel<IntegerCodec<8>>>(product);
     case Encoding::int4:
       return multiply_with<FloatKernel<IntegerCodec<4>>>(product);
+    case Encoding::fp4:
+      return multiply_with<FloatKernel<TableCodec<kFp4Table>, true>>(product);
   }
 }
 

@@ -5,13 +5,18 @@ namespace talus::cpu::TALUS_ISA {
 namespace {
 
 // Sums a strip in exact integers, then scales it into float sums, which stay in memory to leave the registers free.
-template <int kBits, bool kNarrow>
+// With a table, 4-bit codes stand for its entries.
+template <int kBits, bool kNarrow, const NibbleTable* kTable = nullptr>
 struct IntegerKernel {
+  static constexpr bool kLooksUp = !std::is_same_v<IntegerKernel, IntegerKernel<kBits, kNarrow>>;
+
   // The codes of columns 4 * quad to 4 * quad + 3.
   static TALUS_INLINE Words codes(const std::byte* lines, int quad, int v) {
     const auto packed = load<Words>(lines + quad * kBits / 8 * kLineBytes + v * sizeof(Words));
     if constexpr (kBits == 8) return kSignedProducts ? packed ^ 0x80808080 : packed;
-    return (quad % 2 == 0 ? packed : packed >> 4) & 0x0f0f0f0f;
+    const Words nibbles = (quad % 2 == 0 ? packed : packed >> 4) & 0x0f0f0f0f;
+    if constexpr (kLooksUp) return look_up(kTable->entries, nibbles);
+    return nibbles;
   }
 
   template <class Sums>
@@ -34,7 +39,7 @@ struct IntegerKernel {
     for (size_t strip = 0, next_group = 0; strip < end; strip += sizeof(InputStrip)) {
       const auto input_word = [&](int t, size_t offset) { return splat_word(cursor.inputs[t] + strip + offset); };
       if (strip == next_group) {
-        cursor.take_scales(scales);
+        cursor.template take_scales<kLooksUp>(scales);
         next_group += cursor.format.strips_per_group * sizeof(InputStrip);
       }
       Ints sums[kRows][kVectors];
@@ -78,23 +83,28 @@ struct IntegerKernel {
 
 // With narrow sums, splitting the nibbles is a visible share of the work. So for many tokens the panels are first
 // widened to a byte for each code, once. The sums are the same either way.
-void multiply_int4(const PanelProduct& product) {
-  constexpr int kRowsWorthUnpacking = 48;
-  using Kernel = IntegerKernel<4, kNarrowSums>;
+template <class Kernel>
+void multiply_nibbles(const PanelProduct& product) {
+  constexpr int kRowsWorthUnpacking = Kernel::kLooksUp ? 24 : 48;
   if (!kNarrowSums || product.unpacked == nullptr || product.rows < kRowsWorthUnpacking)
     return multiply_with<Kernel>(product);
 
-  const PanelFormat& format = *product.format;  // its size goes on describing the upcoming panels
-  const size_t scale_bytes = kPanelRows * (format.wide_scales ? sizeof(float) : sizeof(uint16_t));
+  PanelFormat format = *product.format;  // its size goes on describing the upcoming panels
+  const bool byte_scales = format.scale_bytes == 1;
+  if (byte_scales) format.scale_bytes = sizeof(uint16_t);
+  const size_t scale_bytes = kPanelRows * format.scale_bytes;
   PanelProduct unpacked = product;
+  unpacked.format = &format;
   std::byte* out = product.unpacked;
   for (const std::byte*& panel : unpacked.panels) {
     const std::byte* in = panel;
     panel = out;
     for (int strip = 0, next_group = 0; strip < format.strips; ++strip, in += 4 * kLineBytes) {
       if (strip == next_group) {
-        for (size_t i = 0; i < scale_bytes; i += sizeof(Halves), in += sizeof(Halves), out += sizeof(Halves))
-          store(out, load<Halves>(in));
+        for (size_t i = 0; i < scale_bytes; i += sizeof(Halves), out += sizeof(Halves)) {
+          store(out, byte_scales ? (widen_to_halves(load<Bytes>(in)) & 255) << 7 : load<Halves>(in));
+          in += byte_scales ? sizeof(Bytes) : sizeof(Halves);
+        }
         next_group += format.strips_per_group;
       }
       TALUS_UNROLL
@@ -108,7 +118,9 @@ void multiply_int4(const PanelProduct& product) {
 }  // namespace
 
 void multiply_int8(const PanelProduct& product) {
-  if (product.format->inputs == InputKind::for_int4) return multiply_int4(product);
+  if (product.format->inputs == InputKind::for_int4) return multiply_nibbles<IntegerKernel<4, kNarrowSums>>(product);
+  if (product.format->encoding == Encoding::fp4)
+    return multiply_nibbles<IntegerKernel<4, kNarrowSums, &kFp4Table>>(product);
   if (product.format->inputs == InputKind::for_int8) return multiply_with<IntegerKernel<8, false>>(product);
   multiply_with<IntegerKernel<8, kNarrowSums>>(product);
 }

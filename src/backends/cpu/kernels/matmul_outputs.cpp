@@ -7,9 +7,10 @@ namespace {
 // kPlain means that both panels are whole, and there is no bias.
 template <OutputMode kMode, bool kPlain, Activation kActivation = Activation::identity>
 void write_outputs(const PanelProduct& product, int first, int rows, const float* sums) {
+  constexpr bool kGated = kMode == OutputMode::gate || kMode == OutputMode::clamped_gate;
   for (int row = first; row < first + rows; ++row, sums += kPairOutputs) {
     TALUS_UNROLL
-    for (int v = 0; v < (kMode == OutputMode::gate ? 1 : 2) * kPanelVectors; ++v) {
+    for (int v = 0; v < (kGated ? 1 : 2) * kPanelVectors; ++v) {
       const int panel = v / kPanelVectors;
       const int col = v % kPanelVectors * kLanes;
       const int count = kPlain ? kLanes : product.widths[panel] - col;
@@ -21,6 +22,8 @@ void write_outputs(const PanelProduct& product, int first, int rows, const float
       float* const out = output_of(product, row, panel) + col;
       Floats value = biased(panel);
       if constexpr (kMode == OutputMode::gate) value = activate<VectorMath>(kActivation, value) * biased(1);
+      if constexpr (kMode == OutputMode::clamped_gate)
+        value = clamped_swiglu<VectorMath>(product.clamp, value, biased(1));
       if constexpr (kMode == OutputMode::activate) value = activate<VectorMath>(kActivation, value);
       if constexpr (kMode == OutputMode::add) {
         value = load_first(out, count) + (product.row_scales != nullptr ? value * product.row_scales[row] : value);
@@ -34,6 +37,7 @@ template <bool kPlain>
 OutputWriter writer_for(const PanelProduct& product) {
   if (product.mode == OutputMode::store) return write_outputs<OutputMode::store, kPlain>;
   if (product.mode == OutputMode::add) return write_outputs<OutputMode::add, kPlain>;
+  if (product.mode == OutputMode::clamped_gate) return write_outputs<OutputMode::clamped_gate, kPlain>;
   OutputWriter writer = nullptr;
   with_activation(product.activation, [&](auto activation) {
     writer = product.mode == OutputMode::gate ? write_outputs<OutputMode::gate, kPlain, activation>

@@ -14,6 +14,8 @@ constexpr float kInputNorm = 160;
 constexpr float kWeightNorm = 200;
 // Rounding moves each of sixteen codes by at most a half, and so their norm by at most two.
 static_assert((kInputNorm + 2) * (kWeightNorm + 2) < 32767);
+// 4-bit weights are small enough to need neither bound.
+static_assert(16 * NibbleTable::kOffset * 127 < 32767);
 
 constexpr int kStripVectors = kStripCols / kLanes;
 
@@ -52,7 +54,7 @@ TALUS_INLINE Floats least_input_scale(const StripValues& values) {
   TALUS_UNROLL
   for (const Floats x : values) {
     peak = max(peak, abs(x));
-    if constexpr (kNarrowSums && kKind != InputKind::for_int4) peak = max(peak, abs(x + exchange<1>(x)));
+    if constexpr (kNarrowSums && kKind < InputKind::for_int4) peak = max(peak, abs(x + exchange<1>(x)));
     if constexpr (kKind == InputKind::for_bounded_int8) squares = fma(x, x, squares);
   }
   Floats scale = peak * (1.0f / 127);
@@ -65,7 +67,10 @@ TALUS_INLINE Floats least_input_scale(const StripValues& values) {
 template <InputKind kKind>
 void quantize_inputs(const float* in, int cols, std::byte* out) {
   constexpr bool kNarrow = kNarrowSums && kKind != InputKind::for_int8;
-  constexpr uint32_t kWeightOffset = kKind == InputKind::for_int4 ? 8 : kSignedProducts ? 0 : 128;
+  constexpr uint32_t kWeightOffset = kKind == InputKind::for_int4    ? 8
+                                     : kKind == InputKind::for_table ? NibbleTable::kOffset
+                                     : kSignedProducts               ? 0
+                                                                     : 128;
   auto* const strips = reinterpret_cast<InputStrip*>(out);
   Floats largest{};
   for_each_strip(in, cols, [&](int strip, const StripValues& values) {
@@ -185,6 +190,8 @@ void prepare_inputs(InputKind kind, const float* in, int cols, std::byte* out) {
       return quantize_inputs<InputKind::for_bounded_int8>(in, cols, out);
     case InputKind::for_int4:
       return quantize_inputs<InputKind::for_int4>(in, cols, out);
+    case InputKind::for_table:
+      return quantize_inputs<InputKind::for_table>(in, cols, out);
   }
 }
 

@@ -35,7 +35,7 @@ class GroupedAttention final : public SegmentedAttention {
   static Shape shape_of(const AttentionOp& op) {
     const int heads = op.queries.cols / op.cache.head_dim;
     const int group = heads / op.cache.heads;
-    return {heads, group, op.cache.head_dim, kSegmentKeys, std::max(1, kChunkRows / group), op.mask};
+    return {heads, group, op.cache.head_dim, kSegmentKeys, std::max(1, kChunkRows / group), op.mask, op.sinks};
   }
 
   int end_key(int token) const override { return batch_.positions[token] + 1; }

@@ -75,32 +75,39 @@ class Buckets {
   View<float> scales_;  // each assignment's routing weight
 };
 
-void lower_gate_up(const PackedWeight& weight, Activation activation, const Buckets& buckets,
-                   const View<std::byte>& inputs, const View<float>& inner, Lowering& to) {
+void lower_gate_up(const ExpertsOp& op, const Buckets& buckets, const View<std::byte>& inputs, const View<float>& inner,
+                   Lowering& to) {
+  const PackedWeight& weight = packed(op.gate_up);
   const int pairs = weight.pairs();
-  const auto run = [=, &weight, &kernels = to.kernels](const Item& item) {
+  const auto unpacked = to.per_thread<std::byte>(weight.unpacked_bytes());
+  const auto run = [=, gate = op.gate(), bias = op.gate_up_bias, &weight, &kernels = to.kernels](const Item& item) {
     const int used = item.index / pairs;
     const int next = item.index + 1;
     PanelProduct product =
         pair_product(weight, buckets.expert(used), item.index % pairs,
-                     item.last ? PanelPair{} : weight.pair(buckets.expert(next / pairs), next % pairs),
-                     {.activation = activation, .gated = true}, inner.row(buckets.first(used)), inner.stride);
+                     item.last ? PanelPair{} : weight.pair(buckets.expert(next / pairs), next % pairs), gate,
+                     inner.row(buckets.first(used)), inner.stride);
     product.rows = buckets.size(used);
     product.inputs = inputs.data;
     product.input_stride = inputs.stride;
     product.input_rows = buckets.tokens(used);
+    product.unpacked = unpacked.row(item.thread);
+    set_bias(product, weight, bias, buckets.expert(used), item.index % pairs);
     multiply(kernels, product);
   };
-  to.for_items([=] { return buckets.used_experts() * pairs; }, buckets.reading() + reads(inputs) + writes(inner), run);
+  to.for_items([=] { return buckets.used_experts() * pairs; },
+               buckets.reading() + reads(inputs) + writes(inner) + writes(unpacked), run);
 }
 
 // An item owns some output columns and goes through the experts in order, which fixes the order of each sum and
 // needs no buffer for the experts' separate results.
-void lower_down(const PackedWeight& weight, const Buckets& buckets, const View<std::byte>& inputs,
-                const View<float>& out, Lowering& to) {
+void lower_down(const ExpertsOp& op, const Buckets& buckets, const View<std::byte>& inputs, Lowering& to) {
+  const PackedWeight& weight = packed(op.down);
+  const View<float> out = op.out.as<float>();
+  const auto unpacked = to.per_thread<std::byte>(weight.unpacked_bytes());
   constexpr int kItemsPerThread = 4;
   const int items = std::min(weight.pairs(), kItemsPerThread * to.threads);
-  const auto run = [=, &weight, &kernels = to.kernels](const Item& item) {
+  const auto run = [=, bias = op.down_bias, &weight, &kernels = to.kernels](const Item& item) {
     const int first = weight.pairs() * item.index / items;
     const int end = weight.pairs() * (item.index + 1) / items;
     for (int used = 0; used < buckets.used_experts(); ++used) {
@@ -116,11 +123,13 @@ void lower_down(const PackedWeight& weight, const Buckets& buckets, const View<s
         product.input_stride = inputs.stride;
         product.out_rows = buckets.tokens(used);
         product.row_scales = buckets.scales(used);
+        product.unpacked = unpacked.row(item.thread);
+        set_bias(product, weight, bias, expert, pair);
         multiply(kernels, product);
       }
     }
   };
-  to.for_items([=] { return items; }, to.outputs + buckets.reading() + reads(inputs), run);
+  to.for_items([=] { return items; }, to.outputs + buckets.reading() + reads(inputs) + writes(unpacked), run);
 }
 
 }  // namespace
@@ -140,8 +149,8 @@ void lower(const ExpertsOp& op, Lowering& to) {
 
   const View<std::byte> inputs = prepare_inputs(op.in.as<float>(), to.inputs, 1, gate_up, to);
   to.for_items([] { return 1; }, to.inputs + buckets.writing(), [buckets](const Item& /*item*/) { buckets.fill(); });
-  lower_gate_up(gate_up, op.activation, buckets, inputs, inner, to);
-  lower_down(down, buckets, prepare_inputs(inner, {reads(inner)}, 1, down, to), op.out.as<float>(), to);
+  lower_gate_up(op, buckets, inputs, inner, to);
+  lower_down(op, buckets, prepare_inputs(inner, {reads(inner)}, 1, down, to), to);
   to.op.cost = [=, &gate_up, &down] {
     const Cost first = product_cost(gate_up, buckets.assignments(), buckets.used_experts());
     const Cost second = product_cost(down, buckets.assignments(), buckets.used_experts());

@@ -25,8 +25,7 @@ void lower(const LinearOp& op, Lowering& to) {
   const int band_rows = std::max(kFewestBandRows, static_cast<int>(kBandBytes / weight.input_bytes()));
   const int band_items = matrices * weight.pairs();
 
-  const auto unpacked =
-      to.per_thread<std::byte>(weight.format().inputs == InputKind::for_int4 ? 4 * weight.format().bytes : 1);
+  const auto unpacked = to.per_thread<std::byte>(weight.unpacked_bytes());
 
   const auto count = [=, live = op.in.rows.live] { return ceil_div(*live, band_rows) * band_items; };
   const auto run = [=, &weight, &kernels = to.kernels](const Item& item) {
@@ -46,8 +45,7 @@ void lower(const LinearOp& op, Lowering& to) {
     product.inputs = inputs.row(first) + matrix * weight.input_bytes();
     product.input_stride = inputs.stride;
     product.unpacked = unpacked.row(item.thread);
-    for (int half = 0; half < 2 && op.bias != nullptr; ++half)
-      product.bias[half] = op.bias + weight.first_row(half, pair);
+    set_bias(product, weight, op.bias, 0, pair);
     multiply(kernels, product);
   };
   to.for_items(count, to.outputs + reads(inputs) + writes(unpacked), run).streamed = matrices == 1 ? &weight : nullptr;

@@ -20,7 +20,7 @@ inline View<std::byte> prepare_inputs(const View<float>& in, const Accesses& sou
 }
 
 inline OutputMode output_mode(const Epilogue& epilogue) {
-  if (epilogue.gated) return OutputMode::gate;
+  if (epilogue.gated) return epilogue.clamp.applies() ? OutputMode::clamped_gate : OutputMode::gate;
   if (epilogue.accumulate) return OutputMode::add;
   return epilogue.activation == Activation::identity ? OutputMode::store : OutputMode::activate;
 }
@@ -34,9 +34,16 @@ inline PanelProduct pair_product(const PackedWeight& weight, int matrix, int pai
           .upcoming = {upcoming[0], upcoming[1]},
           .mode = output_mode(epilogue),
           .activation = epilogue.activation,
+          .clamp = epilogue.clamp,
           .out = {out + weight.first_row(0, pair), epilogue.gated ? nullptr : out + weight.first_row(1, pair)},
           .widths = {weight.width(0, pair), weight.width(1, pair)},
           .out_stride = out_stride};
+}
+
+// `biases` is null, or [matrix][stored row].
+inline void set_bias(PanelProduct& product, const PackedWeight& weight, const float* biases, int matrix, int pair) {
+  for (int half = 0; half < 2 && biases != nullptr; ++half)
+    product.bias[half] = biases + matrix * weight.shape().stored_rows() + weight.first_row(half, pair);
 }
 
 inline void multiply(const Kernels& kernels, const PanelProduct& product) {
@@ -50,6 +57,7 @@ inline void multiply(const Kernels& kernels, const PanelProduct& product) {
     case InputKind::for_int8:
     case InputKind::for_bounded_int8:
     case InputKind::for_int4:
+    case InputKind::for_table:
       return kernels.multiply_int8(product);
   }
 }

@@ -1,6 +1,7 @@
 #include "backends/cpu/ops/segmented_attention.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace talus::cpu {
 namespace {
@@ -95,8 +96,7 @@ void SegmentedAttention::run_whole(const QueryChunk& chunk) const {
     }
   }
   for (int row = 0; row < chunk.tokens * heads; ++row) {
-    kernels_.finish(as_state(totals + row * state_stride_), shape_.value_dim,
-                    output(chunk.first_token + row / heads, chunk.group, row % heads));
+    finish(totals + row * state_stride_, chunk.first_token + row / heads, chunk.group, row % heads);
   }
 }
 
@@ -126,9 +126,7 @@ void SegmentedAttention::merge(int token) const {
                       shape_.value_dim);
       }
     }
-    for (int head = 0; head < heads; ++head) {
-      kernels_.finish(as_state(totals + head * state_stride_), shape_.value_dim, output(token, group, head));
-    }
+    for (int head = 0; head < heads; ++head) finish(totals + head * state_stride_, token, group, head);
   }
 }
 
@@ -157,8 +155,12 @@ std::byte* SegmentedAttention::split_states(const Division& division, int segmen
   return split_states_.data + before * token_bytes_ + token * heads_in(group) * state_stride_;
 }
 
-float* SegmentedAttention::output(int token, int group, int head) const {
-  return out_.floats(token) + (group * shape_.group_heads + head) * shape_.value_dim;
+// A sink far above every score makes the sum infinite, and the output rightly zero.
+void SegmentedAttention::finish(std::byte* total, int token, int group, int head) const {
+  const int among_all = group * shape_.group_heads + head;
+  SoftmaxState* const state = as_state(total);
+  if (shape_.sinks != nullptr) state->sum += std::exp(shape_.sinks[among_all] - state->max);
+  kernels_.finish(state, shape_.value_dim, out_.floats(token) + among_all * shape_.value_dim);
 }
 
 }  // namespace talus::cpu

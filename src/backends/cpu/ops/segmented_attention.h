@@ -26,6 +26,7 @@ class SegmentedAttention {
     int segment_keys;
     int chunk_tokens;  // the most in a chunk
     Mask mask;
+    const float* sinks = nullptr;  // see AttentionOp
   };
 
   SegmentedAttention(const Shape& shape, const AttentionMetadata& metadata, const Tensor& out, Lowering& to);
@@ -73,7 +74,7 @@ class SegmentedAttention {
   int most_segments(int end_key) const;
   QueryChunk seeing(QueryChunk chunk, int segment) const;
   std::byte* split_states(const Division& division, int segment, int group, int token) const;
-  float* output(int token, int group, int head) const;
+  void finish(std::byte* total, int token, int group, int head) const;
 
   int groups_;
   int threads_;

@@ -34,6 +34,11 @@ TALUS_INLINE Bytes narrow(Ints values) {
   return (Bytes) static_cast<int64_t>(_mm_cvtsi128_si64(_mm_packs_epi16(halves, halves)));
 }
 
+// Replaces each byte, which is below 16, by that entry of the table.
+TALUS_INLINE Words look_up(const uint8_t* table, Words bytes) {
+  return (Words)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), (__m256i)bytes);
+}
+
 // Adds the two 16-bit sums of each lane, each times its 16-bit factor.
 TALUS_INLINE Ints join_sums(Ints sums, Words factors) {
   return (Ints)_mm256_madd_epi16((__m256i)sums, (__m256i)factors);

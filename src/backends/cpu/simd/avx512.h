@@ -28,6 +28,10 @@ TALUS_INLINE Ints widen(Bytes values) { return (Ints)_mm512_maskz_cvtepi8_epi32(
 TALUS_INLINE Halves widen_to_halves(Bytes values) { return (Halves)_mm256_cvtepi8_epi16((__m128i)values); }
 TALUS_INLINE Bytes narrow(Ints values) { return (Bytes)_mm512_maskz_cvtepi32_epi8(kAll, (__m512i)values); }
 
+TALUS_INLINE Words look_up(const uint8_t* table, Words bytes) {
+  return (Words)_mm512_shuffle_epi8(_mm512_maskz_broadcast_i32x4(kAll, load<__m128i>(table)), (__m512i)bytes);
+}
+
 template <bool kNarrow>
 TALUS_INLINE Ints dot(Ints sums, Words weights, Words inputs) {
   return (Ints)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)inputs);

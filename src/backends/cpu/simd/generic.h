@@ -39,6 +39,13 @@ TALUS_INLINE Halves to_f16(Floats values) {
   return bits;
 }
 
+TALUS_INLINE Words look_up(const uint8_t* table, Words bytes) {
+  uint8_t entries[sizeof bytes];
+  store(entries, bytes);
+  for (uint8_t& entry : entries) entry = table[entry];
+  return load<Words>(entries);
+}
+
 // A byte of each 16-bit half at a time: its product fits that half.
 template <bool kNarrow>
 TALUS_INLINE Ints dot(Ints sums, Words weights, Words inputs) {

@@ -27,6 +27,10 @@ TALUS_INLINE Halves widen_to_halves(Bytes values) {
 TALUS_INLINE Ints widen(Bytes values) { return vmovl_s16(vreinterpret_s16_u16(widen_to_halves(values))); }
 TALUS_INLINE Bytes narrow(Ints values) { return __builtin_convertvector(values, Bytes); }
 
+TALUS_INLINE Words look_up(const uint8_t* table, Words bytes) {
+  return vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table), vreinterpretq_u8_u32(bytes)));
+}
+
 template <bool kNarrow>
 TALUS_INLINE Ints dot(Ints sums, Words weights, Words inputs) {
   return vdotq_s32(sums, vreinterpretq_s8_u32(weights), vreinterpretq_s8_u32(inputs));

@@ -28,6 +28,7 @@ TALUS_INLINE Floats abs(Floats values) { return (Floats)((Words)values & 0x7ffff
 TALUS_INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 TALUS_INLINE Floats clamp(Floats values, float low, float high) { return min(max(values, splat(low)), splat(high)); }
 TALUS_INLINE Floats from_bf16(Halves bits) { return (Floats)(widen(bits) << 16); }
+TALUS_INLINE Floats from_exponents(Bytes bits) { return (Floats)(((Words)widen(bits) & 255) << 23); }
 
 // Each lane of a bf16 line holds two columns.
 TALUS_INLINE Floats even_columns(Words pairs) { return (Floats)(pairs << 16); }

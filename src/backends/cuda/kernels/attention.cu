@@ -51,6 +51,7 @@ __global__ void __launch_bounds__(kFloat32Keys, 8) float32_attention_kernel(Atte
       sums[col] = fmaf(sums[col], decay, sum);
     }
   }
+  total += attention.sink_weight(head, largest);
   for (int col = thread_index(); col < attention.dim; col += kFloat32Keys) {
     attention.out.floats(token)[head * attention.dim + col] = sums[col] / total;
   }
@@ -75,7 +76,8 @@ void enqueue(const AttentionOp& op, Launcher& to) {
                      .queries = op.queries,
                      .out = op.out,
                      .scale = op.scale,
-                     .mask = op.mask},
+                     .mask = op.mask,
+                     .sinks = op.sinks},
                     to);
 }
 

@@ -19,7 +19,13 @@ struct Attention {
   Tensor out;
   Tensor selection;
   float scale;
-  Mask mask;  // latent attention has no window
+  Mask mask;           // latent attention has no window
+  const float* sinks;  // see AttentionOp
+
+  // What a head's sink adds to a sum of exp(score - largest). Infinity rightly makes the output zero.
+  __device__ float sink_weight(int head, float largest) const {
+    return sinks != nullptr ? expf(sinks[head] - largest) : 0;
+  }
 
   __device__ PaddedRow query(int token, int head) const {
     const float* const rest = latent ? rotated.floats(token) + (head + 1) * (rotated.cols / heads) - rope_dim : nullptr;

@@ -190,12 +190,13 @@ void enqueue(const ExpertsOp& op, Launcher& to) {
   enqueue_product({.weight = gate_up.view(),
                    .in = op.in.with_rows(op.out.rows),
                    .out = inner,
-                   .epilogue = {.activation = op.activation, .gated = true},
+                   .bias = op.gate_up_bias,
+                   .epilogue = op.gate(),
                    .sorted = order},
                   gate_up.float32_inputs(), tile_tokens, to);
   order.outputs_per_input = 1;
-  enqueue_product({.weight = down.view(), .in = inner, .out = results, .sorted = order}, down.float32_inputs(),
-                  tile_tokens, to);
+  enqueue_product({.weight = down.view(), .in = inner, .out = results, .bias = op.down_bias, .sorted = order},
+                  down.float32_inputs(), tile_tokens, to);
 
   const int threads = threads_for(op.out.cols, 512);
   to.launch(combine_experts_kernel, dim3(op.out.rows.capacity, ceil_div(op.out.cols, threads)), threads,

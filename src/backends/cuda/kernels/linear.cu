@@ -59,8 +59,9 @@ __global__ void epilogue_kernel(EpilogueArgs args) {
   };
   float* const out = product.out.floats(row);
   write_columns(out, product.outputs(), [&](int col) {
-    float value = activate(epilogue.activation, sum_of(col));
-    if (epilogue.gated) value *= sum_of(product.outputs() + col);
+    const float value =
+        epilogue.gated ? apply_gate(epilogue.activation, epilogue.clamp, sum_of(col), sum_of(product.outputs() + col))
+                       : activate(epilogue.activation, sum_of(col));
     return epilogue.accumulate ? value + out[col] : value;
   });
 }

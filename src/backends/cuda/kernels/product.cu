@@ -62,6 +62,10 @@ __device__ uint32_t input_pair(float first, float second) {
 // Out of line, since the wide kernel would otherwise hold 64 copies of every activation.
 __device__ __noinline__ float activate_sum(Activation activation, float sum) { return activate(activation, sum); }
 
+__device__ __noinline__ float gate_sums(Activation activation, SwigluClamp clamp, float gate, float value) {
+  return apply_gate(activation, clamp, gate, value);
+}
+
 // `sums` is an mma result whose first column is `first_token`.
 __device__ void store_sums(const Product& product, const TokenTile& tile, RowPair rows, int first_token,
                            const float (&sums)[4]) {
@@ -69,6 +73,7 @@ __device__ void store_sums(const Product& product, const TokenTile& tile, RowPai
   if (rows.low >= product.outputs()) return;
   const bool has_high = rows.high < product.weight.stored_rows;
   const int split_row = static_cast<int>(blockIdx.z) % product.splits * product.out.rows.capacity;
+  const int first_bias = product.sorted.tiles != nullptr ? tile.matrix * product.weight.stored_rows : 0;
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
     const int token = first_token + 2 * lane_member() + i;
@@ -78,14 +83,15 @@ __device__ void store_sums(const Product& product, const TokenTile& tile, RowPai
     float low = sums[i];
     float high = sums[2 + i];
     if (product.bias != nullptr) {
-      low += product.bias[rows.low];
-      if (has_high) high += product.bias[rows.high];
+      low += product.bias[first_bias + rows.low];
+      if (has_high) high += product.bias[first_bias + rows.high];
     }
-    if (epilogue.activation != Activation::identity) {
+    if (epilogue.gated) {
+      low = gate_sums(epilogue.activation, epilogue.clamp, low, high);
+    } else if (epilogue.activation != Activation::identity) {
       low = activate_sum(epilogue.activation, low);
-      if (!epilogue.gated) high = activate_sum(epilogue.activation, high);
+      high = activate_sum(epilogue.activation, high);
     }
-    if (epilogue.gated) low *= high;
     out[rows.low] = epilogue.accumulate ? out[rows.low] + low : low;
     if (has_high && !epilogue.gated) out[rows.high] = epilogue.accumulate ? out[rows.high] + high : high;
   }

@@ -31,7 +31,7 @@ struct Product {
   WeightView weight;
   Tensor in;
   Tensor out;
-  const float* bias = nullptr;
+  const float* bias = nullptr;  // [stored row], and with an order, that for each matrix
   Epilogue epilogue;
   int matrices = 1;  // each with its own run of columns
   TokenOrder sorted;

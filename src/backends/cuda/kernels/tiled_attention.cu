@@ -188,7 +188,8 @@ __device__ void store_rows(const TiledAttention& args, const QueryTile& tile, co
     if (row >= tile.rows) continue;
     float* const out = splits > 1 ? args.part(tile.token(row), tile.head(row), split, splits)
                                   : attention.out.floats(tile.token(row)) + tile.head(row) * attention.dim;
-    const float factor = splits > 1 ? 1 : 1 / total;
+    const float factor =
+        splits > 1 ? 1 : 1 / (total + attention.sink_weight(tile.head(row), softmax.largest[half] / kLog2E));
 #pragma unroll
     for (int i = 0; i < 2 * Shape::kSliceUnits; ++i) {
       const int col = (first_unit + i / 2) * kUnitCols + 2 * lane_member() + i % 2;
@@ -288,7 +289,7 @@ __global__ void merge_splits_kernel(TiledAttention args) {
     largest = warp_reduce(largest, Largest());
     for (int col = thread_index(); col < dim; col += thread_count()) {
       float sum = 0;
-      float total = 0;
+      float total = attention.sink_weight(head, largest / kLog2E);
 #pragma unroll 8
       for (int split = 0; split < splits; ++split) {
         const float* const part = args.part(token, head, split, splits);

@@ -23,6 +23,8 @@ void with_encoding(Encoding encoding, Action action) {
       return action(std::integral_constant<Encoding, Encoding::int8>());
     case Encoding::int4:
       return action(std::integral_constant<Encoding, Encoding::int4>());
+    case Encoding::fp4:
+      return action(std::integral_constant<Encoding, Encoding::fp4>());
   }
 }
 
@@ -39,17 +41,27 @@ __device__ inline float decode_code(Encoding encoding, uint32_t bits) {
       return widen_f16(static_cast<uint16_t>((bits & 0x80) << 8 | (bits & 0x7f) << 7)) * 256;
     case Encoding::int8:
       return static_cast<int8_t>(bits);
+    case Encoding::fp4:
+      return widen_f16(static_cast<uint16_t>((bits & 8) << 12 | (bits & 7) << 9)) * 0x1p14f;
     default:
       return static_cast<float>(static_cast<int>(bits & 15) - 8);
   }
 }
 
-// `row` counts through the whole stack.
+// Here and below, `row` counts through the whole stack. `encoding` is the weight's, which a kernel may know as a
+// constant.
+__device__ inline float scale_at(const WeightView& weight, Encoding encoding, size_t row, int col) {
+  const size_t index = row * weight.groups + (col >> weight.group_shift);
+  if (encoding == Encoding::fp4 && weight.scale_bytes == 1)
+    return __uint_as_float(static_cast<uint32_t>(weight.scales[index]) << 23);
+  return reinterpret_cast<const float*>(weight.scales)[index];
+}
+
 __device__ inline float weight_at(const WeightView& weight, size_t row, int col) {
   const int bit = col * bits_of(weight.encoding);
   const uint32_t word = reinterpret_cast<const uint32_t*>(weight.data + row * weight.row_bytes)[bit / 32];
   const float code = decode_code(weight.encoding, word >> bit % 32);
-  return is_quantized(weight.encoding) ? code * weight.scales[row * weight.groups + (col >> weight.group_shift)] : code;
+  return is_quantized(weight.encoding) ? code * scale_at(weight, weight.encoding, row, col) : code;
 }
 
 // The 16 bytes of a row that a lane loads at once.
@@ -68,7 +80,7 @@ struct Piece {
     float factor = 0;
     if (col < weight.cols) {
       bits = load_once(weight.data + row * weight.row_bytes + static_cast<unsigned>(col) / kCols * sizeof(uint4));
-      if constexpr (is_quantized(kEncoding)) factor = weight.scales[row * weight.groups + (col >> weight.group_shift)];
+      if constexpr (is_quantized(kEncoding)) factor = scale_at(weight, kEncoding, row, col);
     }
     return {{bits.x, bits.y, bits.z, bits.w}, factor};
   }
@@ -91,11 +103,16 @@ struct Piece {
  private:
   // Exact, and without the slow integer-to-float instruction.
   __device__ uint32_t code_pair(int index) const {
-    if constexpr (kEncoding == Encoding::int4) {
-      // 0x4300 | n is 128 + n, and 0xc308 is -136.
+    if constexpr (bits_of(kEncoding) == 4) {
       const uint32_t word = words[index / 4];
       const uint32_t nibbles = __byte_perm(word, word >> 4, 0x0400 + index % 4 * 0x0101) & 0x000f000f;
-      return fma_bf16_pairs(nibbles | 0x43004300, 0x3f803f80, 0xc308c308);
+      if constexpr (kEncoding == Encoding::int4) {
+        // 0x4300 | n is 128 + n, and 0xc308 is -136.
+        return fma_bf16_pairs(nibbles | 0x43004300, 0x3f803f80, 0xc308c308);
+      } else {
+        // Moved into bfloat16's fields, a code is 2^126 (0x7e80) times too small.
+        return fma_bf16_pairs((nibbles & 0x00080008) << 12 | (nibbles & 0x00070007) << 6, 0x7e807e80, 0);
+      }
     } else {
       const uint32_t bytes = __byte_perm(words[index / 2], 0, index % 2 == 0 ? 0x4140 : 0x4342);
       if constexpr (kEncoding == Encoding::int8) {

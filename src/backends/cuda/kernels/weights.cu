@@ -72,7 +72,7 @@ __global__ void quantize_kernel(QuantizeArgs args) {
   for (int i = 0; i < kGroupCols; ++i) values[i] = weight_at(args.from, blockIdx.x, group * kGroupCols + i);
   const float scale = best_scale(values, kLevels);
   const size_t row = args.first_row + blockIdx.x;
-  args.to.scales[row * args.to.groups + group] = scale;
+  reinterpret_cast<float*>(args.to.scales)[row * args.to.groups + group] = scale;
   uint32_t* const words = reinterpret_cast<uint32_t*>(args.to.data + row * args.to.row_bytes) + group * kBits;
 #pragma unroll
   for (int word = 0; word < kBits; ++word) {
