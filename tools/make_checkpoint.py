@@ -13,7 +13,7 @@ import reference
 import torch
 import transformers
 from checkpoints.presets import PRESETS, SMALL_PRESETS, Preset
-from checkpoints.quantize import ModelSlim
+from checkpoints.quantize import ModelSlim, Mxfp4
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -48,7 +48,7 @@ def text_model_shapes(preset: Preset, config: Any) -> Iterator[tuple[str, Shape]
     gate, up, down = ("w1", "w3", "w2") if minimax else ("gate_proj", "up_proj", "down_proj")
     for key, tensor in model.state_dict().items():
         name = key.replace(".mlp.", ".block_sparse_moe.") if minimax else key
-        if tensor.dim() == 3 and ".experts." in name:
+        if tensor.dim() == 3 and ".experts." in name and config.model_type != "gpt_oss":
             experts, _, fused = name.rpartition(".")
             parts = (gate, up) if fused == "gate_up_proj" else (down,)
             for expert in range(len(tensor)):
@@ -111,6 +111,10 @@ def write_checkpoint(preset: Preset, folder: Path) -> None:
     schemes = dict.fromkeys(floats, "FLOAT")
     for name, tensor in floats.items():
         module = name.removesuffix(".weight")
+        if isinstance(layout, Mxfp4):
+            stack = layout.store(module, tensor.float(), None) if tensor.dim() == 3 else {"": tensor}
+            tensors |= {name + ending: stored.contiguous() for ending, stored in stack.items()}
+            continue
         if layout is None or tensor.dim() == 1 or module.endswith(preset.float_modules):
             tensors[name] = tensor
             continue

@@ -23,7 +23,8 @@ void set_quantization(EngineConfig& config, const FlagValue& value) {
                                                                   {"int4", Quantization::int4},
                                                                   {"fp8", Quantization::none},
                                                                   {"compressed-tensors", Quantization::none},
-                                                                  {"ascend", Quantization::none}});
+                                                                  {"ascend", Quantization::none},
+                                                                  {"mxfp4", Quantization::none}});
   if (config.worker.device.quantization == Quantization::none) config.checkpoint.quantization = value.text();
 }
 
@@ -167,7 +168,8 @@ std::span<const Flag<EngineConfig>> engine_flags() {
                                                           {"float", Precision::float32}});
        }},
       {{"quantization", value,
-        "int8 or int4 quantises while loading; fp8, compressed-tensors or ascend names a checkpoint's scheme", "-q"},
+        "int8 or int4 quantises while loading; fp8, compressed-tensors, ascend or mxfp4 names a checkpoint's scheme",
+        "-q"},
        set_quantization},
       {{"kv-cache-dtype", value, "auto or int8 [auto]"}, set_cache_type},
 

@@ -9,7 +9,7 @@ struct CheckpointOptions {
   std::string revision = "main";
   std::string download_dir;    // empty: the hub cache that the environment names
   std::string hf_overrides;    // a JSON object whose keys beat config.json's; may be empty
-  std::string quantization;    // a publisher's scheme that the user expects (fp8, compressed-tensors, ascend), or empty
+  std::string quantization;    // a publisher's scheme that the user expects (such as fp8 or mxfp4), or empty
   bool dummy_weights = false;  // random, non-zero weights; no weight file is read or downloaded
 };
 

@@ -10,17 +10,20 @@ Experts::Experts(const Loader& load, const ExpertNames& names, int hidden_size, 
       replicas_(load.placement.data),
       ids_((load.placement.expert_parallel ? load.placement.expert_share() : Share{}).of(config.count)),
       width_((load.placement.expert_parallel ? Share{} : load.placement.expert_share()).of_width(config.width)),
-      router_(load, "router", {{names.router, config.count}}, hidden_size, {.exact = true}),
+      router_(load, "router", {{names.router, config.count, config.biased}}, hidden_size, {.exact = true}),
       choice_bias_(names.choice_bias != nullptr ? load.vector(names.choice_bias, config.count) : nullptr),
       gate_up_(&load_stack(load, hidden_size, names.expert, true)),
       down_(&load_stack(load, hidden_size, names.expert, false)) {
+  if (config.biased) load_biases(load, hidden_size);
   if (config.shared_width == 0) return;
-  shared_.emplace(load.at(names.shared), names.expert, hidden_size, config.shared_width, config.activation);
+  shared_.emplace(load.at(names.shared), names.expert, hidden_size, config.shared_width, config.activation, false,
+                  config.clamp);
 }
 
 const Weight& Experts::load_stack(const Loader& load, int hidden_size, const MlpNames& names, bool paired) const {
   using enum ExpertReader::Projection;
-  const ExpertReader reader(load.tensors, load.name("experts"), {config_.count, config_.width, hidden_size});
+  const ExpertReader reader(load.tensors, load.name("experts"),
+                            {config_.count, config_.width, hidden_size, config_.interleaved});
   const Range rows = paired ? width_ : Range{0, hidden_size};
   const Range cols = paired ? Range{0, hidden_size} : width_;
   std::optional<WeightFormat> format;
@@ -35,6 +38,14 @@ const Weight& Experts::load_stack(const Loader& load, int hidden_size, const Mlp
     return paired ? std::vector{own_part(gate, names.gate), own_part(up, names.up)}
                   : std::vector{own_part(down, names.down)};
   });
+}
+
+// Ranks that split an expert's width each compute one term of its output, so only the first adds the down bias.
+void Experts::load_biases(const Loader& load, int hidden_size) {
+  const ExpertReader reader(load.tensors, load.name("experts"),
+                            {config_.count, config_.width, hidden_size, config_.interleaved});
+  gate_up_bias_ = load.device.load_vector(reader.gate_up_biases(ids_, width_));
+  if (width_.first == 0) down_bias_ = load.device.load_vector(reader.down_biases(ids_));
 }
 
 void Experts::add_to(const Forward& pass, const Tensor& in, const Tensor& sum) const {
@@ -64,7 +75,7 @@ ExpertsOp Experts::route(Recorder& recorder, const Tensor& in, const Tensor& out
   router_.write_to(recorder, in, logits);
   recorder.submit("route", RouteOp{logits, experts, weights, choice_bias_, config_.routing});
   if (ids_.count < config_.count) recorder.submit("local_ids", LocalIdsOp{experts, experts, ids_.first, ids_.count});
-  return {in, out, experts, weights, gate_up_, down_, config_.activation};
+  return {in, out, experts, weights, gate_up_, down_, config_.activation, config_.clamp, gate_up_bias_, down_bias_};
 }
 
 }  // namespace talus::nn

@@ -13,6 +13,9 @@ struct ExpertsConfig {
   int shared_width = 0;  // of all shared experts together; 0 if there are none
   Routing routing;
   Activation activation = Activation::silu;  // of the gate, in routed and shared experts alike
+  SwigluClamp clamp = {};                    // likewise
+  bool biased = false;                       // the router and the routed experts have biases
+  bool interleaved = false;                  // see ExpertsShape
 };
 
 // Below the loader's module. The experts are under "experts", in any layout that ExpertReader knows.
@@ -33,6 +36,7 @@ class Experts final : public FeedForward {
  private:
   // Of gate and up, or of down.
   const Weight& load_stack(const Loader& load, int hidden_size, const MlpNames& names, bool paired) const;
+  void load_biases(const Loader& load, int hidden_size);
   ExpertsOp route(Recorder& recorder, const Tensor& in, const Tensor& out) const;
 
   ExpertsConfig config_;
@@ -44,6 +48,8 @@ class Experts final : public FeedForward {
   const float* choice_bias_;
   const Weight* gate_up_;
   const Weight* down_;
+  const float* gate_up_bias_ = nullptr;
+  const float* down_bias_ = nullptr;
   std::optional<GatedMlp> shared_;
 };
 

@@ -37,7 +37,7 @@ void require_same_format(const WeightFormat& first, const WeightFormat& part, co
 
 Linear::Linear(const Loader& load, const char* name, const std::vector<Projection>& projections, int cols,
                const LinearOptions& options)
-    : name_(name), epilogue_{.activation = options.activation, .gated = options.gated} {
+    : name_(name), epilogue_{.activation = options.activation, .gated = options.gated, .clamp = options.clamp} {
   const Range inputs = options.own_cols.value_or(Range{0, cols});
   std::vector<StoredMatrix> parts;
   std::vector<float> bias;

@@ -20,6 +20,7 @@ struct Projection {
 struct LinearOptions {
   Activation activation = Activation::identity;
   bool gated = false;       // there are two projections of equal size, and the result is activation(first) * second
+  SwigluClamp clamp = {};   // of the gate
   bool exact = false;       // see WeightShape::exact
   bool transposed = false;  // the checkpoint stores [inputs][outputs], as GPT-2's Conv1D does
   // This rank has these inputs alone, and computes one term of each output. The bias is part of the first rank's.

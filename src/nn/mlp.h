@@ -23,7 +23,7 @@ struct MlpNames {
 class GatedMlp final : public FeedForward {
  public:
   GatedMlp(const Loader& load, const MlpNames& names, int hidden_size, int width, Activation activation,
-           bool bias = false);
+           bool bias = false, const SwigluClamp& clamp = {});
 
   void add_to(const Forward& pass, const Tensor& in, const Tensor& sum) const override;
 

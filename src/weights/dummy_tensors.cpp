@@ -13,6 +13,8 @@ namespace {
 
 // Root mean square of the FP8 codes 0x30 to 0x4f, which span 0.5 to 7.5.
 constexpr float kDummyCodeRms = 3.37f;
+// Likewise of all sixteen FP4 codes.
+constexpr float kDummyFp4Rms = 2.93f;
 
 class NamedRandom {
  public:
@@ -64,9 +66,10 @@ class DummyStorage {
 // Row r is the window at r of one random sequence: rows are uncorrelated, and filling them is a copy.
 template <class Draw>
 std::shared_ptr<DummyStorage> fill_with_windows(StoredMatrix& matrix, Draw draw) {
-  std::vector<decltype(draw())> sequence(matrix.rows + matrix.cols);
+  const int elements = ceil_div(matrix.cols, matrix.format.bits == 4 ? 2 : 1);  // of a row
+  std::vector<decltype(draw())> sequence(matrix.rows + elements);
   for (auto& element : sequence) element = draw();
-  matrix.row_bytes = matrix.cols * sizeof sequence[0];
+  matrix.row_bytes = elements * sizeof sequence[0];
   auto storage = std::make_shared<DummyStorage>(matrix.row_bytes * matrix.rows);
   for (int row = 0; row < matrix.rows; ++row) {
     std::memcpy(storage->data() + row * matrix.row_bytes, &sequence[row], matrix.row_bytes);
@@ -79,7 +82,7 @@ std::shared_ptr<DummyStorage> fill_with_windows(StoredMatrix& matrix, Draw draw)
 class DummyTensors final : public TensorSource {
  public:
   DummyTensors(const WeightFormat& format, bool tied_head, const PublishedQuantization& quantization)
-      : format_(format), tied_(tied_head) {
+      : format_(format), tied_(tied_head), mxfp4_(quantization.method == PublishedQuantization::Method::mxfp4) {
     if (quantization.method == PublishedQuantization::Method::fp8 && !quantization.groups.empty()) {
       fp8_group_ = quantization.groups.front();
     }
@@ -98,7 +101,9 @@ class DummyTensors final : public TensorSource {
         fp8_group_ && published_as_fp8(module) ? kFp8.in_groups(fp8_group_->rows, fp8_group_->cols) : format_;
     matrix.rows = rows;
     matrix.cols = cols;
-    if (matrix.format.quantized()) {
+    if (mxfp4_ && module.find(".experts.") != std::string::npos) {
+      fill_mxfp4(matrix, random, deviation);
+    } else if (matrix.format.quantized()) {
       fill_fp8(matrix, random, deviation);
     } else if (matrix.format == kFloat32) {
       fill_with_windows(matrix, [&] { return deviation * random.value(); });
@@ -135,8 +140,17 @@ class DummyTensors final : public TensorSource {
     matrix.scales = storage->scales.data();
   }
 
+  static void fill_mxfp4(StoredMatrix& matrix, NamedRandom& random, float deviation) {
+    matrix.format = kMxfp4;
+    const auto storage = fill_with_windows(matrix, [&] { return static_cast<uint8_t>(random.bits()); });
+    storage->scales.assign(static_cast<size_t>(matrix.rows) * ceil_div(matrix.cols, kMxfp4.group_cols),
+                           std::exp2(std::round(std::log2(deviation / kDummyFp4Rms))));
+    matrix.scales = storage->scales.data();
+  }
+
   WeightFormat format_;
   bool tied_;
+  bool mxfp4_;  // for the routed experts, which is all that publishers use it for
   std::optional<PublishedQuantization::Group> fp8_group_;
 };
 

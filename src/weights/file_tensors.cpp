@@ -44,9 +44,14 @@ class FileTensors final : public TensorSource {
   }
 
   StoredMatrix stacked(const std::string& name, const StackShape& shape, int index) override {
-    files_.at(name).expect_shape({shape.count, shape.rows, shape.cols});
-    const WeightFiles module = files_.unstack(name, shape.count, index);
-    StoredMatrix matrix = read_linear(module, quantization_, name, shape.rows, shape.cols, false).weight;
+    StoredMatrix matrix;
+    if (files_.find(name + "_blocks") != nullptr) {
+      matrix = read_mxfp4(files_, quantization_, name, shape, index);
+    } else {
+      files_.at(name).expect_shape({shape.count, shape.rows, shape.cols});
+      const WeightFiles module = files_.unstack(name, shape.count, index);
+      matrix = read_linear(module, quantization_, name, shape.rows, shape.cols, false).weight;
+    }
     // A matrix that holds several projections is read once for each.
     if (std::exchange(last_stacked_, matrix.data) != matrix.data) progress_.advance(matrix.row_bytes * shape.rows);
     return matrix;

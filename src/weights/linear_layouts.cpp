@@ -1,6 +1,7 @@
 #include "weights/linear_layouts.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -195,6 +196,42 @@ const FileTensor* find_weight(const WeightFiles& files, const std::string& modul
 StoredLinear read_linear(const WeightFiles& files, const PublishedQuantization& quantization, const std::string& module,
                          int rows, int cols, bool bias) {
   return LinearReader(files, quantization, module).read(rows, cols, bias);
+}
+
+StoredMatrix read_mxfp4(const WeightFiles& files, const PublishedQuantization& quantization, const std::string& name,
+                        const StackShape& shape, int index) {
+  constexpr int kBlockBytes = kMxfp4.group_cols * kMxfp4.bits / 8;
+  constexpr uint8_t kNotANumber = 255;
+  FileTensor blocks = files.at(name + "_blocks");
+  const FileTensor& exponents = files.at(name + "_scales");
+  if (quantization.method != PublishedQuantization::Method::mxfp4) {
+    blocks.refuse("is MXFP4, which the quantization_config of config.json does not provide for");
+  }
+  if (blocks.dtype != "U8") blocks.refuse("has type {}; expected U8", blocks.dtype);
+  if (exponents.dtype != "U8" && exponents.dtype != "F8_E8M0")
+    exponents.refuse("has type {}; expected U8", exponents.dtype);
+  const int groups = ceil_div(shape.cols, kMxfp4.group_cols);
+  blocks.expect_shape({shape.count, shape.rows, groups, kBlockBytes});
+  exponents.expect_shape({shape.count, shape.rows, groups});
+
+  const size_t count = static_cast<size_t>(shape.rows) * groups;
+  blocks.bytes = blocks.bytes.subspan(index * count * kBlockBytes, count * kBlockBytes);
+  const std::span<const std::byte> own = exponents.bytes.subspan(index * count, count);
+  if (std::memchr(own.data(), kNotANumber, count) != nullptr) exponents.refuse("is not finite");
+  const auto lease = std::make_shared<MatrixLease>(blocks);
+  lease->scales.resize(count);
+  // An exponent of zero means 2^-127, which float32 holds only as a subnormal.
+  std::ranges::transform(own, lease->scales.begin(), [](std::byte exponent) {
+    return std::max(std::bit_cast<float>(std::to_integer<uint32_t>(exponent) << 23), 0x1p-127f);
+  });
+  exponents.file->page_out(own);
+  return {.format = kMxfp4,
+          .rows = shape.rows,
+          .cols = shape.cols,
+          .data = blocks.bytes.data(),
+          .row_bytes = static_cast<size_t>(groups) * kBlockBytes,
+          .scales = lease->scales.data(),
+          .owner = lease};
 }
 
 void refuse_unread_tensors(const WeightFiles& files, const PublishedQuantization& quantization) {

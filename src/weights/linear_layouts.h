@@ -15,6 +15,11 @@ const FileTensor* find_weight(const WeightFiles& files, const std::string& modul
 StoredLinear read_linear(const WeightFiles& files, const PublishedQuantization& quantization, const std::string& module,
                          int rows, int cols, bool bias);
 
+// Matrix `index` of an MXFP4 stack. NAME_blocks is [count][rows][cols / 32][16 bytes of codes], and NAME_scales has the
+// exponent of each block's scale, plus 127.
+StoredMatrix read_mxfp4(const WeightFiles& files, const PublishedQuantization& quantization, const std::string& name,
+                        const StackShape& shape, int index);
+
 // Refuses tensors that would change the model's output and that no layer reads.
 void refuse_unread_tensors(const WeightFiles& files, const PublishedQuantization& quantization);
 

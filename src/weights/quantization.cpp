@@ -6,7 +6,8 @@ namespace talus {
 namespace {
 
 // As --quantization spells them, in the order of PublishedQuantization::Method.
-constexpr std::array<std::string_view, 4> kMethodNames = {"not quantised", "fp8", "compressed-tensors", "ascend"};
+constexpr std::array<std::string_view, 5> kMethodNames = {"not quantised", "fp8", "compressed-tensors", "ascend",
+                                                          "mxfp4"};
 
 PublishedQuantization::Group parse_group_size(const JsonField& size) {
   const std::vector<JsonField> extents = size.items();
@@ -73,8 +74,12 @@ PublishedQuantization read_quantization(const std::filesystem::path& folder, con
   if (expected == "ascend" || std::filesystem::exists(description)) {
     parse_modelslim(JsonField::read(description), quantization);
   } else if (!config.empty()) {
-    method.allow_only({"fp8", "compressed-tensors"});
-    (method.string() == "fp8" ? parse_fp8 : parse_compressed_tensors)(config, quantization);
+    method.allow_only({"fp8", "compressed-tensors", "mxfp4"});
+    if (method.string() == "mxfp4") {
+      quantization.method = PublishedQuantization::Method::mxfp4;
+    } else {
+      (method.string() == "fp8" ? parse_fp8 : parse_compressed_tensors)(config, quantization);
+    }
   }
   const std::string_view found = kMethodNames.at(static_cast<size_t>(quantization.method));
   if (!expected.empty() && expected != found) {

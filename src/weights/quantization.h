@@ -14,7 +14,7 @@ inline constexpr std::string_view kModelSlimDescription = "quant_model_descripti
 
 // How a publisher quantised the checkpoint. Which modules it left alone shows in their tensors' types.
 struct PublishedQuantization {
-  enum class Method { none, fp8, compressed_tensors, modelslim };
+  enum class Method { none, fp8, compressed_tensors, modelslim, mxfp4 };
   enum class Activations { fixed_scale, per_token };
 
   // The weights that share one scale.

@@ -73,6 +73,26 @@ StoredMatrix slice(const StoredMatrix& whole, Range kept_rows, Range kept_cols) 
   return part;
 }
 
+StoredMatrix every_other_row(const StoredMatrix& whole, int first) {
+  StoredMatrix part = whole;
+  part.rows = ceil_div(whole.rows - first, 2);
+  part.data += first * whole.row_bytes;
+  part.row_bytes *= 2;
+  if (!whole.format.quantized()) return part;
+
+  part.format = whole.format.in_groups(1, whole.format.group_cols);
+  const size_t groups = ceil_div(whole.cols, whole.format.group_cols);
+  const auto kept =
+      std::make_shared<std::pair<std::shared_ptr<const void>, std::vector<float>>>(whole.owner, part.rows * groups);
+  for (int row = 0; row < part.rows; ++row) {
+    std::copy_n(whole.scales + (first + 2 * row) / whole.format.group_rows * groups, groups,
+                &kept->second[row * groups]);
+  }
+  part.scales = kept->second.data();
+  part.owner = kept;
+  return part;
+}
+
 StoredMatrix transpose_codes(const StoredMatrix& source) {
   const WeightFormat& format = source.format;
   if (format.bits % 8 != 0) fail("{}-bit weights cannot be transposed", format.bits);

@@ -14,6 +14,9 @@ struct Range {
 // A part of a matrix, which shares its codes. A group of weights that the cut divides becomes smaller groups.
 StoredMatrix slice(const StoredMatrix& whole, Range kept_rows, Range kept_cols);
 
+// Rows `first`, `first` + 2 and so on. It shares the matrix's codes.
+StoredMatrix every_other_row(const StoredMatrix& whole, int first);
+
 // A copy of the transpose with the same codes, which must be whole bytes, and the same scales.
 StoredMatrix transpose_codes(const StoredMatrix& source);
 

@@ -40,6 +40,7 @@ class TensorSource {
   virtual std::vector<int64_t> shape_of(const std::string& /*name*/) const { return {}; }
 
   // Matrix `index` of a tensor that shape_of() finds. Any scales are stacked alike, in NAME_scale_inv or NAME_scale.
+  // An MXFP4 stack is stored as NAME_blocks and NAME_scales, with no tensor NAME.
   virtual StoredMatrix stacked(const std::string& name, const StackShape& /*shape*/, int /*index*/) {
     fail("tensor {} is missing", name);
   }

@@ -16,7 +16,7 @@ std::string folder_of(const std::string& name) {
 }
 
 std::vector<std::string> cuda_checkpoints() {
-  if (kAllCheckpoints == nullptr) return {"qwen3", "qwen3_moe_w4a16_group", "deepseek_v32"};
+  if (kAllCheckpoints == nullptr) return {"qwen3", "qwen3_moe_w4a16_group", "deepseek_v32", "gpt_oss_mxfp4"};
   std::vector<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(kAllCheckpoints))
     names.push_back(entry.path().filename());

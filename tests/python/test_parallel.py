@@ -20,6 +20,7 @@ QUICK_LAYOUTS = [
     ("gemma3", "-tp 2 -pp 2"),  # one KV head, and a first stage whose layers all have windows
     ("qwen3_5", "-tp 2 -pp 2"),  # split recurrent states, and a first stage with no KV cache
     ("gpt2", "-tp 2"),  # cuts inside a fused, transposed matrix, and biases that only one rank may add
+    ("gpt_oss_mxfp4", "-tp 2 -pp 2"),  # split sinks, and experts' biases that only one rank may add
 ]
 
 

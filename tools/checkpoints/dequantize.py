@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-NUMPY_TYPES = {"F32": "<f4", "F16": "<f2", "I8": "i1", "I32": "<i4", "I64": "<i8"}
+NUMPY_TYPES = {"F32": "<f4", "F16": "<f2", "I8": "i1", "U8": "u1", "I32": "<i4", "I64": "<i8"}
 QUANTIZATION_PARTS = (
     *("weight_packed", "weight_shape", "weight_scale", "weight_scale_inv", "weight_offset"),
     *("input_scale", "input_offset", "input_zero_point", "deq_scale", "quant_bias"),
@@ -82,6 +82,14 @@ def modelslim_static(parts: dict[str, Array]) -> dict[str, Array]:
     return linear
 
 
+def mxfp4_stack(blocks: Array, exponents: Array) -> Array:
+    """As [expert][input][output], which is how transformers holds gpt-oss's experts."""
+    codes = np.stack([blocks & 15, blocks >> 4], axis=-1).reshape(*exponents.shape, 32)
+    values = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)[codes]
+    scaled = np.ldexp(values, exponents[..., None].astype(np.int32) - 127)
+    return np.ascontiguousarray(scaled.reshape(*exponents.shape[:2], -1).swapaxes(1, 2))
+
+
 def read_dequantized(folder: Path) -> dict[str, Array]:
     """The checkpoint's tensors under the names and shapes that an unquantised one would have."""
     block = scale_block(json.loads((folder / "config.json").read_bytes()).get("quantization_config") or {})
@@ -96,6 +104,8 @@ def read_dequantized(folder: Path) -> dict[str, Array]:
             parts |= modelslim_static(parts)
         elif "weight_scale" in parts or "weight_scale_inv" in parts:
             parts |= scaled_codes(parts, block)
+        for stack in [part.removesuffix("_blocks") for part in parts if part.endswith("_blocks")]:
+            parts[stack] = mxfp4_stack(parts.pop(f"{stack}_blocks"), parts.pop(f"{stack}_scales"))
         for part in parts.keys() - QUANTIZATION_PARTS:
             tensors[f"{module}.{part}"] = parts[part].astype(np.float32, copy=not parts[part].flags.writeable)
     return tensors

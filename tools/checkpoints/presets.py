@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from checkpoints.quantize import BlockFp8, CompressedTensors, Layout, ModelSlim
+from checkpoints.quantize import BlockFp8, CompressedTensors, Layout, ModelSlim, Mxfp4
 
 
 @dataclass
@@ -125,6 +125,14 @@ QWEN3_5 = Preset(
     **LONG,
 )
 
+GPT_OSS_KEYS = (
+    FOUR_HEADS
+    | {"head_dim": 12, "sliding_window": 23, "num_local_experts": 5, "num_experts_per_tok": 3, "rope_theta": 150000}
+    | {"rope_scaling": {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 128, "truncate": False}}
+    | {"swiglu_limit": 1.25}  # low enough to clamp a fifth of the values
+)
+GPT_OSS_TENSORS = {"sinks": (1.5, 1.5), "_proj_bias": (0.0, 0.3), "router.bias": (0.0, 0.5)}
+
 GPT2 = Preset(
     {"architectures": ["GPT2LMHeadModel"], "model_type": "gpt2", "activation_function": "gelu_new"}
     | {"vocab_size": 203, "bos_token_id": 202, "eos_token_id": 202, "n_positions": 390, "n_ctx": 390}
@@ -205,6 +213,19 @@ SMALL_PRESETS = {
     "gemma3_nested": GEMMA3_NESTED,
     "qwen3_5": QWEN3_5,
     "gpt2": GPT2,
+    # The hidden size is twice the experts' width, so the shape of gate_up_proj does not show that it is transposed.
+    "gpt_oss": Preset(
+        config_of("GptOss", "gpt_oss", **GPT_OSS_KEYS)
+        | {"hidden_size": 42, "intermediate_size": 21, "num_hidden_layers": 3, "swiglu_alpha": 2.5},
+        distributions=GPT_OSS_TENSORS,
+        **LONG,
+    ),
+    "gpt_oss_mxfp4": Preset(
+        config_of("GptOss", "gpt_oss", **GPT_OSS_KEYS) | {"hidden_size": 64, "intermediate_size": 96},
+        Mxfp4(),
+        distributions=GPT_OSS_TENSORS,
+        **LONG,
+    ),
 }
 
 # Attention takes DeepSeek-V3.2's published dimensions from transformers' defaults. The weights are 450 MB.
@@ -221,4 +242,14 @@ REAL_LAYER = Preset(
     least_selection_gap=1e-6,
 )
 
-PRESETS = SMALL_PRESETS | {"deepseek_v32_real_layer": REAL_LAYER}
+# A window layer and a full one, with transformers' defaults for the heads, the window and the rope. 220 MB.
+GPT_OSS_REAL_LAYERS = Preset(
+    config_of("GptOss", "gpt_oss", hidden_size=2880, intermediate_size=2880, max_position_embeddings=131072)
+    | {"num_attention_heads": 64, "num_key_value_heads": 8, "num_local_experts": 5, "vocab_size": 1024},
+    Mxfp4(),
+    distributions=GPT_OSS_TENSORS,
+    prompt_lengths=(300,),
+    new_tokens=4,
+)
+
+PRESETS = SMALL_PRESETS | {"deepseek_v32_real_layer": REAL_LAYER, "gpt_oss_real_layers": GPT_OSS_REAL_LAYERS}

@@ -98,4 +98,22 @@ class ModelSlim:
         }
 
 
-Layout = BlockFp8 | CompressedTensors | ModelSlim
+@dataclass
+class Mxfp4:
+    """gpt-oss's stacked experts. Here `store` takes a whole stack, and gives the endings of its tensors' names."""
+
+    def config(self) -> dict[str, Any]:
+        kept = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
+        return {"quant_method": "mxfp4", "modules_to_not_convert": kept}
+
+    def store(self, module: str, weight: Tensor, bias: Tensor | None) -> dict[str, Tensor]:
+        blocks = weight.transpose(1, 2).contiguous().unflatten(2, (-1, 32))
+        exponents = blocks.abs().amax(-1).log2().floor() - 2
+        midpoints = torch.tensor([0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5])  # of 0, 0.5, 1, 1.5, 2, 3, 4 and 6
+        codes = torch.bucketize(blocks.abs() / exponents.exp2()[..., None], midpoints, out_int32=True)
+        codes += 8 * (blocks < 0)
+        packed = codes[..., 0::2] + 16 * codes[..., 1::2]
+        return {"_blocks": packed.to(torch.uint8), "_scales": (exponents + 127).to(torch.uint8)}
+
+
+Layout = BlockFp8 | CompressedTensors | ModelSlim | Mxfp4
