@@ -107,7 +107,7 @@ def write_checkpoint(preset: Preset, folder: Path) -> None:
         name: random_tensor(preset, name, shape).to(stored_dtype(preset, name))
         for name, shape in published_shapes(preset).items()
     }
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     schemes = dict.fromkeys(floats, "FLOAT")
     for name, tensor in floats.items():
         module = name.removesuffix(".weight")

@@ -39,12 +39,12 @@ class ShapesOnly final : public TensorSource {
   std::unique_ptr<TensorSource> dummy_;
 };
 
-// Dummy weights imitate only block-scaled FP8; the formats of the others show in the weight files alone.
+// Dummy weights imitate only block-scaled FP8 and MXFP4; the formats of the others show in the weight files alone.
 void warn_of_unknown_formats(const Checkpoint& checkpoint, const CheckpointOptions& model) {
   using enum PublishedQuantization::Method;
   const PublishedQuantization published = read_quantization(
       checkpoint.folder, ConfigKeys::read(checkpoint.folder, model.hf_overrides).text_model(), model.quantization);
-  if (published.method == none || (published.method == fp8 && !published.groups.empty())) return;
+  if (published.method == none || published.method == mxfp4 || (published.method == fp8 && !published.groups.empty())) return;
   log_warning("This checkpoint's quantisation is not counted; --quantization int8 or int4 gives an estimate");
 }
 

@@ -164,6 +164,16 @@ def test_the_plan_is_what_a_run_allocates(tmp_path):
         assert f"weights {weights}, workspace {workspace}," in server.log()
 
 
+def test_the_plan_gives_mxfp4_its_stored_size(tmp_path):
+    config = json.loads((CHECKPOINTS / "gpt_oss_mxfp4" / "config.json").read_text())
+    larger = {"hidden_size": 1024, "intermediate_size": 1024, "num_local_experts": 32}
+    (tmp_path / "config.json").write_text(json.dumps(config | larger))
+    _, _, _, weights, *_ = planned_ranks(tmp_path)[0]
+    stored = config["num_hidden_layers"] * 32 * 3 * 1024 * 1024 * 17 / 32  # 17 bytes for a block of 32 weights
+    assert weights.endswith("MiB")
+    assert 1 <= float(weights.split()[0]) * 2**20 / stored <= 1.05
+
+
 def test_the_plan_counts_the_bytes_that_a_token_sends():
     # Three layers of width 64 and 512 tokens: of two ranks, each sends one row for a sum and half the logits.
     assert [int(rank[-1]) for rank in planned_ranks(LLAMA, "-tp", 2)] == [4 * (64 * (1 + 2 * 3) + 256)] * 2

@@ -22,7 +22,8 @@ int team_size(const DeviceOptions& options) { return options.threads > 0 ? optio
 
 std::string describe_product(const PanelFormat& format) {
   if (format.inputs == InputKind::int16) return "bfloat16 weights and their inputs in 16-bit fixed point";
-  constexpr const char* kEncodings[] = {"float32", "bfloat16", "float16", "fp8", "int8", "int4"};
+  constexpr const char* kEncodings[] = {"float32", "bfloat16", "float16", "fp8", "int8", "int4", "fp4"};
+  static_assert(std::size(kEncodings) == std::size(kEncodedFormats));
   const char* const inputs = format.inputs == InputKind::f32    ? "float32"
                              : format.inputs == InputKind::bf16 ? "bfloat16"
                                                                 : "int8";
