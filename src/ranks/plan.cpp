@@ -44,7 +44,8 @@ void warn_of_unknown_formats(const Checkpoint& checkpoint, const CheckpointOptio
   using enum PublishedQuantization::Method;
   const PublishedQuantization published = read_quantization(
       checkpoint.folder, ConfigKeys::read(checkpoint.folder, model.hf_overrides).text_model(), model.quantization);
-  if (published.method == none || published.method == mxfp4 || (published.method == fp8 && !published.groups.empty())) return;
+  if (published.method == none || published.method == mxfp4 || (published.method == fp8 && !published.groups.empty()))
+    return;
   log_warning("This checkpoint's quantisation is not counted; --quantization int8 or int4 gives an estimate");
 }
 
