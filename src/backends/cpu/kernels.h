@@ -29,7 +29,8 @@ constexpr int kStripCols = 32;
 constexpr int kFixedPointGroupStrips = 8;  // the strips that share an input scale and a 32-bit sum
 
 // The integers that sixteen 4-bit codes stand for. A byte shuffle looks them up, and the products are then those of any
-// other integer weights. So a 4-bit format with uneven levels needs only a table of its own.
+// other integer weights, so another 4-bit format with uneven levels can bring a table of its own. One with larger
+// integers, such as GGUF's IQ4_NL, would hold them as an int8 panel does, and take InputKind::for_int8 and wide sums.
 struct NibbleTable {
   // Added to each integer, since the multipliers take unsigned weights. It is also the largest magnitude allowed, which
   // lets sixteen products fit a narrow sum (see kernels/quantize.cpp).
