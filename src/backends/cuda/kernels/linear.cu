@@ -120,8 +120,9 @@ void enqueue(const LinearOp& op, Launcher& to) {
   const Encoding encoding = product.weight.encoding;
   const bool float32 = weight.float32_inputs();
   const int capacity = op.out.rows.capacity;
-  const bool blas_has_types = float32 ? encoding == Encoding::f32 : !is_quantized(encoding);
-  if (blas_has_types && product.matrices == 1 && capacity > kThinTokens) return enqueue_blas_product(product, to);
+  // cuBLASLt's bits follow the capacity, so the float32 precision does without it.
+  const bool blas_allowed = to.options.precision == Precision::fast && !is_quantized(encoding);
+  if (blas_allowed && product.matrices == 1 && capacity > kThinTokens) return enqueue_blas_product(product, to);
   if (float32 || capacity <= 2 * kThinTokens) return enqueue_product(product, float32, kThinTokens, to);
   if (product.matrices > 1) return enqueue_product(product, false, kWideTokens, to);
   enqueue_wide_product(product, to);
