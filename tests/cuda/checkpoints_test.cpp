@@ -16,7 +16,12 @@ std::string folder_of(const std::string& name) {
 }
 
 std::vector<std::string> cuda_checkpoints() {
-  if (kAllCheckpoints == nullptr) return {"qwen3", "qwen3_moe_w4a16_group", "deepseek_v32"};
+  if (kAllCheckpoints == nullptr)
+    return {"qwen3",        "qwen3_moe_w4a16_group",
+            "deepseek_v32", "mistral_window",
+            "qwen2_window", "qwen3_window",
+            "gemma3",       "gemma3_nested",
+            "qwen3_5",      "gpt2"};
   std::vector<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(kAllCheckpoints))
     names.push_back(entry.path().filename());
@@ -31,14 +36,14 @@ struct ExpectedCase {
 
 std::vector<ExpectedCase> cases_of(const std::string& name) {
   const bool whole = kAllCheckpoints != nullptr;
+  // Longer than the window, or than the indexer's top-k. A cut prompt is only scored.
+  const size_t short_prompt = name.ends_with("_window") || name.starts_with("gemma3") ? 35 : 22;
   std::vector<ExpectedCase> cases;
   for (const Json& stored : expected_cases(folder_of(name))) {
     std::vector<Token> prompt = stored.at("prompt");
     Reply reply{stored.at("greedy"), stored.at("greedy_logprobs")};
-    // Longer than the indexer's top-k. A cut prompt is only scored.
-    constexpr size_t kShortPrompt = 22;
-    const size_t generated = whole ? reply.tokens.size() : prompt.size() > kShortPrompt ? 0 : 5;
-    if (!whole && prompt.size() > kShortPrompt) prompt.resize(kShortPrompt);
+    const size_t generated = whole ? reply.tokens.size() : prompt.size() > short_prompt ? 0 : 5;
+    if (!whole && prompt.size() > short_prompt) prompt.resize(short_prompt);
     reply.tokens.resize(generated);
     reply.logprobs.resize(generated);
     for (size_t i = 1; i < prompt.size(); ++i) reply.prompt_logprobs.push_back(stored.at("prompt_logprobs")[i]);
@@ -54,7 +59,6 @@ WorkerConfig cuda_config(Precision precision, GraphMode mode) {
   config.device.name = "cuda";
   config.graphs.mode = mode;
   config.max_num_batched_tokens = kAllCheckpoints != nullptr ? 100 : 20;
-  config.num_pages = 96;
   return config;
 }
 
@@ -86,10 +90,7 @@ TEST_P(CudaCheckpoint, Float32MatchesTheReferenceAndReplayMatchesEager) {
   expect_reference_replies(GetParam(), replayed);
   const std::vector<Reply> eager = run_cases(GetParam(), cuda_config(Precision::float32, GraphMode::none), false);
   expect_reference_replies(GetParam(), eager);
-  // Weights that are held in float32 go through cuBLASLt, whose bits follow the batch.
-  if (GetParam() != "mistral_f32") {
-    EXPECT_TRUE(replayed == eager);
-  }
+  EXPECT_TRUE(replayed == eager);
 }
 
 // The bound is that for bfloat16 inputs on the CPU.
