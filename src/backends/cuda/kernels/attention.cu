@@ -7,7 +7,7 @@ constexpr int kFloat32Keys = 128;  // at a time, one for each thread
 
 // A block takes one head of one token through the keys that it sees, so its bits do not depend on the batch.
 // Without the second bound, nvcc aims for 32 registers and spills.
-__global__ void __launch_bounds__(kFloat32Keys, 8) float32_attention_kernel(Attention attention) {
+__global__ void __launch_bounds__(kFloat32Keys, 4) float32_attention_kernel(Attention attention) {
   __shared__ float weights[kFloat32Keys];
   __shared__ const float* values[kFloat32Keys];
   const int token = blockIdx.x;
