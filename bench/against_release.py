@@ -3,19 +3,48 @@
 
     against_release.py CONFIG_FOLDER OLD_PROGRAM
 
-The work is compare.py's, on random weights. It prints the median tokens/s of each, and the median and the range of the
-rounds' ratios. The two take turns at going first, since a machine's speed drifts.
+Both serve the config on random weights, and take turns at each round, since a machine's speed drifts by more than the
+difference that is looked for. It prints each one's median tokens/s, and the median and quartiles of their ratios.
 """
 
 import argparse
 import os
-from statistics import median
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from statistics import median, quantiles
 
-from compare import talus_rate
+from compare import PROMPT_TOKENS, REPLY_TOKENS, talus_model
+from servers import request, running_server
 
-# KIND:SIZE:WEIGHTS
-DEFAULT_WORK = [f"{work}:{weights}" for work in ("prefill:512", "decode:32") for weights in ("bf16", "int8", "int4")]
-DEFAULT_WORK += ["http:32:int8"]
+# Requests at once, tokens in each prompt, and tokens in each reply.
+SHAPES = {"prefill": (1, 512, 1), "decode": (1, 1, 16), "http": (32, PROMPT_TOKENS, REPLY_TOKENS)}
+DEFAULT_WORK = ["prefill:bf16:12", "prefill:int8:12", "decode:bf16:30", "decode:int8:30", "http:int8:6"]
+
+
+def rate(port: int, kind: str) -> float:
+    requests, prompt_tokens, reply_tokens = SHAPES[kind]
+    rng = random.Random(0)
+    prompts = [[rng.randrange(1000, 30000) for _ in range(prompt_tokens)] for _ in range(requests)]
+    bodies = [{"prompt": each, "max_tokens": reply_tokens, "temperature": 0, "ignore_eos": True} for each in prompts]
+    with ThreadPoolExecutor(requests) as clients:
+        start = time.perf_counter()
+        list(clients.map(partial(request, port, "/v1/completions"), bodies))
+        return requests * (prompt_tokens + reply_tokens - 1) / (time.perf_counter() - start)
+
+
+def compare(args: argparse.Namespace, kind: str, weights: str, rounds: int) -> str:
+    serve = ["serve", *talus_model(args, weights), "--no-enable-prefix-caching"]
+    with running_server([args.talus, *serve]) as new, running_server([args.old, *serve]) as old:
+        rates: dict[int, list[float]] = {new: [], old: []}
+        for port in rates:
+            rate(port, "decode")
+        for turn in range(rounds):
+            for port in (new, old) if turn % 2 else (old, new):
+                rates[port].append(rate(port, kind))
+    low, middle, high = quantiles(ours / theirs for ours, theirs in zip(rates[new], rates[old], strict=True))
+    return f"{median(rates[new]):.1f} | {median(rates[old]):.1f} | {middle:.3f} | {low:.2f} to {high:.2f}"
 
 
 def main() -> None:
@@ -24,25 +53,13 @@ def main() -> None:
     parser.add_argument("old")
     parser.add_argument("--talus", default="build/talus")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--work", nargs="+", default=DEFAULT_WORK, metavar="KIND:SIZE:WEIGHTS")
+    parser.add_argument("--work", nargs="+", default=DEFAULT_WORK, metavar="KIND:WEIGHTS:ROUNDS")
     args = parser.parse_args()
 
-    print("| Work | Weights | New | Old | Ratio | Range |\n|---|---|---|---|---|---|")
+    print("| Work | Weights | Rounds | New | Old | Ratio | Quartiles |\n|---|---|---|---|---|---|---|")
     for work in args.work:
-        kind, size, weights = work.split(":")
-        new: list[float] = []
-        old: list[float] = []
-        for turn in range(args.rounds):
-            sides = [(args.talus, new), (args.old, old)]
-            for program, rates in reversed(sides) if turn % 2 else sides:
-                settings = argparse.Namespace(talus=program, model=args.model, threads=args.threads)
-                rates.append(talus_rate(settings, weights, kind, int(size)))
-        ratios = [ours / theirs for ours, theirs in zip(new, old, strict=True)]
-        figures = (
-            f"{median(new):.1f} | {median(old):.1f} | {median(ratios):.3f} | {min(ratios):.2f} to {max(ratios):.2f}"
-        )
-        print(f"| {kind} {size} | {weights} | {figures} |", flush=True)
+        kind, weights, rounds = work.split(":")
+        print(f"| {kind} | {weights} | {rounds} | {compare(args, kind, weights, int(rounds))} |", flush=True)
 
 
 if __name__ == "__main__":
