@@ -32,7 +32,8 @@ std::string describe_plan(const PlanConfig& config, const EngineConfig& engine) 
   text += fmt::format("Calculated, not measured. The KV cache of each replica can hold {} tokens.\n", tokens);
   if (std::ranges::max(plans, {}, &RankPlan::longest_sequence).longest_sequence == 0) return text;
   return text + fmt::format(
-                    "With its sliding windows or recurrent state, a sequence of {} tokens takes up to {} on a rank, "
+                    "That counts no tokens that a window frees. With its windows or recurrent state, a sequence of {} "
+                    "tokens takes up to {} on a rank, "
                     "and {} of them fit.\n",
                     std::ranges::max(plans, {}, &RankPlan::longest_sequence).longest_sequence,
                     format_bytes(std::ranges::max(plans, {}, &RankPlan::longest_sequence_bytes).longest_sequence_bytes),

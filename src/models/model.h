@@ -45,6 +45,7 @@ struct ModelConfig : ModelInfo {
   int layers = 0;
   int mtp_layers = 0;
   bool tied_embeddings = false;
+  bool learned_positions = false;  // a table, which unlike rope has nothing at all past max_positions
 
   virtual ~ModelConfig() = default;
 

@@ -1,5 +1,8 @@
 #include "nn/cache_registry.h"
 
+#include <array>
+
+#include "base/error.h"
 #include "device/bump_allocator.h"
 
 namespace talus::nn {
@@ -9,7 +12,19 @@ void CacheRegistry::arrange(int block_size, int longest_sequence, RankGroup& ran
     const bool hides_nothing = demand.window >= longest_sequence;
     if (hides_nothing) demand = {CacheSpec::Kind::paged, 0, demand.piece_bytes};
   }
-  layout_ = lay_out_pages(demands_, block_size, ranks);
+  std::vector<CacheSpec> groups = wanted_groups(demands_, block_size);
+  std::array<CacheSpec, 8> message;  // of a fixed size, which repeats of a group fill up
+  if (groups.size() > message.size()) fail("talus supports at most {} kinds of cache and window sizes", message.size());
+  message.fill(groups.front());
+  std::ranges::copy(groups, message.begin());
+  for (const auto& theirs : ranks.all_gather(message)) merge_groups(groups, theirs);
+  layout_.block_size = block_size;
+  share_pool_with(groups);
+}
+
+void CacheRegistry::share_pool_with(std::span<const CacheSpec> groups) {
+  merge_groups(layout_.groups, groups);
+  layout_ = lay_out_pages(demands_, layout_.block_size, layout_.groups);
   place(BumpAllocator(nullptr).take<std::byte>(0));  // an address that is enough for measuring the workspace
 }
 

@@ -38,6 +38,8 @@ class CacheRegistry {
 
   // Decides the layout, once every model is loaded. All ranks call this together.
   void arrange(int block_size, int longest_sequence, RankGroup& ranks);
+  // Lays the caches out again beside these groups of other ranks, as arrange() does for ranks that exist.
+  void share_pool_with(std::span<const CacheSpec> groups);
   void place(std::byte* pool);
 
   int count() const { return static_cast<int>(views_.size()); }

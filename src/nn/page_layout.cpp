@@ -1,17 +1,14 @@
 #include "nn/page_layout.h"
 
 #include <algorithm>
-#include <array>
 #include <set>
 
-#include "base/error.h"
 #include "base/numeric.h"
 #include "device/cache.h"
 
 namespace talus::nn {
 namespace {
 
-constexpr size_t kMostGroups = 8;
 constexpr size_t kTileAlignment = 64;
 // Larger tiles mean fewer pages to keep track of, so the largest that leaves no more than this unused is chosen.
 constexpr double kTolerableWaste = 0.1;
@@ -20,24 +17,10 @@ bool holds(const CacheSpec& group, const CacheDemand& demand) {
   return group.kind == demand.kind && group.window == demand.window;
 }
 
-// The groups that any rank has, paged first.
-std::vector<CacheSpec> agree_on_groups(const std::vector<CacheDemand>& demands, RankGroup& ranks) {
-  std::set<std::pair<CacheSpec::Kind, int>> kinds;
-  const auto limit = [&kinds] {
-    if (kinds.size() > kMostGroups) fail("talus supports at most {} kinds of cache and window sizes", kMostGroups);
-  };
-  for (const CacheDemand& demand : demands) kinds.emplace(demand.kind, demand.window);
-  limit();
-  std::array<CacheSpec, kMostGroups> own;
-  own.fill({kinds.begin()->first, kinds.begin()->second});
-  std::ranges::transform(kinds, own.begin(), [](const auto& kind) { return CacheSpec{kind.first, kind.second}; });
-  for (const auto& theirs : ranks.all_gather(own)) {
-    for (const CacheSpec& group : theirs) kinds.emplace(group.kind, group.window);
-  }
-  limit();
-  std::vector<CacheSpec> groups;
-  for (const auto& [kind, window] : kinds) groups.push_back({kind, window});
-  return groups;
+PageLayout empty_layout(size_t demands, int block_size, std::vector<CacheSpec> groups) {
+  const bool one_layout = groups.size() == 1 && groups[0].kind != CacheSpec::Kind::state;
+  return {std::move(groups), one_layout ? block_size : round_up(block_size, kTileSlots), 0,
+          std::vector<CachePlace>(demands)};
 }
 
 class Packer {
@@ -118,18 +101,30 @@ class Packer {
 
 }  // namespace
 
-PageLayout lay_out_pages(const std::vector<CacheDemand>& demands, int block_size, RankGroup& ranks) {
-  PageLayout layout{.groups = agree_on_groups(demands, ranks), .places = std::vector<CachePlace>(demands.size())};
-  const bool one_layout = layout.groups.size() == 1 && layout.groups[0].kind != CacheSpec::Kind::state;
-  layout.block_size = one_layout ? block_size : round_up(block_size, kTileSlots);
-
-  // One scheduler hands out the same page numbers to every rank, so a block takes as many as the neediest rank wants.
+std::vector<CacheSpec> wanted_groups(const std::vector<CacheDemand>& demands, int block_size) {
+  std::vector<CacheSpec> groups;
+  for (const CacheDemand& demand : demands) merge_groups(groups, std::vector{CacheSpec{demand.kind, demand.window}});
+  PageLayout layout = empty_layout(demands.size(), block_size, groups);
   Packer packer(demands, layout);
   const size_t preferred = packer.preferred_tile();
-  for (int group = 0; group < std::ssize(layout.groups); ++group) {
-    layout.groups[group].pages_per_block = std::ranges::max(ranks.all_gather(packer.pack(group, preferred)));
+  for (int group = 0; group < std::ssize(groups); ++group)
+    groups[group].pages_per_block = packer.pack(group, preferred);
+  return groups;
+}
+
+void merge_groups(std::vector<CacheSpec>& groups, std::span<const CacheSpec> others) {
+  const auto key = [](const CacheSpec& group) { return std::pair(group.kind, group.window); };
+  for (const CacheSpec& other : others) {
+    auto place = std::ranges::lower_bound(groups, key(other), {}, key);
+    if (place == groups.end() || key(*place) != key(other)) place = groups.insert(place, other);
+    place->pages_per_block = std::max(place->pages_per_block, other.pages_per_block);
   }
-  layout.tile_bytes = packer.smallest_tile(preferred);
+}
+
+PageLayout lay_out_pages(const std::vector<CacheDemand>& demands, int block_size, std::vector<CacheSpec> groups) {
+  PageLayout layout = empty_layout(demands.size(), block_size, std::move(groups));
+  Packer packer(demands, layout);
+  layout.tile_bytes = packer.smallest_tile(packer.preferred_tile());
   for (int group = 0; group < std::ssize(layout.groups); ++group) packer.pack(group, layout.tile_bytes);
   return layout;
 }

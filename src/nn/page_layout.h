@@ -2,7 +2,6 @@
 
 #include <vector>
 
-#include "device/rank_group.h"
 #include "step/cache_spec.h"
 
 // Fits caches of every kind into one pool of equal pages.
@@ -33,8 +32,14 @@ struct PageLayout {
   std::vector<CachePlace> places;  // one for each demand
 };
 
-// All ranks call this together, each with its own layers' demands. Unless there is one group of keys and nothing else,
-// the block size is rounded up to whole tiles, since pages of different groups cannot share a tile.
-PageLayout lay_out_pages(const std::vector<CacheDemand>& demands, int block_size, RankGroup& ranks);
+// The groups that one rank's layers form, with the pages that it would like a block of each to take.
+std::vector<CacheSpec> wanted_groups(const std::vector<CacheDemand>& demands, int block_size);
+// One scheduler hands out the same pages to every rank. So they all take every group that any of them has, with as many
+// pages as the neediest wants. The paged group comes first.
+void merge_groups(std::vector<CacheSpec>& groups, std::span<const CacheSpec> others);
+
+// `groups` has this rank's wanted groups merged into it. Unless there is one group of keys and nothing else, the block
+// size is rounded up to whole tiles, since pages of different groups cannot share a tile.
+PageLayout lay_out_pages(const std::vector<CacheDemand>& demands, int block_size, std::vector<CacheSpec> groups);
 
 }  // namespace talus::nn

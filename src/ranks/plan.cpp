@@ -80,9 +80,8 @@ std::vector<RankPlan> plan_ranks(CheckpointOptions model, WorkerConfig worker, c
   WorkerConfig without_drafts = worker;
   without_drafts.speculation.reset();
 
-  std::vector<RankPlan> plans;
-  for (int rank = 0; rank < layout.ranks(); ++rank) {
-    const RankPosition position = RankPosition::of(rank, layout);
+  // Calls use(runtime) on a rank's worker, which is only loaded.
+  const auto with_rank = [&](const RankPosition& position, const WorkerConfig& config, const auto& use) {
     RankGroup tensor(position.slice, layout.tensor);
     RankGroup pipeline(position.stage, layout.pipeline);
     RankGroup data(position.replica, layout.data);
@@ -90,17 +89,27 @@ std::vector<RankPlan> plan_ranks(CheckpointOptions model, WorkerConfig worker, c
                               .pipeline = &pipeline,
                               .data = sizes.experts > 0 ? &data : Placement::alone(),
                               .expert_parallel = layout.expert_parallel};
-    const auto load = [&](const WorkerConfig& config) {
-      return LocalWorker(checkpoint, config, placement, std::make_unique<MeasuringDevice>(*real, samples, memory));
-    };
-    LocalWorker whole = load(worker);
-    LocalWorker target = load(without_drafts);
-    target.runtime().dummy_run(DummyRun::idle);
-    RankPlan& plan =
-        plans.emplace_back(RankPlan{position, placement.layers(sizes.layers), measure_memory(whole.runtime(), worker)});
-    describe_cache(whole.runtime().caches(), worker, longest, plan);
-    plan.sent_bytes_per_token =
-        static_cast<size_t>(static_cast<MeasuringDevice&>(target.runtime().device()).sent_bytes());
+    use(LocalWorker(checkpoint, config, placement, std::make_unique<MeasuringDevice>(*real, samples, memory))
+            .runtime());
+  };
+  std::vector<CacheSpec> groups;  // of all stages, which share one numbering of pages
+  for (int stage = 0; layout.pipeline > 1 && stage < layout.pipeline; ++stage) {
+    with_rank({.stage = stage}, worker, [&](Runtime& runtime) { nn::merge_groups(groups, runtime.caches().groups()); });
+  }
+
+  std::vector<RankPlan> plans;
+  for (int rank = 0; rank < layout.ranks(); ++rank) {
+    RankPlan& plan = plans.emplace_back(RankPlan{RankPosition::of(rank, layout)});
+    with_rank(plan.position, worker, [&](Runtime& runtime) {
+      runtime.caches().share_pool_with(groups);
+      plan.layers = runtime.placement().layers(sizes.layers);
+      plan.memory = measure_memory(runtime, worker);
+      describe_cache(runtime.caches(), worker, longest, plan);
+    });
+    with_rank(plan.position, without_drafts, [&](Runtime& runtime) {
+      runtime.dummy_run(DummyRun::idle);
+      plan.sent_bytes_per_token = static_cast<size_t>(static_cast<MeasuringDevice&>(runtime.device()).sent_bytes());
+    });
   }
   return plans;
 }

@@ -18,6 +18,7 @@ class Runtime {
   Device& device() const { return *device_; }
   const Placement& placement() const { return placement_; }
   const nn::CacheRegistry& caches() const { return caches_; }
+  nn::CacheRegistry& caches() { return caches_; }
   const Buffer& cache_pool() const { return cache_pool_; }
 
   nn::Loader loader(TensorSource& tensors, const Placement& placement, int unsettled_tokens = 0);

@@ -43,6 +43,11 @@ std::unique_ptr<Drafter> make_model_drafter(const CheckpointOptions& model, Runt
     fail("the draft model {} has another vocabulary than the target: vocab_size is {}, not {}", model.model,
          checkpoint.config->vocab_size, target.checkpoint.config->vocab_size);
   }
+  const int positions = checkpoint.config->max_positions;
+  if (checkpoint.config->learned_positions && positions < target.limits.batch.sequence_length) {
+    fail("the draft model {} has only {} positions; give --max-model-len {} or less", model.model, positions,
+         positions);
+  }
   return std::make_unique<ModelDrafter>(checkpoint, runtime, target);
 }
 

@@ -3,20 +3,13 @@
 namespace talus {
 
 ConfigKeys ConfigKeys::read(const std::filesystem::path& folder, const std::string& hf_overrides) {
-  return {.overrides = JsonField::parse(hf_overrides.empty() ? "{}" : hf_overrides, "--hf-overrides"),
-          .stored = JsonField::read(folder / "config.json")};
+  return {.overrides = {JsonField::parse(hf_overrides.empty() ? "{}" : hf_overrides, "--hf-overrides")},
+          .stored = {JsonField::read(folder / "config.json")}};
 }
 
 ConfigKeys ConfigKeys::text_model() const {
   if (!stored["text_config"].has_value()) return *this;
-  return {overrides["text_config"].or_else(overrides), stored["text_config"], overrides, stored, defaults};
-}
-
-JsonField ConfigKeys::given(std::string_view key) const {
-  for (const JsonField* source : {&overrides, &outer_overrides, &stored, &outer_stored}) {
-    if (JsonField field = (*source)[key]; field.written()) return field;
-  }
-  return stored[key];
+  return {{overrides["text_config"], overrides.inner}, {stored["text_config"], stored.inner}, defaults};
 }
 
 int ConfigKeys::integer_unless_null(std::string_view key, int if_null, int min, int max) const {

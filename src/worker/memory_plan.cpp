@@ -89,12 +89,12 @@ CachePlan plan_cache(const Runtime& runtime, const WorkerConfig& config, int lon
   const int pages = config.num_pages.value_or(std::ranges::min(runtime.placement().world->all_gather(fitting_pages)));
   const std::string pool_size = format_bytes(caches.bytes_of(pages));
   if (pages > fitting_pages) {
-    fail("--num-gpu-blocks-override {} needs {}, but only {} blocks fit in the {} left of {}", pages, pool_size,
+    fail("--num-gpu-blocks-override {} needs {}, but only {} pages fit in the {} left of {}", pages, pool_size,
          fitting_pages, format_bytes(room), describe_budget(device, config));
   }
   const int max_model_len = longest_that_fits(caches, config, pages, longest_sequence);
   if (const int wanted = config.max_model_len.value_or(1); max_model_len < wanted) {
-    fail("--max-model-len {} needs {} of KV cache, but {} blocks ({}) hold {} tokens; lower it or raise {}", wanted,
+    fail("--max-model-len {} needs {} of KV cache, but {} pages ({}) hold {} tokens; lower it or raise {}", wanted,
          format_bytes(caches.bytes_of(pages_for_sequence(caches, config, wanted))), pages, pool_size, max_model_len,
          config.num_pages ? "--num-gpu-blocks-override" : "--gpu-memory-utilization");
   }

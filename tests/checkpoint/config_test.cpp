@@ -61,7 +61,9 @@ TEST(Config, RefusalsNameTheFileAndTheKey) {
       {"Llama", R"("rope_parameters": {"sliding_attention": {"rope_theta": 5}})", "sliding_attention"},
       {"Llama", R"("quantization_config": {"quant_method": "awq"})", "quant_method"},
       {"Llama", R"("quantization_config": {"bits": 4})", "quant_method"},
-      {"Mistral", R"("sliding_window": -1)", "sliding_window"},
+      {"Mistral", R"("sliding_window": 0)", "sliding_window"},
+      {"Llama", R"("num_hidden_layers": 1, "sliding_window": 8, "layer_types": ["sliding_attention"])",
+       "sliding_window"},
       {"Mistral", R"("layer_types": ["sliding_attention"])", "layer_types"},
       {"DeepseekV3", R"("num_hidden_layers": 1, "sliding_window": 8, "layer_types": ["sliding_attention"])",
        "sliding_window"},
@@ -110,7 +112,7 @@ TEST(Config, ChoosesEachLayersWindow) {
   EXPECT_THAT(windows("Qwen2", used), ElementsAre(0, 0, 0));
   EXPECT_THAT(windows("Qwen2", used + R"(, "max_window_layers": 1)"), ElementsAre(0, 8, 8));
   EXPECT_THAT(windows("Qwen3", used + listed), ElementsAre(8, 0, 8));
-  EXPECT_THAT(windows("Qwen3Moe", used), ElementsAre(8, 8, 8));
+  EXPECT_THAT(windows("Qwen3Moe", used + listed), ElementsAre(8, 8, 8));
   EXPECT_THAT(windows("Gemma3", eight + R"(, "sliding_window_pattern": 2)"), ElementsAre(8, 0, 8));
 }
 
@@ -123,6 +125,8 @@ TEST(Config, ANestedModelTakesItsTextConfigThenTheKeysAroundIt) {
   const CommonConfig overridden =
       config_of("Qwen3_5", nested, R"("vocab_size": 99, "text_config": {"hidden_size": 96})");
   EXPECT_EQ(std::pair(overridden.vocab_size, overridden.hidden_size), std::pair(99, 96));
+  expect_refusal([&] { config_of("Qwen3_5", nested, R"("rope_theta": -1, "text_config": {"head_dim": 8})"); },
+                 {"rope_theta"});
   expect_refusal([] { config_of("Qwen3_5", R"("text_config": {"head_dim": 0})"); }, {"text_config.head_dim"});
 }
 

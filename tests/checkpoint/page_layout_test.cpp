@@ -15,8 +15,7 @@ using nn::CacheDemand;
 using nn::PageLayout;
 
 PageLayout layout_of(const std::vector<CacheDemand>& demands, int block_size = 16) {
-  RankGroup alone(0, 1);
-  return nn::lay_out_pages(demands, block_size, alone);
+  return nn::lay_out_pages(demands, block_size, nn::wanted_groups(demands, block_size));
 }
 
 std::vector<CacheDemand> layers_of(int full, int windowed) {
@@ -36,6 +35,15 @@ TEST(PageLayout, Gemma3sWindowLayersTakeSixPagesABlock) {
   EXPECT_EQ(layout.tile_bytes, 5 * 65536);
   EXPECT_EQ(layout.block_size, 32);
   EXPECT_EQ(std::pair(layout.groups[0].pages_per_block, layout.groups[1].pages_per_block), std::pair(1, 6));
+}
+
+TEST(PageLayout, AStageWithOnlyAStateSpreadsItOverAsManyPagesAsTheOthers) {
+  const CacheDemand state{Kind::state, 0, 16384, 64};
+  std::vector<CacheSpec> groups = nn::wanted_groups({state}, 16);
+  nn::merge_groups(groups, nn::wanted_groups({state, {Kind::paged, 0, 32768}}, 16));
+  const PageLayout layout = nn::lay_out_pages({state}, 16, groups);
+  EXPECT_EQ(std::tuple(layout.groups.size(), layout.groups[1].pages_per_block, layout.tile_bytes),
+            std::tuple(2, 32, 32768));
 }
 
 TEST(PageLayout, NoMixOfEqualLayersWastesMoreThanATenth) {

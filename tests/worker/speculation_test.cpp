@@ -250,6 +250,9 @@ TEST(Drafters, AnUnusableDrafterStopsTheStart) {
   WorkerConfig config = drafting_config(DraftMethod::draft_model, 1, "qwen3");
   config.speculation->draft_model.hf_overrides = R"({"vocab_size": 600})";
   EXPECT_THAT(error("llama", config), testing::HasSubstr("vocabulary"));
+  config = drafting_config(DraftMethod::draft_model, 1, "gpt2");
+  config.max_model_len = 500;
+  EXPECT_THAT(error("gemma3", config), testing::HasSubstr("--max-model-len 390"));
 }
 
 }  // namespace

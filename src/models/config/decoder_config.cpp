@@ -61,18 +61,30 @@ std::vector<bool> DecoderConfig::read_layer_types(const ConfigKeys& keys, std::s
 }
 
 std::vector<bool> DecoderConfig::read_windows(const ConfigKeys& keys, const LayerRule& otherwise) {
-  const int window = keys.integer_unless_null("sliding_window", 0, 0, kMaxPositions);
   std::vector<bool> sliding = read_layer_types(
       keys, "sliding_attention",
       {"full_attention", "sliding_attention", "indexed_attention", "deepseek_sparse_attention"}, otherwise);
-  for (int layer = 0; layer < layers; ++layer)
-    masks[layer].window = sliding[layer] && window < max_positions ? window : 0;
+  for (int layer = 0; layer < layers; ++layer) {
+    if (sliding[layer]) masks[layer] = read_window_mask(keys);
+  }
   return sliding;
 }
 
-void DecoderConfig::read_qwen_windows(const ConfigKeys& keys, int first_sliding) {
-  read_windows(keys, [=](int layer) { return layer >= first_sliding; });
-  if (!keys["use_sliding_window"].boolean_or(false)) masks.assign(layers, {});
+void DecoderConfig::read_qwen_windows(const ConfigKeys& keys) {
+  const bool used = keys["use_sliding_window"].boolean_or(false);
+  read_windows(keys, [&](int layer) { return used && layer >= keys["max_window_layers"].integer(0, kMaxLayers); });
+  if (!used) masks.assign(layers, {});
+}
+
+void DecoderConfig::refuse_windows(const ConfigKeys& keys) {
+  read_windows(keys, [](int /*layer*/) { return false; });
+  if (std::ranges::max(masks, {}, &Mask::window).window > 0)
+    keys["sliding_window"].refuse("this family has no sliding window");
+}
+
+Mask DecoderConfig::read_window_mask(const ConfigKeys& keys) const {
+  const int window = keys.integer_unless_null("sliding_window", max_positions, 1, kMaxPositions);
+  return {window < max_positions ? window : 0};
 }
 
 }  // namespace talus::models

@@ -38,10 +38,13 @@ struct DecoderConfig : ModelConfig {
                                      std::initializer_list<std::string_view> allowed, const LayerRule& otherwise) const;
   // Gives `sliding_window` to the masks of the sliding layers, and returns which those are.
   std::vector<bool> read_windows(const ConfigKeys& keys, const LayerRule& otherwise);
-  // As Qwen spells it: nothing slides unless `use_sliding_window` is set, and then the layers from `first_sliding` on.
-  void read_qwen_windows(const ConfigKeys& keys, int first_sliding);
+  // As Qwen spells it: nothing slides unless `use_sliding_window` is set, and then the layers from `max_window_layers`
+  // on.
+  void read_qwen_windows(const ConfigKeys& keys);
+  // For a family that has none.
+  void refuse_windows(const ConfigKeys& keys);
+  // Of a sliding layer. A window that covers every position is no window.
+  Mask read_window_mask(const ConfigKeys& keys) const;
 };
-
-inline bool no_layer(int /*layer*/) { return false; }
 
 }  // namespace talus::models

@@ -36,7 +36,7 @@ JsonField scaling_parameters(const ConfigKeys& keys) {
 
 // A key that may sit at the top level or in either object. Replacing an object does not lose it.
 JsonField base_parameter(const ConfigKeys& keys, std::string_view key) {
-  const auto in = [key](const JsonField& source) -> JsonField {
+  const auto in = [key](const NestedKeys& source) -> JsonField {
     return unnested(source["rope_scaling"])[key].or_else(unnested(source["rope_parameters"])[key]).or_else(source[key]);
   };
   return in(keys.overrides).or_else(in(keys.stored)).or_else(keys[key]);

@@ -39,10 +39,7 @@ struct Config final : DecoderConfig {
     rope.interleaved = keys["rope_interleave"].boolean_or(true);
     max_positions = scaled.max_positions;
     attention_scale = static_cast<float>(1 / std::sqrt(heads.dim)) * scaled.latent_attention_factor;
-    read_windows(keys, no_layer);
-    if (std::ranges::max(masks, {}, &Mask::window).window > 0) {
-      keys["sliding_window"].refuse("latent attention has no sliding window");
-    }
+    refuse_windows(keys);
     if (variant == Variant::sparse_attention) read_indexer(keys);
     read_deepseek_experts_and_mtp(keys, *this);
   }

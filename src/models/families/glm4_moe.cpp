@@ -17,7 +17,7 @@ struct Config final : DecoderConfig {
         qk_norm(keys["use_qk_norm"].boolean_or(false)) {
     keys["hidden_act"].allow_only({"silu", "swish"});
     read_grouped_attention(keys);
-    read_windows(keys, no_layer);
+    refuse_windows(keys);
     read_deepseek_experts_and_mtp(keys, *this);
   }
 
@@ -31,9 +31,9 @@ struct Attention {
   nn::PagedAttention attend;
   nn::Linear o_proj;
 
-  Attention(const nn::Loader& load, const Config& c, int layer)
+  Attention(const nn::Loader& load, const Config& c, int /*layer*/)
       : qkv_proj(load, {"q_proj", "k_proj", "v_proj"}, c.hidden_size, c.heads, c.qkv_bias),
-        attend(load, c.heads, c.attention_scale, layer < c.layers ? c.masks[layer] : Mask{}),
+        attend(load, c.heads, c.attention_scale),
         o_proj(nn::output_linear(load.at("o_proj"), c.hidden_size, c.heads, false)) {
     if (!c.qk_norm) return;
     q_norm = nn::Norm::rms(load.at("q_norm"), c.heads.dim, c.norm_eps);

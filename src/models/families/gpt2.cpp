@@ -17,6 +17,7 @@ struct Config final : DecoderConfig {
     const auto size = [&](std::string_view usual, std::string_view own) { return keys[usual].or_else(keys[own]); };
     vocab_size = keys["vocab_size"].integer(1, kMaxVocabulary);
     max_positions = size("max_position_embeddings", "n_positions").integer(1, kMaxDimension);
+    learned_positions = true;
     hidden_size = size("hidden_size", "n_embd").integer(1, kMaxDimension / 4);
     layers = size("num_hidden_layers", "n_layer").integer(1, kMaxLayers);
     mlp_width = keys.integer_unless_null("n_inner", 4 * hidden_size, 1, kMaxDimension);

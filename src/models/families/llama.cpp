@@ -21,14 +21,14 @@ struct Config final : DecoderConfig {
       case Variant::llama:
         qkv_bias = output_bias = keys["attention_bias"].boolean_or(false);
         mlp_bias = keys["mlp_bias"].boolean_or(false);
-        read_windows(keys, no_layer);
+        refuse_windows(keys);
         break;
       case Variant::mistral:
         read_windows(keys, [](int /*layer*/) { return true; });
         break;
       case Variant::qwen2:
         qkv_bias = true;
-        read_qwen_windows(keys, keys["max_window_layers"].integer(0, kMaxLayers));
+        read_qwen_windows(keys);
         break;
     }
   }

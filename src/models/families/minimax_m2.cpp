@@ -18,7 +18,7 @@ struct Config final : DecoderConfig {
     keys["shared_intermediate_size"].allow_only({"0"});
     for (const JsonField& type : keys["attn_type_list"].items()) type.allow_only({"1"});
     read_grouped_attention(keys);
-    read_windows(keys, no_layer);
+    refuse_windows(keys);
     experts = read_expert_sizes(keys, "num_experts", "intermediate_size");
     experts.routing = {.score = RouterScore::sigmoid, .normalize = true};
     routed.assign(layers, true);
@@ -34,11 +34,11 @@ struct Attention {
   nn::PagedAttention attend;
   nn::Linear o_proj;
 
-  Attention(const nn::Loader& load, const Config& c, int layer)
+  Attention(const nn::Loader& load, const Config& c)
       : qkv_proj(load, {"q_proj", "k_proj", "v_proj"}, c.hidden_size, c.heads, false),
         q_norm(load.at("q_norm"), c.heads.count, c.heads.dim, c.norm_eps),
         k_norm(load.at("k_norm"), c.heads.kv_count, c.heads.dim, c.norm_eps),
-        attend(load, c.heads, c.attention_scale, c.masks[layer]),
+        attend(load, c.heads, c.attention_scale),
         o_proj(nn::output_linear(load.at("o_proj"), c.hidden_size, c.heads, false)) {}
 
   void add_to(const nn::Forward& pass, const Tensor& in, const Tensor& sum, const nn::Rotation& rope) const {
@@ -56,9 +56,9 @@ struct Layer {
   nn::Norm post_attention_norm;
   nn::Experts experts;
 
-  Layer(const nn::Loader& load, const Config& c, int index)
+  Layer(const nn::Loader& load, const Config& c, int /*index*/)
       : input_norm(nn::Norm::rms(load.at("input_layernorm"), c.hidden_size, c.norm_eps)),
-        attention(load.at("self_attn"), c, index),
+        attention(load.at("self_attn"), c),
         post_attention_norm(nn::Norm::rms(load.at("post_attention_layernorm"), c.hidden_size, c.norm_eps)),
         experts(load.at("block_sparse_moe"),
                 {"gate", {.gate = "w1", .up = "w3", .down = "w2"}, "e_score_correction_bias"}, c.hidden_size,

@@ -16,8 +16,12 @@ struct Config final : DecoderConfig {
       : DecoderConfig(keys), attention_bias(keys["attention_bias"].boolean_or(false)) {
     keys["hidden_act"].allow_only({"silu", "swish"});
     read_grouped_attention(keys);
-    read_qwen_windows(keys, variant == Variant::moe ? 0 : keys["max_window_layers"].integer(0, kMaxLayers));
-    if (variant == Variant::moe) read_experts(keys);
+    if (variant == Variant::dense) {
+      read_qwen_windows(keys);
+    } else {
+      read_experts(keys);
+      if (keys["use_sliding_window"].boolean_or(false)) masks.assign(layers, read_window_mask(keys));
+    }
   }
 
   void read_experts(const ConfigKeys& keys) {
