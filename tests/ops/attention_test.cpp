@@ -173,7 +173,7 @@ TEST_P(OpTest, LatentAttentionDenseAndSparse) {
 
 TEST_P(OpTest, AttentionAtPublishedWidths) {
   for (const Feeding& feeding : {Feeding{{3, 70}, 20, 20}, Feeding{{200}, 1, 1}}) {
-    for (const int dim : {128, 256}) {
+    for (const int dim : {128, 256, 512}) {
       expect_matches_reference(options(Precision::fast), 0.04,
                                [&](OpRig& rig) { return run_attention(rig, 8, 2, dim, feeding); });
     }

@@ -17,10 +17,11 @@ constexpr float kLog2E = 1.44269504f;
 template <int kKeyCols, int kValueCols, bool kIsLatent>
 struct TileShape {
   static constexpr bool kLatent = kIsLatent;
-  // Latent values are too wide for one warp's registers, so two warps take half each of the same 16 rows.
-  static constexpr int kSlices = kLatent ? 2 : 1;
+  // Values of 512, as latent ones are, overflow one warp's registers, so two warps take half each of the same 16 rows.
+  static constexpr int kSlices = kLatent || kValueCols > 256 ? 2 : 1;
   static constexpr int kRows = 16 * kAttentionWarps / kSlices;
-  static constexpr int kKeys = kKeyCols > 128 ? 32 : 64;  // at a time
+  // At a time. With heads of 512, 16 keys and their values keep Shared within the 99 KiB that smaller GPUs allow.
+  static constexpr int kKeys = kKeyCols > 256 && !kLatent ? 16 : kKeyCols > 128 ? 32 : 64;
   static constexpr int kUnits = kKeyCols / kUnitCols;
   static constexpr int kSliceUnits = kValueCols / kSlices / kUnitCols;
 
@@ -326,11 +327,11 @@ bool try_tile_shape(const Attention& attention, Launcher& to) {
 
 void enqueue_on_tensor_cores(const Attention& attention, Launcher& to) {
   if (try_tile_shape<64, 64, false>(attention, to) || try_tile_shape<128, 128, false>(attention, to) ||
-      try_tile_shape<256, 256, false>(attention, to) || try_tile_shape<64, 64, true>(attention, to) ||
-      try_tile_shape<576, 512, true>(attention, to)) {
+      try_tile_shape<256, 256, false>(attention, to) || try_tile_shape<512, 512, false>(attention, to) ||
+      try_tile_shape<64, 64, true>(attention, to) || try_tile_shape<576, 512, true>(attention, to)) {
     return;
   }
-  refuse("attention heads wider than 256, or latent rows wider than 512 + 64, need --dtype float32");
+  refuse("attention heads wider than 512, or latent rows wider than 512 + 64, need --dtype float32");
 }
 
 }  // namespace talus::cuda
