@@ -37,6 +37,10 @@ void Decoder::send(const nn::Forward& pass, const Tensor& values) const {
   pass.recorder.submit("pipeline", SendOp{values, placement_.pipeline->rank() + 1, placement_.pipeline});
 }
 
+void Decoder::cap_logits(float cap) {
+  if (lm_head_) lm_head_->cap_logits(cap);
+}
+
 nn::Embedding Decoder::embedding(const nn::Loader& root) const {
   return embedding_ ? *embedding_ : nn::Embedding(root.at(embedding_module_), vocab_size_, hidden_size_);
 }

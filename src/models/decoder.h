@@ -40,6 +40,9 @@ class Decoder : public Model {
   void receive(const nn::Forward& pass, const Tensor& values) const;
   void send(const nn::Forward& pass, const Tensor& values) const;
 
+  // See nn::Embedding::cap_logits. It does nothing on a stage without the head.
+  void cap_logits(float cap);
+
   // Loads it if this stage has none.
   nn::Embedding embedding(const nn::Loader& root) const;
 

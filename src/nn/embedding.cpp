@@ -19,10 +19,11 @@ void Embedding::look_up(Recorder& recorder, const Tensor& ids, const Tensor& out
 }
 
 void Embedding::compute_logits(Recorder& recorder, const Tensor& hidden, const Tensor& logits) const {
-  if (ranks_->size() == 1) return rows_.write_to(recorder, hidden, logits);
-  const Tensor own = recorder.tensor(hidden.rows, rows_per_rank_, logits.dtype);
+  const bool split = ranks_->size() > 1;
+  const Tensor own = split ? recorder.tensor(hidden.rows, rows_per_rank_, logits.dtype) : logits;
   rows_.write_to(recorder, hidden, own);
-  recorder.submit("all_gather", AllGatherColumnsOp{own, logits, ranks_});
+  if (split) recorder.submit("all_gather", AllGatherColumnsOp{own, logits, ranks_});
+  if (logit_cap_ > 0) recorder.submit("logit_cap", SoftCapOp{{logits, logits}, logit_cap_});
 }
 
 }  // namespace talus::nn

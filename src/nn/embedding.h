@@ -12,6 +12,9 @@ class Embedding {
 
   int size() const { return size_; }
 
+  // From now on, each logit is cap * tanh(logit / cap). Zero means no cap.
+  void cap_logits(float cap) { logit_cap_ = cap; }
+
   // out[r] = the row that ids[r] names.
   void look_up(Recorder& recorder, const Tensor& ids, const Tensor& out) const;
   // logits = hidden * matrix^T. Every rank gets all of them.
@@ -23,6 +26,7 @@ class Embedding {
   int rows_per_rank_;  // the last may have fewer
   Range own_;
   Linear rows_;
+  float logit_cap_ = 0;
 };
 
 }  // namespace talus::nn

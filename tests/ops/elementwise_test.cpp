@@ -38,6 +38,17 @@ TEST_P(OpTest, ActivationsFollowTheirFormulasAtEveryMagnitude) {
   }
 }
 
+TEST_P(OpTest, SoftCapIsAScaledTanhAtEveryMagnitude) {
+  OpRig rig(options(Precision::fast));
+  Values inputs = rig.normal(50, 30);
+  for (const float x : {0.0f, 1e-20f, 0.01f, 1300.0f, 1e4f, 1e30f}) inputs.insert(inputs.end(), {x, -x});
+  const Tensor logits = rig.tensor(rig.rows(1), static_cast<int>(inputs.size()), inputs);
+  rig.run(SoftCapOp{{logits, logits}, 30});
+  const Values actual = rig.read(logits);
+  for (size_t i = 0; i < inputs.size(); ++i)
+    EXPECT_NEAR(actual[i], 30 * std::tanh(inputs[i] / 30.0), 2e-5) << inputs[i];
+}
+
 TEST_P(OpTest, ClearOverwritesNans) {
   OpRig rig(options(Precision::fast));
   const Tensor out = rig.tensor(rig.rows(2), 5, Values(10, NAN));

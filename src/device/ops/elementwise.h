@@ -73,6 +73,17 @@ struct GateOp : Elementwise<GateOp> {
   }
 };
 
+// out = cap * tanh(in / cap), with an error that is relative to the cap.
+struct SoftCapOp : Elementwise<SoftCapOp> {
+  static constexpr const char* kName = "SoftCapOp";
+  float cap;
+
+  template <class Math, class T>
+  TALUS_PORTABLE T apply(T x, T /*unused*/) const {
+    return cap - 2 * cap / (1 + Math::exp(x * (2 / cap)));
+  }
+};
+
 // Writes zeros. It reads nothing, since `out` may hold NaNs.
 struct ClearOp {
   static constexpr const char* kName = "ClearOp";
@@ -82,6 +93,6 @@ struct ClearOp {
   void reference(int row) const { std::fill_n(out.bytes(row), out.row_bytes(), std::byte{0}); }
 };
 
-using ElementwiseOps = std::variant<AddOp, ScaleOp, ActivationOp, GateOp, ClearOp>;
+using ElementwiseOps = std::variant<AddOp, ScaleOp, ActivationOp, GateOp, SoftCapOp, ClearOp>;
 
 }  // namespace talus
