@@ -12,6 +12,7 @@ Experts::Experts(const Loader& load, const ExpertNames& names, int hidden_size, 
       width_((load.placement.expert_parallel ? Share{} : load.placement.expert_share()).of_width(config.width)),
       router_(load, "router", {{names.router, config.count, config.biased}}, hidden_size, {.exact = true}),
       choice_bias_(names.choice_bias != nullptr ? load.vector(names.choice_bias, config.count) : nullptr),
+      expert_scales_(names.expert_scales != nullptr ? load.vector(names.expert_scales, config.count) : nullptr),
       gate_up_(&load_stack(load, hidden_size, names.expert, true)),
       down_(&load_stack(load, hidden_size, names.expert, false)) {
   if (config.biased) load_biases(load, hidden_size);
@@ -48,10 +49,10 @@ void Experts::load_biases(const Loader& load, int hidden_size) {
   if (width_.first == 0) down_bias_ = load.device.load_vector(reader.down_biases(ids_));
 }
 
-void Experts::add_to(const Forward& pass, const Tensor& in, const Tensor& sum) const {
+void Experts::add_to(const Forward& pass, const Tensor& in, const Tensor& sum, const Tensor& router_in) const {
   Recorder& recorder = pass;
   if (replicas_->size() == 1) {
-    const ExpertsOp routed = route(recorder, in, sum);
+    const ExpertsOp routed = route(recorder, router_in, in, sum);
     if (shared_) shared_->add_to(pass, in, sum);
     return recorder.submit("experts", routed);
   }
@@ -60,20 +61,25 @@ void Experts::add_to(const Forward& pass, const Tensor& in, const Tensor& sum) c
   if (shared_) shared_->add_to(pass, in, sum);
   int32_t* const starts = recorder.tensor({1, nullptr}, replicas_->size() + 1, DType::int32).ints(0);
   const Rows all_rows{in.rows.capacity * replicas_->size(), starts + replicas_->size()};
-  const Tensor all_in = recorder.activations(all_rows, in.cols);
+  const auto gather = [&](const Tensor& own) {
+    const Tensor all = recorder.activations(all_rows, own.cols);
+    recorder.submit("all_gather", AllGatherRowsOp{own, all, starts, replicas_});
+    return all;
+  };
+  const Tensor all_in = gather(in);
+  const Tensor all_router_in = router_in.data == in.data ? all_in : gather(router_in);
   const Tensor all_out = recorder.activations(all_rows, in.cols);
-  recorder.submit("all_gather", AllGatherRowsOp{in, all_in, starts, replicas_});
   recorder.submit("clear", ClearOp{all_out});
-  recorder.submit("experts", route(recorder, all_in, all_out));
+  recorder.submit("experts", route(recorder, all_router_in, all_in, all_out));
   recorder.submit("reduce_scatter", ReduceScatterRowsOp{all_out, sum, starts, replicas_});
 }
 
-ExpertsOp Experts::route(Recorder& recorder, const Tensor& in, const Tensor& out) const {
+ExpertsOp Experts::route(Recorder& recorder, const Tensor& router_in, const Tensor& in, const Tensor& out) const {
   const Tensor experts = recorder.tensor(in.rows, config_.active, DType::int32);
   const Tensor weights = recorder.tensor(in.rows, config_.active, DType::float32);
   const Tensor logits = recorder.tensor(in.rows, config_.count, DType::float32);
-  router_.write_to(recorder, in, logits);
-  recorder.submit("route", RouteOp{logits, experts, weights, choice_bias_, config_.routing});
+  router_.write_to(recorder, router_in, logits);
+  recorder.submit("route", RouteOp{logits, experts, weights, choice_bias_, config_.routing, expert_scales_});
   if (ids_.count < config_.count) recorder.submit("local_ids", LocalIdsOp{experts, experts, ids_.first, ids_.count});
   return {in, out, experts, weights, gate_up_, down_, config_.activation, config_.clamp, gate_up_bias_, down_bias_};
 }

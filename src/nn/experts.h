@@ -22,8 +22,9 @@ struct ExpertsConfig {
 struct ExpertNames {
   const char* router;
   MlpNames expert;
-  const char* choice_bias = nullptr;  // see RouteOp; null if there is none
-  const char* shared = nullptr;       // the module of the shared experts
+  const char* choice_bias = nullptr;    // see RouteOp; null if there is none
+  const char* shared = nullptr;         // the module of the shared experts
+  const char* expert_scales = nullptr;  // see RouteOp
 };
 
 // A router, its gated experts, and any shared experts.
@@ -31,13 +32,15 @@ class Experts final : public FeedForward {
  public:
   Experts(const Loader& load, const ExpertNames& names, int hidden_size, const ExpertsConfig& config);
 
-  void add_to(const Forward& pass, const Tensor& in, const Tensor& sum) const override;
+  void add_to(const Forward& pass, const Tensor& in, const Tensor& sum) const override { add_to(pass, in, sum, in); }
+  // For a router that has an input of its own.
+  void add_to(const Forward& pass, const Tensor& in, const Tensor& sum, const Tensor& router_in) const;
 
  private:
   // Of gate and up, or of down.
   const Weight& load_stack(const Loader& load, int hidden_size, const MlpNames& names, bool paired) const;
   void load_biases(const Loader& load, int hidden_size);
-  ExpertsOp route(Recorder& recorder, const Tensor& in, const Tensor& out) const;
+  ExpertsOp route(Recorder& recorder, const Tensor& router_in, const Tensor& in, const Tensor& out) const;
 
   ExpertsConfig config_;
   RankGroup* replicas_;
@@ -46,6 +49,7 @@ class Experts final : public FeedForward {
   Range width_;
   Linear router_;
   const float* choice_bias_;
+  const float* expert_scales_;
   const Weight* gate_up_;
   const Weight* down_;
   const float* gate_up_bias_ = nullptr;

@@ -67,6 +67,18 @@ TEST_P(OpTest, RouterHonoursGroupsAndBias) {
   EXPECT_NEAR(rig.read(weights)[1], 1.0, 1e-5);
 }
 
+TEST_P(OpTest, ExpertScalesComeAfterTheChoiceAndTheNormalisation) {
+  OpRig rig(options(Precision::fast));
+  const Rows rows = rig.rows(1);
+  const Tensor experts = rig.tensor<int32_t>(rows, 2);
+  const Tensor weights = rig.tensor(rows, 2);
+  const Tensor logits = rig.tensor(rows, 3, {0, std::log(2.0f), std::log(6.0f)});
+  rig.run(RouteOp{logits, experts, weights, nullptr, {.normalize = true}, rig.copy_in(Values{100, 8, 2})});
+  EXPECT_EQ(rig.read(experts), (Values{2, 1}));
+  EXPECT_NEAR(rig.read(weights)[0], 1.5, 1e-6);
+  EXPECT_NEAR(rig.read(weights)[1], 2, 1e-6);
+}
+
 TEST_P(OpTest, RouterBreaksTiesByIdAndSurvivesNans) {
   OpRig rig(options(Precision::fast));
   const Rows rows = rig.rows(2);

@@ -66,6 +66,7 @@ void RouteOp::route_row(int row, float* scratch) const {
   }
   const float total = routing.normalize ? std::accumulate(chosen.begin(), chosen.end(), 0.0f) + 1e-20f : 1;
   for (float& weight : chosen) weight = weight / total * routing.scale;
+  for (int i = 0; expert_scales != nullptr && i < experts.cols; ++i) chosen[i] *= expert_scales[experts.ints(row)[i]];
 }
 
 }  // namespace talus

@@ -23,6 +23,7 @@ struct RouteOp {
   Tensor weights;
   const float* choice_bias;  // or null; affects the choice but not the weights
   Routing routing;
+  const float* expert_scales = nullptr;  // or one for each expert, which multiplies its finished weight
 
   void operands(Operands& op) const {
     op.reads(logits);

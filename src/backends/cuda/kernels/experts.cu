@@ -72,8 +72,10 @@ __global__ void route_kernel(RouteOp op) {
     total += scores[expert];
   }
   total = op.routing.normalize ? total + 1e-20f : 1;
-  for (int i = lane_index(); i < op.experts.cols; i += kWarp)
-    op.weights.floats(row)[i] = scores[experts[i]] / total * op.routing.scale;
+  for (int i = lane_index(); i < op.experts.cols; i += kWarp) {
+    const float expert_scale = op.expert_scales != nullptr ? op.expert_scales[experts[i]] : 1;
+    op.weights.floats(row)[i] = scores[experts[i]] / total * op.routing.scale * expert_scale;
+  }
 }
 
 // A choice is one of a token's experts, numbered token * experts.cols + column. Those of a negative expert are
