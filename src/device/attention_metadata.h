@@ -69,6 +69,9 @@ struct AttentionMetadata {
   MetadataView device;
   int max_requests = 0;
   int max_sequence_length = 0;
+  // The same batch as attention sees it if only the output rows ask: each request's other tokens count as cached, and a
+  // request with no output is left out. It has no token ids, output rows, source rows or state lengths.
+  const AttentionMetadata* outputs_only = nullptr;
 
   Rows token_rows(int capacity) const { return {capacity, &device.counts->tokens}; }
   Rows output_rows(int capacity) const { return {capacity, &device.counts->outputs}; }

@@ -27,6 +27,13 @@ struct Forward {
   Tensor source_rows() const { return index_column(metadata.device.source_rows, tokens); }
   Tensor output_rows() const { return index_column(metadata.device.output_rows, outputs); }
 
+  // A pass over the output rows alone, for last layers that read caches and write none.
+  Forward outputs_only() const {
+    Forward narrow(recorder, *metadata.outputs_only, tensor_ranks, outputs.capacity);
+    narrow.tokens = narrow.outputs = outputs;
+    return narrow;
+  }
+
   // A copy of the output rows of `values`.
   Tensor gather_outputs(const Tensor& values) const {
     const Tensor kept = recorder.tensor(outputs, values.cols, values.dtype);

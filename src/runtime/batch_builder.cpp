@@ -10,31 +10,37 @@ void BatchBuilder::allocate(std::span<const CacheSpec> groups, int block_size) {
   groups_.assign(groups.begin(), groups.end());
   block_size_ = block_size;
   BumpAllocator dry(nullptr);
-  lay_out(dry);
+  lay_out(dry, metadata_.host, outputs_only_.host);
   buffer_ = device_.allocate_mirrored(dry.peak());
   BumpAllocator on_host(buffer_.host);
   BumpAllocator on_device(buffer_.device);
-  metadata_ = {lay_out(on_host), lay_out(on_device), limits_.requests, limits_.sequence_length};
+  metadata_ = outputs_only_ = {.max_requests = limits_.requests, .max_sequence_length = limits_.sequence_length};
+  metadata_.outputs_only = &outputs_only_;
+  lay_out(on_host, metadata_.host, outputs_only_.host);
+  lay_out(on_device, metadata_.device, outputs_only_.device);
 }
 
 // The page table comes last, so that what a step fills is one run of bytes to upload.
-MetadataView BatchBuilder::lay_out(BumpAllocator& memory) const {
-  MetadataView view{.groups = static_cast<int>(groups_.size()), .block_size = block_size_};
-  view.counts = memory.take<BatchCounts>(1);
-  for (int32_t** array : {&view.query_start_loc, &view.seq_lens, &view.state_lens, &view.settled_lens}) {
+void BatchBuilder::lay_out(BumpAllocator& memory, MetadataView& view, MetadataView& outputs) const {
+  for (MetadataView* each : {&view, &outputs}) {
+    *each = {.groups = static_cast<int>(groups_.size()), .block_size = block_size_};
+    each->counts = memory.take<BatchCounts>(1);
+    each->table_start = memory.take<int32_t>(limits_.requests * groups_.size());
+  }
+  for (int32_t** array : {&view.query_start_loc, &view.seq_lens, &view.state_lens, &view.settled_lens,
+                          &outputs.query_start_loc, &outputs.seq_lens}) {
     *array = memory.take<int32_t>(limits_.requests + 1);
   }
-  for (int32_t** array : {&view.token_ids, &view.output_rows, &view.source_rows, &view.request_of, &view.positions}) {
+  for (int32_t** array : {&view.token_ids, &view.output_rows, &view.source_rows, &view.request_of, &view.positions,
+                          &outputs.request_of, &outputs.positions}) {
     *array = memory.take<int32_t>(limits_.tokens);
   }
-  view.table_start = memory.take<int32_t>(limits_.requests * groups_.size());
-  view.page_table = memory.take<int32_t>(limits_.requests *
-                                         most_pages(groups_, limits_.sequence_length, block_size_, limits_.tokens));
-  return view;
+  view.page_table = outputs.page_table = memory.take<int32_t>(
+      limits_.requests * most_pages(groups_, limits_.sequence_length, block_size_, limits_.tokens));
 }
 
 void BatchBuilder::clear() {
-  *metadata_.host.counts = {};
+  *metadata_.host.counts = *outputs_only_.host.counts = {};
   table_entries_ = 0;
 }
 
@@ -66,7 +72,23 @@ int BatchBuilder::add(const BatchEntry& entry) {
     if (i >= count - entry.outputs) view.output_rows[counts.outputs++] = token;
   }
   view.query_start_loc[request + 1] = counts.tokens;
+  if (entry.outputs > 0) add_outputs(request, std::min(entry.outputs, count));
   return counts.outputs - entry.outputs;
+}
+
+void BatchBuilder::add_outputs(int request, int count) {
+  const MetadataView& whole = metadata_.host;
+  const MetadataView& view = outputs_only_.host;
+  BatchCounts& counts = *view.counts;
+  const int kept = counts.requests++;
+  const int length = view.seq_lens[kept] = whole.seq_lens[request];
+  counts.longest_sequence = std::max(counts.longest_sequence, length);
+  std::copy_n(whole.table_start + request * view.groups, view.groups, view.table_start + kept * view.groups);
+  for (int position = length - count; position < length; ++position, ++counts.tokens) {
+    view.request_of[counts.tokens] = kept;
+    view.positions[counts.tokens] = position;
+  }
+  view.query_start_loc[kept + 1] = counts.tokens;
 }
 
 // Copies only the blocks that this step's tokens touch.

@@ -50,7 +50,8 @@ class BatchBuilder final : public PassInputs {
   const BatchCounts& counts() const { return *metadata_.host.counts; }
 
  private:
-  MetadataView lay_out(BumpAllocator& memory) const;
+  void lay_out(BumpAllocator& memory, MetadataView& view, MetadataView& outputs) const;
+  void add_outputs(int request, int count);
   void add_table(int request, int group, const PageTable& table, int cached, int length);
 
   Device& device_;
@@ -59,6 +60,7 @@ class BatchBuilder final : public PassInputs {
   int block_size_ = 0;
   Buffer buffer_;
   AttentionMetadata metadata_;
+  AttentionMetadata outputs_only_;
   int table_entries_ = 0;
 };
 
