@@ -48,7 +48,7 @@ def text_model_shapes(preset: Preset, config: Any) -> Iterator[tuple[str, Shape]
     gate, up, down = ("w1", "w3", "w2") if minimax else ("gate_proj", "up_proj", "down_proj")
     for key, tensor in model.state_dict().items():
         name = key.replace(".mlp.", ".block_sparse_moe.") if minimax else key
-        if tensor.dim() == 3 and ".experts." in name and config.model_type != "gpt_oss":
+        if tensor.dim() == 3 and ".experts." in name and config.model_type not in ("gpt_oss", "gemma4_text"):
             experts, _, fused = name.rpartition(".")
             parts = (gate, up) if fused == "gate_up_proj" else (down,)
             for expert in range(len(tensor)):

@@ -6,6 +6,7 @@
   FAMILY(qwen3)                \
   FAMILY(qwen3_5)              \
   FAMILY(gemma3)               \
+  FAMILY(gemma4)               \
   FAMILY(gpt_oss)              \
   FAMILY(glm4_moe)             \
   FAMILY(minimax_m2)           \

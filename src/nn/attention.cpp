@@ -37,9 +37,17 @@ void PagedAttention::load_sinks(const Loader& load, std::string_view child, cons
 }
 
 Tensor PagedAttention::operator()(const Forward& pass, const Qkv& qkv) const {
-  pass.recorder.submit("cache_write", StoreKvOp{qkv.keys, qkv.values, *cache_, &pass.metadata});
-  const Tensor out = pass.recorder.activations(qkv.queries.rows, qkv.queries.cols);
-  pass.recorder.submit("attention", AttentionOp{qkv.queries, out, *cache_, &pass.metadata, scale_, mask_, sinks_});
+  store(pass, qkv.keys, qkv.values);
+  return attend(pass, qkv.queries);
+}
+
+void PagedAttention::store(const Forward& pass, const Tensor& keys, const Tensor& values) const {
+  pass.recorder.submit("cache_write", StoreKvOp{keys, values, *cache_, &pass.metadata});
+}
+
+Tensor PagedAttention::attend(const Forward& pass, const Tensor& queries) const {
+  const Tensor out = pass.recorder.activations(queries.rows, queries.cols);
+  pass.recorder.submit("attention", AttentionOp{queries, out, *cache_, &pass.metadata, scale_, mask_, sinks_});
   return out;
 }
 

@@ -59,6 +59,10 @@ class PagedAttention {
   int head_dim() const { return cache_->head_dim; }
   Tensor operator()(const Forward& pass, const Qkv& qkv) const;
 
+  // Its two halves, for a cache that several layers read.
+  void store(const Forward& pass, const Tensor& keys, const Tensor& values) const;
+  Tensor attend(const Forward& pass, const Tensor& queries) const;
+
  private:
   const KvCache* cache_;
   float scale_;

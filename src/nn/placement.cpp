@@ -14,7 +14,8 @@ constexpr int kCodesInAByte = 2;
 bool width_splits(int width, int ranks) { return width == 0 || ceil_div(width, kCodesInAByte) >= ranks; }
 
 bool tensor_size_divides(const SplitSizes& model, int size) {
-  const bool kv_heads = model.kv_heads == 0 || model.kv_heads % size == 0 || size % model.kv_heads == 0;
+  const auto splits_or_repeats = [size](int heads) { return heads % size == 0 || size % heads == 0; };
+  const bool kv_heads = splits_or_repeats(model.kv_heads) && splits_or_repeats(model.other_kv_heads);
   const bool vocabulary = (size - 1) * ceil_div(model.vocab_size, size) < model.vocab_size;
   return model.heads % size == 0 && kv_heads && vocabulary &&
          std::ranges::all_of(model.other_heads, [size](int heads) { return heads % size == 0; }) &&

@@ -14,6 +14,7 @@ struct SplitSizes {
   int vocab_size = 0;
   int heads = 0;
   int kv_heads = 0;              // may be repeated if ranks outnumber them; 0 if every rank keeps the whole cache
+  int other_kv_heads = 0;        // the same, in a second kind of attention layer
   std::vector<int> other_heads;  // of other kinds of layer; like `heads`, they must divide evenly
   std::vector<int> mlp_widths;
   int experts = 0;

@@ -25,18 +25,26 @@ void pre_norm(const Forward& pass, const Tensor& hidden, const Norm& norm, const
   sum_over_ranks(pass, hidden);
 }
 
-// hidden += after(sublayer(before(hidden)))
+// Returns after(sublayer(before(hidden))).
 template <class Sublayer, class... Extra>
-void sandwich_norm(const Forward& pass, const Tensor& hidden, const Norm& before, const Norm& after,
-                   const Sublayer& sublayer, const Extra&... extra) {
-  const Recorder::Scope scope(pass);
+Tensor between_norms(const Forward& pass, const Tensor& hidden, const Norm& before, const Norm& after,
+                     const Sublayer& sublayer, const Extra&... extra) {
   const Tensor result = pass.recorder.activations(hidden.rows, hidden.cols);
+  const Recorder::Scope scope(pass);
   const Tensor in = before(pass, hidden);
   pass.recorder.submit("clear", ClearOp{result});
   sublayer.add_to(pass, in, result, extra...);
   sum_over_ranks(pass, result);
   after.apply_in_place(pass, result);
-  pass.recorder.submit("add", AddOp{{hidden, hidden, result}});
+  return result;
+}
+
+// hidden += after(sublayer(before(hidden)))
+template <class Sublayer, class... Extra>
+void sandwich_norm(const Forward& pass, const Tensor& hidden, const Norm& before, const Norm& after,
+                   const Sublayer& sublayer, const Extra&... extra) {
+  const Recorder::Scope scope(pass);
+  pass.recorder.submit("add", AddOp{{hidden, hidden, between_norms(pass, hidden, before, after, sublayer, extra...)}});
 }
 
 }  // namespace talus::nn

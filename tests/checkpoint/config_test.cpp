@@ -69,6 +69,14 @@ TEST(Config, RefusalsNameTheFileAndTheKey) {
        "sliding_window"},
       {"Gemma3", R"("final_logit_softcapping": 30.0)", "final_logit_softcapping"},
       {"Gemma3", R"("use_bidirectional_attention": true)", "use_bidirectional_attention"},
+      {"Gemma4", R"("use_bidirectional_attention": "all")", "use_bidirectional_attention"},
+      {"Gemma4", R"("num_kv_shared_layers": 27)", "num_kv_shared_layers"},
+      {"Gemma4", R"("global_head_dim": 33)", "global_head_dim"},
+      {"Gemma4", R"("vocab_size_per_layer_input": 9)", "vocab_size_per_layer_input"},
+      {"Gemma4", R"("per_layer_config": {"05": {"head_dim": 512}})", "per_layer_config"},
+      {"Gemma4", R"("per_layer_config": {"05": {"intermediate_size": 8}})", "intermediate_size"},
+      {"Gemma4", R"("rope_parameters": {"sliding_attention": {"rope_type": "yarn"}})", "rope_type"},
+      {"Llama", R"("rope_parameters": {"rope_type": "proportional"})", "rope_type"},
       {"Qwen3_5", R"("linear_num_key_heads": 5)", "linear_num_key_heads"},
       {"Qwen3_5", R"("layer_types": ["sliding_attention"])", "layer_types[0]"},
       {"Qwen3", R"("rope_scaling": {"mrope_section": [24, 20, 20]})", "mrope_section"},
@@ -142,7 +150,7 @@ TEST(Config, ChoosesTheRoutedLayers) {
 
 TEST(Config, AnyValueOfAnyKeyIsAcceptedOrRefusedCleanly) {
   const std::array architectures = {"Llama",       "Qwen3",  "Qwen3Moe", "Glm4Moe", "MiniMaxM2",
-                                    "DeepseekV32", "Gemma3", "Qwen3_5",  "GPT2"};
+                                    "DeepseekV32", "Gemma3", "Gemma4",   "Qwen3_5", "GPT2"};
   const std::array keys = {"hidden_size",
                            "num_attention_heads",
                            "head_dim",

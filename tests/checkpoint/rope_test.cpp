@@ -81,5 +81,12 @@ TEST(Rope, GemmasWindowLayersHaveTheirOwnInBothSpellings) {
   }
 }
 
+TEST(Rope, ProportionalKeepsTheWholeHeadsFrequenciesAndStopsTheSlowPairs) {
+  const ConfigKeys gemma = keys_of("Gemma4", R"("rope_parameters": {"full_attention":
+      {"rope_type": "proportional", "rope_theta": 10000, "partial_rotary_factor": 0.5}})");
+  EXPECT_THAT(models::read_proportional_rope(gemma, 8, "full_attention").inverse_frequencies,
+              testing::ElementsAre(1, 0.1f, 0, 0));
+}
+
 }  // namespace
 }  // namespace talus::test

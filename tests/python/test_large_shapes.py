@@ -9,15 +9,14 @@ import pytest
 from conftest import ROOT, Server, cases
 
 
-@pytest.mark.slow
-def test_one_layer_at_deepseek_v32_dimensions_beyond_top_k(tmp_path):
-    """TALUS_TEST_REAL_LAYER may name a folder made earlier."""
-    preset = "deepseek_v32_real_layer"
-    folder = Path(os.environ.get("TALUS_TEST_REAL_LAYER", tmp_path / preset))
-    if not folder.exists():
-        subprocess.run([sys.executable, ROOT / "tools/make_checkpoint.py", tmp_path, "--preset", preset], check=True)
+def make_checkpoint(parent, preset):
+    subprocess.run([sys.executable, ROOT / "tools/make_checkpoint.py", parent, "--preset", preset], check=True)
+    return parent / preset
+
+
+def check_only_case(folder, longer_than):
     (case,) = cases(folder)
-    assert len(case["prompt"]) > 2048  # index_topk
+    assert len(case["prompt"]) > longer_than
 
     with Server(folder, "--dtype", "float32", "--skip-tokenizer-init") as server:
         fields = {"temperature": 0, "ignore_eos": True, "echo": True, "logprobs": 0, "return_token_ids": True}
@@ -25,3 +24,17 @@ def test_one_layer_at_deepseek_v32_dimensions_beyond_top_k(tmp_path):
     assert choice["token_ids"] == case["greedy"]
     expected = case["prompt_logprobs"][1:] + case["greedy_logprobs"]
     assert choice["logprobs"]["token_logprobs"][1:] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("preset", "window"), [("gemma4_e2b_layers", 512), ("gemma4_26b_layers", 1024)])
+def test_each_kind_of_layer_at_gemma4_dimensions_beyond_the_window(tmp_path, preset, window):
+    check_only_case(make_checkpoint(tmp_path, preset), window)
+
+
+@pytest.mark.slow
+def test_one_layer_at_deepseek_v32_dimensions_beyond_top_k(tmp_path):
+    """TALUS_TEST_REAL_LAYER may name a folder made earlier."""
+    preset = "deepseek_v32_real_layer"
+    folder = Path(os.environ.get("TALUS_TEST_REAL_LAYER", tmp_path / preset))
+    check_only_case(folder if folder.exists() else make_checkpoint(tmp_path, preset), 2048)  # index_topk

@@ -18,6 +18,8 @@ QUICK_LAYOUTS = [
     ("glm_moe_dsa", "-pp 2 -dp 2 -ep"),
     ("qwen2", "-tp 2 -pp 2"),
     ("gemma3", "-tp 2 -pp 2"),  # one KV head, and a first stage whose layers all have windows
+    ("gemma4", "-pp 3"),  # reused keys cross one cut, and two
+    ("gemma4_moe", "-tp 2 -dp 2 -ep"),  # KV heads that are split in some layers and repeated in others
     ("qwen3_5", "-tp 2 -pp 2"),  # split recurrent states, and a first stage with no KV cache
     ("gpt2", "-tp 2"),  # cuts inside a fused, transposed matrix, and biases that only one rank may add
     ("gpt_oss_mxfp4", "-tp 2 -pp 2"),  # split sinks, and experts' biases that only one rank may add

@@ -94,6 +94,46 @@ GEMMA3_NESTED = Preset(
     **LONG,
 )
 
+WINDOW, FULL = "sliding_attention", "full_attention"
+# Small queries make up for an attention scale of 1. As in Gemma 3, the last norm keeps the tied head from repeating.
+GEMMA4_NORMS = {"q_norm.weight": (0.4, 0.1), "model.norm.weight": (0.0, 1.0)}
+
+# Like E2B. Of three pipeline stages, the second makes the window layers' keys, and only passes on the full layers'.
+GEMMA4 = Preset(
+    {
+        "architectures": ["Gemma4ForConditionalGeneration"],
+        "model_type": "gemma4",
+        "text_config": {"model_type": "gemma4_text", "dtype": "bfloat16", "vocab_size": 203}
+        | {"max_position_embeddings": 1024}
+        | FOUR_HEADS
+        | {"hidden_size": 36, "intermediate_size": 26, "head_dim": 10, "global_head_dim": 28, "sliding_window": 19}
+        | {"num_hidden_layers": 7, "layer_types": [WINDOW, FULL, WINDOW, WINDOW, FULL, WINDOW, FULL]}
+        | {"num_kv_shared_layers": 4, "use_double_wide_mlp": True, "final_logit_softcapping": 9.0}
+        | {"hidden_size_per_layer_input": 6, "vocab_size_per_layer_input": 203},
+    },
+    prefix=("model.", "model.language_model."),
+    other_tensors={"model.embed_vision.embedding_projection.weight": (36, 8)},
+    distributions=GEMMA4_NORMS | {"embed_tokens_per_layer.weight": (0.0, 0.4)},
+    **LONG,
+)
+
+# Like 26B-A4B, but as transformers saves a language model alone.
+GEMMA4_MOE = Preset(
+    config_of("Gemma4", "gemma4_text", **FOUR_HEADS)
+    | {"hidden_size": 44, "intermediate_size": 38, "head_dim": 12, "sliding_window": 27, "attention_bias": True}
+    | {"num_hidden_layers": 3, "layer_types": [WINDOW, WINDOW, FULL], "hidden_size_per_layer_input": 0}
+    | {"attention_k_eq_v": True, "per_layer_config": {"2": {"head_dim": 22, "num_key_value_heads": 1}}}
+    | {"enable_moe_block": True, "num_experts": 5, "top_k_experts": 2, "moe_intermediate_size": 18}
+    | {
+        "rope_parameters": {
+            WINDOW: {"rope_type": "default", "rope_theta": 3000.0},
+            FULL: {"rope_type": "proportional", "rope_theta": 500.0, "partial_rotary_factor": 0.5, "factor": 2.0},
+        }
+    },
+    distributions=GEMMA4_NORMS | {"router.scale": (7.0, 2.0)},
+    **LONG,
+)
+
 QWEN3_5 = Preset(
     {
         "architectures": ["Qwen3_5ForConditionalGeneration"],
@@ -211,6 +251,8 @@ SMALL_PRESETS = {
     ),
     "gemma3": GEMMA3,
     "gemma3_nested": GEMMA3_NESTED,
+    "gemma4": GEMMA4,
+    "gemma4_moe": GEMMA4_MOE,
     "qwen3_5": QWEN3_5,
     "gpt2": GPT2,
     # The hidden size is twice the experts' width, so the shape of gate_up_proj does not show that it is transposed.
@@ -252,4 +294,30 @@ GPT_OSS_REAL_LAYERS = Preset(
     new_tokens=4,
 )
 
+# The head widths and the ropes are transformers' defaults. Each prompt is longer than the window.
+GEMMA4_REAL_KEYS = config_of("Gemma4", "gemma4_text", vocab_size=1024, max_position_embeddings=131072)
+GEMMA4_REAL_NORMS = GEMMA4_NORMS | {"q_norm.weight": (0.15, 0.03), "router.scale": (50.0, 10.0)}
+GEMMA4_E2B_LAYERS = Preset(
+    GEMMA4_REAL_KEYS
+    | {"hidden_size": 1536, "intermediate_size": 6144, "num_attention_heads": 8, "use_double_wide_mlp": True}
+    | {"num_hidden_layers": 4, "layer_types": [WINDOW, FULL, WINDOW, FULL], "num_kv_shared_layers": 2}
+    | {"sliding_window": 512, "vocab_size_per_layer_input": 1024, "final_logit_softcapping": 30.0},
+    distributions=GEMMA4_REAL_NORMS,
+    prompt_lengths=(560,),
+    new_tokens=4,
+)
+# It has 12 of the 128 experts.
+GEMMA4_26B_LAYERS = Preset(
+    GEMMA4_REAL_KEYS
+    | {"hidden_size": 2816, "intermediate_size": 2112, "num_attention_heads": 16, "num_key_value_heads": 8}
+    | {"num_hidden_layers": 2, "layer_types": [WINDOW, FULL], "sliding_window": 1024, "hidden_size_per_layer_input": 0}
+    | {"attention_k_eq_v": True, "num_global_key_value_heads": 2, "final_logit_softcapping": 30.0}
+    | {"enable_moe_block": True, "num_experts": 12, "top_k_experts": 8, "moe_intermediate_size": 704},
+    distributions=GEMMA4_REAL_NORMS,
+    prompt_lengths=(1070,),
+    new_tokens=4,
+    least_selection_gap=1e-6,
+)
+
 PRESETS = SMALL_PRESETS | {"deepseek_v32_real_layer": REAL_LAYER, "gpt_oss_real_layers": GPT_OSS_REAL_LAYERS}
+PRESETS |= {"gemma4_e2b_layers": GEMMA4_E2B_LAYERS, "gemma4_26b_layers": GEMMA4_26B_LAYERS}

@@ -175,4 +175,19 @@ nn::RopeConfig read_window_rope(const ConfigKeys& keys, int dimensions, std::str
   return RopeScaling(keys, parameters, theta, dimensions).read({}).rope;
 }
 
+nn::RopeConfig read_proportional_rope(const ConfigKeys& keys, int head_dim, std::string_view layer_type) {
+  keys["rope_scaling"].allow_only({"null"});
+  const JsonField parameters = keys["rope_parameters"][layer_type];
+  const JsonField type = parameters["rope_type"].or_else(parameters["type"]);
+  type.allow_only({"default", "proportional"});
+  nn::RopeConfig rope = RopeScaling(keys, JsonField::parse("{}", ""), parameters["rope_theta"], head_dim).read({}).rope;
+  if (!type.has_value() || type.string() == "default") return rope;
+
+  const auto factor = static_cast<float>(parameters["factor"].number_or(1, 1, kMaxRopeFactor));
+  for (float& frequency : rope.inverse_frequencies) frequency /= factor;
+  const auto turning = static_cast<int>(parameters["partial_rotary_factor"].number_or(1, 0, 1) * head_dim / 2);
+  std::fill(rope.inverse_frequencies.begin() + turning, rope.inverse_frequencies.end(), 0.0f);
+  return rope;
+}
+
 }  // namespace talus::models

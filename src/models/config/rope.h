@@ -26,5 +26,9 @@ int latent_rotated_dimensions(const ConfigKeys& keys);
 ScaledRope read_rope(const ConfigKeys& keys, int dimensions, const RopeOptions& options = {});
 // That of the sliding-window layers, in a family that gives them their own. Older configs have only `theta_key` for it.
 nn::RopeConfig read_window_rope(const ConfigKeys& keys, int dimensions, std::string_view theta_key);
+// That of one layer type, in a family whose ropes are plain or "proportional". The latter pairs columns across the
+// whole head, and gives all but the fastest pairs a frequency of zero. Partial rope would pair other columns, at other
+// speeds.
+nn::RopeConfig read_proportional_rope(const ConfigKeys& keys, int head_dim, std::string_view layer_type);
 
 }  // namespace talus::models
