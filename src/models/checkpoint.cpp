@@ -16,10 +16,15 @@ WeightFormat read_dtype(const ConfigKeys& keys) {
 }
 
 void fetch_tokenizer_files(ModelFolder& folder) {
-  for (const char* name :
-       {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}) {
-    folder.fetch_if_present(name);
-  }
+  const auto fetch_first_of = [&](std::initializer_list<const char*> names) {
+    for (const char* name : names) {
+      if (folder.fetch_if_present(name)) return;
+    }
+  };
+  fetch_first_of({"tokenizer.json", "tekken.json", "tiktoken.model"});
+  folder.fetch_if_present("tokenizer_config.json");
+  folder.fetch_if_present("special_tokens_map.json");
+  fetch_first_of({"chat_template.jinja", "chat_template.json"});
 }
 
 // Returns the only weight file, or the index.

@@ -12,6 +12,7 @@
 #include "text/bpe/normalizer.h"
 #include "text/bpe/post_processor.h"
 #include "text/bpe/pre_tokenizer.h"
+#include "text/bpe/ranked_files.h"
 #include "text/detokenizer.h"
 
 namespace talus {
@@ -26,6 +27,22 @@ auto blaming_file(const std::filesystem::path& path, Action action) {
   }
 }
 
+// With none of them, the usual one is reported as missing.
+std::filesystem::path vocabulary_path(const std::filesystem::path& folder) {
+  for (const char* name : {"tokenizer.json", "tekken.json", "tiktoken.model"}) {
+    if (std::filesystem::exists(folder / name)) return folder / name;
+  }
+  return folder / "tokenizer.json";
+}
+
+std::unique_ptr<bpe::TokenizerFile> read_vocabulary(const std::filesystem::path& name, std::string_view text,
+                                                    const JsonField& config) {
+  if (name == "tokenizer.json") return std::make_unique<bpe::TokenizerFile>(text);
+  auto file = std::make_unique<bpe::TokenizerFile>();
+  name == "tekken.json" ? bpe::read_tekken(text, *file) : bpe::read_tiktoken(text, config, *file);
+  return file;
+}
+
 }  // namespace
 
 struct Tokenizer::Parts {
@@ -34,7 +51,8 @@ struct Tokenizer::Parts {
         normalizer(spec["normalizer"]),
         pre_tokenizer(spec["pre_tokenizer"]),
         decoder(spec["decoder"]),
-        added(model.vocabulary()) {
+        added(model.vocabulary()),
+        eos(file.eos) {
     for (const JsonField& token : spec["added_tokens"].items()) added.add(bpe::AddedToken(token));
   }
 
@@ -81,7 +99,7 @@ struct Tokenizer::Parts {
 };
 
 Tokenizer::Tokenizer(const std::filesystem::path& folder) {
-  const std::filesystem::path path = folder / "tokenizer.json";
+  const std::filesystem::path path = vocabulary_path(folder);
   const std::filesystem::path config_path = folder / "tokenizer_config.json";
   const std::string text = read_file(path);
   const std::string config_text = std::filesystem::exists(config_path) ? read_file(config_path) : "{}";
@@ -89,9 +107,9 @@ Tokenizer::Tokenizer(const std::filesystem::path& folder) {
   const JsonField config = blaming_file(config_path, [&] { return JsonField::parse(config_text, ""); });
   std::optional<JsonField> settings;
   auto parts = blaming_file(path, [&] {
-    const bpe::TokenizerFile file(text);
-    settings = JsonField::parse(file.settings, "");
-    return std::make_unique<Parts>(*settings, file);
+    const auto file = read_vocabulary(path.filename(), text, config);
+    settings = JsonField::parse(file->settings, "");
+    return std::make_unique<Parts>(*settings, *file);
   });
   blaming_file(config_path, [&] { parts->read_config(config); });
   blaming_file(path, [&] { parts->build_tables(*settings); });

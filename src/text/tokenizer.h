@@ -12,7 +12,8 @@
 
 namespace talus {
 
-// A BPE tokenizer from tokenizer.json and tokenizer_config.json. Any thread may call it.
+// A BPE tokenizer from tokenizer_config.json and tokenizer.json, or else tekken.json or tiktoken.model.
+// Any thread may call it.
 class Tokenizer {
  public:
   explicit Tokenizer(const std::filesystem::path& folder);

@@ -158,6 +158,13 @@ def test_tokenizer_and_dummy_loads_fetch_no_weights(hub):
     assert not any("safetensors" in name for name in hub.fetched())
 
 
+@pytest.mark.parametrize("vocabulary", ["tekken.json", "tiktoken.model"])
+def test_other_text_files_are_fetched_when_the_usual_ones_are_absent(hub, vocabulary):
+    hub.files |= {vocabulary: hub.files.pop("tokenizer.json"), "chat_template.json": b"{}"}
+    hub.open("dummy")
+    assert {vocabulary, "chat_template.json"} <= hub.fetched()
+
+
 def test_an_unsupported_model_costs_only_its_config(hub):
     assert "hidden_act" in hub.refusal("open", 'hf_overrides={"hidden_act": "gelu"}')
     assert hub.fetched() == {"config.json"}

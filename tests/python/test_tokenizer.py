@@ -1,11 +1,14 @@
 """Token ids and decoded text equal those of the `tokenizers` library."""
 
+import base64
 import functools
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -177,6 +180,7 @@ MINIMAX = (
     + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|"
     + WHITE_SPACE
 )
+QWEN3_5 = CONTRACTIONS + r"|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|" + WHITE_SPACE
 DEEPSEEK = [
     r"\p{N}{1,3}",
     "[一-龥぀-ゟ゠-ヿ]+",
@@ -205,6 +209,13 @@ PUBLISHED_STYLES = {
     "minimax": lambda: byte_level(then_bytes(split(MINIMAX, "removed", invert=True)), normalizers.NFC()),
     "llama2": lambda: sentencepiece(normalizer=PREPEND_AND_REPLACE),
     "mistral": lambda: sentencepiece(pre.Metaspace(prepend_scheme="first", split=False)),
+    "gemma": lambda: sentencepiece(
+        pre.Split(" ", "merged_with_previous"),
+        normalizers.Replace(" ", "▁"),
+        decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]),
+        added=[AddedToken(run, normalized=False) for run in ("\n", "\n\n", "▁▁")],
+    ),
+    "qwen3_5": lambda: byte_level(then_bytes(split(QWEN3_5)), normalizers.NFC()),
 }
 OTHER_STYLES = {
     "prefix_space": lambda: byte_level(pre.Sequence([pre.Digits(False), pre.ByteLevel()]), template="<s> <s> $A </s>"),
@@ -285,3 +296,68 @@ def test_tokens_only_in_the_config(tmp_path):
     reference.add_special_tokens(["<|im_start|>"])
     assert_same_ids(tmp_path, reference, mixed_texts(300, seed=5))
     assert_same_text(tmp_path, reference, [[first, first + 1, first + 2]])
+
+
+KIMI = r"[\p{Han}]+|" + MINIMAX.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace(r"[\r\n/]", r"[\r\n]")
+
+
+@functools.cache
+def ranked_bytes():
+    """The trained vocabulary as tiktoken lists one: the single bytes, then the rest in the order of their merges."""
+    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    others = [byte for byte in range(256) if byte not in printable]
+    byte_of = {chr(byte): byte for byte in printable} | {chr(256 + i): byte for i, byte in enumerate(others)}
+    merged = [bytes(map(byte_of.get, left + right)) for left, right in trained(byte_level=True)[1]]
+    merged = [token for token in merged if b"<" not in token]  # no real pattern learns a special token's name
+    return list(dict.fromkeys([*(bytes([byte]) for byte in range(256)), *merged]))
+
+
+def ranked_ids(text, regex, ranks, specials):
+    """tiktoken's rule: join the neighbours that make the token of lowest rank, leftmost first."""
+    for i, part in enumerate(re.split(f"({'|'.join(map(re.escape, specials))})", text)):
+        if i % 2:
+            yield specials[part]
+            continue
+        for word, _ in split(regex).pre_tokenize_str(part):
+            pieces = [word.encode()] if word.encode() in ranks else [bytes([byte]) for byte in word.encode()]
+            while pairs := [(ranks[a + b], at) for at, (a, b) in enumerate(pairwise(pieces)) if a + b in ranks]:
+                at = min(pairs)[1]
+                pieces[at : at + 2] = [pieces[at] + pieces[at + 1]]
+            yield from (ranks[piece] for piece in pieces)
+
+
+def assert_ranked(folder, regex, ranks, specials, opening):
+    texts = [*mixed_texts(300, seed=6), "".join(specials), "Aa々b〇A、中a。"]
+    sequences = [list(ranked_ids(text, regex, ranks, specials)) for text in texts]
+    assert ask_talus(folder, texts) == [[ids, opening + ids] for ids in sequences]
+    assert [answer[0] for answer in ask_talus(folder, sequences)] == texts
+
+
+def test_kimi_tiktoken_model(tmp_path):
+    ranks = {token: rank for rank, token in enumerate(ranked_bytes())}
+    lines = [f"{base64.b64encode(token).decode()} {rank}\n" for token, rank in ranks.items()]
+    (tmp_path / "tiktoken.model").write_text("".join(lines))
+    first = len(ranks)
+    listed = {first + 2: {"content": "<|im_end|>", "special": True}, first + 9: {"content": "<tool>", "special": False}}
+    config = {"tokenizer_class": "TikTokenTokenizer", "added_tokens_decoder": listed}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    specials = {"<|im_end|>": first + 2, "<tool>": first + 9, f"<|reserved_token_{first + 255}|>": first + 255}
+    assert_ranked(tmp_path, KIMI, ranks, specials, [])
+    assert ask_talus(tmp_path, [list(specials.values())])[0][1] == "<tool>"
+
+    (tmp_path / "tiktoken.model").write_text("".join(lines[:7] + lines[8:]))
+    with pytest.raises(AssertionError, match=r"tiktoken\.model: expected a token and the rank 7"):
+        ask_talus(tmp_path, [])
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_mistral_tekken_json(listed, tmp_path):
+    regex = MINIMAX.replace(f"{CONTRACTIONS}?", "").replace("{1,3}", "")
+    vocab = [{"rank": i, "token_bytes": base64.b64encode(token).decode()} for i, token in enumerate(ranked_bytes())]
+    tekken = {"config": {"pattern": regex, "default_vocab_size": 1200, "default_num_special_tokens": 40}}
+    specials = {"<unk>": 0, "<s>": 1, "</s>": 2, "<SPECIAL_39>": 39} | {"<tool>" if listed else "[INST]": 3}
+    if listed:
+        tekken["special_tokens"] = [{"rank": i, "token_str": name} for name, i in specials.items() if i < 39]
+    (tmp_path / "tekken.json").write_text(json.dumps(tekken | {"vocab": vocab}))
+    ranks = {token: 40 + rank for rank, token in enumerate(ranked_bytes()[:1160])}
+    assert_ranked(tmp_path, regex, ranks, specials, [1])

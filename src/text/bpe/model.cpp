@@ -22,7 +22,7 @@ Model::Model(const JsonField& spec, const TokenizerFile& file) {
 
   vocabulary_.reserve(file.vocab.size());
   for (const auto& [name, id] : file.vocab) vocabulary_.add(name, id);
-  read_merges(file);
+  file.ids_rank_merges ? derive_merges() : read_merges(file);
   merges_to_itself_ = std::vector<std::atomic<bool>>(vocabulary_.size());
 
   const bool byte_fallback = spec["byte_fallback"].boolean_or(false);
@@ -49,6 +49,20 @@ void Model::read_merges(const TokenizerFile& file) {
     merges_[locate(merge.left, merge.right)] = merge;
     ++rank;
   }
+}
+
+void Model::derive_merges() {
+  std::vector<Merge> found;
+  for (Token id = 0; id < vocabulary_.size(); ++id) {
+    const std::string_view name = vocabulary_.name(id);
+    for (size_t cut = 1; cut < name.size(); ++cut) {
+      const Token left = vocabulary_.find(name.substr(0, cut));
+      const Token right = left == kNoToken ? kNoToken : vocabulary_.find(name.substr(cut));
+      if (right != kNoToken) found.push_back({left, right, static_cast<uint32_t>(id), id});
+    }
+  }
+  merges_.resize(std::bit_ceil(found.size() * 3 / 2 + 1));
+  for (const Merge& merge : found) merges_[locate(merge.left, merge.right)] = merge;
 }
 
 size_t Model::locate(Token left, Token right) const {

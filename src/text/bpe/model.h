@@ -43,6 +43,7 @@ class Model {
   };
 
   void read_merges(const TokenizerFile& file);
+  void derive_merges();
   // The slot of the pair, or an empty one.
   size_t locate(Token left, Token right) const;
   void split_into_symbols(std::string_view word, Scratch& scratch) const;

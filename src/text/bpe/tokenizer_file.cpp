@@ -9,9 +9,6 @@
 namespace talus::bpe {
 namespace {
 
-// Tables are indexed by id, so this bounds their memory. It is eight times the largest published vocabulary.
-constexpr Token kIdLimit = 1 << 21;
-
 // Reads the two tables in place and only skips the rest, which the JSON library then checks. The tables are nearly
 // all of the file, and the library's lexer would take most of the load time over them.
 class TableScanner {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -10,8 +11,12 @@
 
 namespace talus::bpe {
 
+// Tables are indexed by id, so this bounds their memory. It is eight times the largest published vocabulary.
+constexpr Token kIdLimit = 1 << 21;
+
 // tokenizer.json, taken apart. Its two large tables are views into the file's text, which must outlive this.
 struct TokenizerFile {
+  TokenizerFile() = default;
   explicit TokenizerFile(std::string_view text);
   TokenizerFile(const TokenizerFile&) = delete;
 
@@ -19,6 +24,9 @@ struct TokenizerFile {
   std::vector<std::pair<std::string_view, std::string_view>> merges;
   std::string settings;               // the JSON text with the two tables emptied
   std::deque<std::string> unescaped;  // backs the strings that the file spells with escapes
+  // No merges are listed: any two tokens that spell a third merge, and the lower its id the sooner.
+  bool ids_rank_merges = false;
+  std::optional<Token> eos;  // unless tokenizer_config.json names another
 };
 
 }  // namespace talus::bpe

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/json_field.h"
+#include "text/bpe/tokenizer_file.h"
+
+// Vocabularies in tiktoken's style list byte strings by rank, and no merges. Each of these fills `file` with the
+// tokenizer.json that gives the same ids.
+namespace talus::bpe {
+
+// Kimi's tiktoken.model. `config` is tokenizer_config.json, which names the special tokens.
+void read_tiktoken(std::string_view text, const JsonField& config, TokenizerFile& file);
+
+// Mistral's tekken.json.
+void read_tekken(std::string_view text, TokenizerFile& file);
+
+}  // namespace talus::bpe
