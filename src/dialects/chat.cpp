@@ -1,10 +1,10 @@
 #include <algorithm>
 
+#include "dialects/call_ids.h"
 #include "dialects/chat_prompt.h"
 #include "dialects/common_fields.h"
 #include "dialects/endpoints.h"
 #include "dialects/logprobs.h"
-#include "dialects/random_id.h"
 
 namespace talus {
 namespace {
@@ -16,14 +16,14 @@ void append_member(std::string& text, fmt::format_string<Args...> format, Args&&
   append(text, format, std::forward<Args>(args)...);
 }
 
-std::string tool_calls_json(const std::vector<ToolCallDelta>& calls, bool stream) {
+std::string tool_calls_json(const std::vector<ToolCallDelta>& calls, const CallIds& ids, bool stream) {
   std::string list;
   for (const ToolCallDelta& call : calls) {
     std::string members;
     if (stream) append_member(members, R"("index":{})", call.index);
     std::string function;
     if (!call.name.empty()) {
-      append_member(members, R"("id":"chatcmpl-tool-{}","type":"function")", random_id());
+      append_member(members, R"("id":{},"type":"function")", json_string(ids.make(call)));
       append_member(function, R"("name":{})", json_string(call.name));
     }
     append_member(function, R"("arguments":{})", json_string(call.arguments));
@@ -33,7 +33,7 @@ std::string tool_calls_json(const std::vector<ToolCallDelta>& calls, bool stream
 }
 
 // The members of a whole "message" or of a streamed "delta".
-std::string message_json(const OutputDelta& delta, bool stream, bool first) {
+std::string message_json(const OutputDelta& delta, const CallIds& ids, bool stream, bool first) {
   std::string members = first ? R"("role":"assistant")" : "";
   if (!delta.content.empty() || (delta.reasoning.empty() && delta.tool_calls.empty())) {
     append_member(members, R"("content":{})", json_string(delta.content));
@@ -45,7 +45,7 @@ std::string message_json(const OutputDelta& delta, bool stream, bool first) {
     append_member(members, R"("reasoning":{0},"reasoning_content":{0})", json_string(delta.reasoning));
   }
   if (!delta.tool_calls.empty()) {
-    append_member(members, R"("tool_calls":[{}])", tool_calls_json(delta.tool_calls, stream));
+    append_member(members, R"("tool_calls":[{}])", tool_calls_json(delta.tool_calls, ids, stream));
   }
   return members;
 }
@@ -61,6 +61,7 @@ class ChatWriter : public ChoiceWriter {
         prompt_logprobs_(request.sampling.prompt_logprobs),
         scores_(service.model.tokenizer.get(),
                 fields.boolean("return_tokens_as_token_ids").value_or(service.config.return_tokens_as_token_ids)),
+        call_ids_(service.formats.tools, fields),
         parsers_(OutputParser::for_choices(parsing, request.choices)) {
     if (repeats_prompt()) prompt_ = request.prompt;
   }
@@ -78,7 +79,7 @@ class ChatWriter : public ChoiceWriter {
     const bool called =
         output.finished && output.finished->reason == FinishReason::stop && parser.tool_call_count() > 0;
     json.add(R"(,"{}":{{{}}},"finish_reason":{},"logprobs":)", stream_ ? "delta" : "message",
-             message_json(delta, stream_, first), called ? R"("tool_calls")" : finish_reason_json(output));
+             message_json(delta, call_ids_, stream_, first), called ? R"("tool_calls")" : finish_reason_json(output));
     logprobs_ ? scores_.add_chat(json, {output.tokens, output.logprobs}) : json.add("null");
     if (token_ids_) {
       json.add(R"(,"token_ids":)");
@@ -107,6 +108,7 @@ class ChatWriter : public ChoiceWriter {
   const bool logprobs_;
   const std::optional<int> prompt_logprobs_;
   const LogprobWriter scores_;
+  const CallIds call_ids_;
   std::vector<OutputParser> parsers_;  // one a choice
   std::vector<Token> prompt_;
   std::vector<TokenLogprobs> prompt_scores_;
@@ -144,9 +146,18 @@ ParserRequest read_parsing(const Service& service, const Fields& fields, std::st
 }
 
 bool parser_needs_special_tokens(const Tokenizer& tokenizer, const OutputFormats& formats) {
-  const std::optional<Token> marker = tokenizer.find_token(kReasoningEnd);
+  const std::optional<Token> marker = tokenizer.find_token(reasoning_markers(formats.reasoning).end);
   return needs_special_tokens(formats) ||
          (formats.reasoning != ReasoningFormat::none && marker && tokenizer.is_special(*marker));
+}
+
+void stop_at_end_of_turn(const Service& service, const OutputFormats& formats, Request& request) {
+  if (request.ignore_eos) return;
+  for (const std::string_view name : turn_ending_tokens(formats)) {
+    const std::optional<Token> token = service.model.tokenizer->find_token(name);
+    if (!token || *token >= service.engine().limits().vocab_size) continue;
+    if (std::ranges::count(service.model.eos_tokens(), *token) == 0) request.stop_tokens.push_back(*token);
+  }
 }
 
 }  // namespace
@@ -163,6 +174,7 @@ std::unique_ptr<Reply> create_chat_completion(Service& service, const ApiCall& c
   const ParserRequest parsing = read_parsing(service, fields, prompt, grammar);
   if (grammar) grammar->reasoning = opening_reasoning(parsing.formats.reasoning, prompt);
   if (parser_needs_special_tokens(*service.model.tokenizer, parsing.formats)) request.skip_special_tokens = false;
+  stop_at_end_of_turn(service, parsing.formats, request);
   set_prompt(service, fields, chat_lengths(fields), {.text = prompt}, request);
   service.engine().validate(request);  // before `n` sizes anything
 

@@ -173,12 +173,6 @@ std::shared_ptr<const Grammar> compiled_grammar(const GrammarCompiler::Ticket& t
   }
 }
 
-Reasoning opening_reasoning(ReasoningFormat format, std::string_view prompt) {
-  if (starts_in_reasoning(format, prompt)) return Reasoning::open;
-  const bool is_closed = prompt.substr(0, prompt.find_last_not_of(" \n") + 1).ends_with(kReasoningEnd);
-  return format == ReasoningFormat::none || is_closed ? Reasoning::absent : Reasoning::optional;
-}
-
 std::optional<ForcedCall> read_forced_call(const Service& service, const Fields& fields, const Json* tools) {
   const std::optional<std::string_view> name = read_forced_name(fields);
   if (!name) return std::nullopt;

@@ -23,9 +23,6 @@ std::optional<GrammarRequest> read_output_format(const Service& service, const F
 // Null until it is compiled. A bad spec is an InvalidRequest that blames `field`.
 std::shared_ptr<const Grammar> compiled_grammar(const GrammarCompiler::Ticket& ticket, const std::string& field);
 
-// Whether the reply to `prompt` may reason before its grammar applies.
-Reasoning opening_reasoning(ReasoningFormat format, std::string_view prompt);
-
 // A "tool_choice" that leaves the model no way around a call.
 struct ForcedCall {
   std::string_view name;  // empty for "required"

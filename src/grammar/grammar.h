@@ -4,6 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "text/parsers/output_parser.h"
+
 namespace talus {
 
 // docs/structured-output.md lists the same figures.
@@ -27,13 +29,10 @@ struct GrammarSpec {
 // Compiled for one vocabulary. Any thread may use it.
 struct Grammar;
 
-// Whether a reply opens with reasoning, which the grammar leaves free.
-enum class Reasoning { absent, optional, open };
-
 struct Constraint {
-  std::shared_ptr<const Grammar> grammar;  // null: the output is free
-  Reasoning reasoning = Reasoning::absent;
-  std::string field;  // of the request, to blame if the grammar cannot be followed
+  std::shared_ptr<const Grammar> grammar;   // null: the output is free
+  Reasoning reasoning = Reasoning::absent;  // which the grammar leaves free
+  std::string field;                        // of the request, to blame if the grammar cannot be followed
 };
 
 }  // namespace talus

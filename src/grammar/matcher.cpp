@@ -47,6 +47,7 @@ Matcher::Matcher(const Constraint& constraint, std::span<const Token> ending_tok
       ending_tokens_(ending_tokens),
       min_tokens_(min_tokens),
       position_{constraint.reasoning} {
+  if (position_.reasoning == Reasoning::required) position_ = {Reasoning::open, grammar_->vocabulary->reasoning_start};
   guarded([&] { parser_ = std::make_unique<xgrammar::GrammarMatcher>(grammar_->compiled); });
 }
 
@@ -89,16 +90,20 @@ void Matcher::accept(Token token) {
 void Matcher::advance(Token token) {
   const GrammarVocabulary& vocabulary = *grammar_->vocabulary;
   ++position_.tokens;
-  if (position_.reasoning == Reasoning::open) {
+  if (!position_.forced.empty()) {
+    position_.forced = position_.forced.subspan(1);
+  } else if (position_.reasoning == Reasoning::open) {
+    const std::string_view end = vocabulary.reasoning_end;
     for (const char byte : vocabulary.tokenizer->token_bytes(token)) {
       size_t& matched = position_.marker_bytes;
-      if (byte != kReasoningEnd[matched]) matched = 0;  // the marker's first byte occurs in it only once
-      if (byte == kReasoningEnd[matched] && ++matched == kReasoningEnd.size()) {
+      if (byte != end[matched]) matched = 0;  // the marker's first byte occurs in it only once
+      if (byte == end[matched] && ++matched == end.size()) {
+        position_.forced = vocabulary.answer_start;
         position_.reasoning = Reasoning::absent;
         return;
       }
     }
-  } else if (position_.reasoning == Reasoning::optional && token == vocabulary.reasoning_start) {
+  } else if (position_.reasoning == Reasoning::optional && std::ranges::count(vocabulary.reasoning_start, token) > 0) {
     position_.reasoning = Reasoning::open;
   } else {
     position_.reasoning = Reasoning::absent;
@@ -113,14 +118,18 @@ void Matcher::rewind(const Position& earlier) {
   position_ = earlier;
 }
 
-bool Matcher::is_whole_match() const { return position_.reasoning != Reasoning::open && parser_->IsCompleted(); }
+bool Matcher::is_whole_match() const {
+  return position_.forced.empty() && position_.reasoning != Reasoning::open && parser_->IsCompleted();
+}
 
 bool Matcher::append_mask(std::vector<uint32_t>& masks) {
   const GrammarVocabulary& vocabulary = *grammar_->vocabulary;
   const size_t words = vocabulary.reasoning_masks.front().size();
   masks.resize(masks.size() + words);
   const std::span mask = std::span(masks).last(words);
-  if (position_.reasoning == Reasoning::open) {
+  if (!position_.forced.empty()) {
+    allow_token(mask, position_.forced.front());
+  } else if (position_.reasoning == Reasoning::open) {
     std::ranges::copy(vocabulary.reasoning_masks[position_.marker_bytes], mask.begin());
   } else {
     fill_from_parser(*parser_, mask);
@@ -128,8 +137,8 @@ bool Matcher::append_mask(std::vector<uint32_t>& masks) {
     std::ranges::transform(mask, vocabulary.utf8_masks[lead], mask.begin(), std::bit_and());
   }
   if (const int used = vocabulary.index.GetVocabSize() % 32; used > 0) mask.back() &= (1u << used) - 1;
-  if (position_.reasoning == Reasoning::optional && vocabulary.reasoning_start) {
-    allow_token(mask, *vocabulary.reasoning_start);
+  if (position_.reasoning == Reasoning::optional && !vocabulary.reasoning_start.empty()) {
+    allow_token(mask, vocabulary.reasoning_start.front());
   }
 
   const bool may_end = position_.tokens >= min_tokens_;

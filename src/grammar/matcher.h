@@ -40,8 +40,9 @@ class Matcher {
   // All of the state outside XGrammar's parser.
   struct Position {
     Reasoning reasoning;
-    size_t marker_bytes = 0;  // how much of kReasoningEnd the reasoning ends in
-    char last_byte = 0;       // of the answer
+    std::span<const Token> forced;  // the rest of a marker, which must come next
+    size_t marker_bytes = 0;        // how much of its closing marker the reasoning ends in
+    char last_byte = 0;             // of the answer
     int tokens = 0;
     int parsed_tokens = 0;  // those that the parser has taken
   };

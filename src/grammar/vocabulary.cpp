@@ -17,10 +17,22 @@ std::vector<std::string> spell_tokens(const Tokenizer& tokenizer, int vocab_size
   return spellings;
 }
 
+// Empty if the model lacks one of the tokens.
+std::vector<Token> marker_tokens(const Tokenizer& tokenizer, int vocab_size, std::string_view marker, bool is_header) {
+  std::vector<Token> tokens;
+  if (is_header) {
+    tokens = tokenizer.encode(marker, false);
+  } else if (const std::optional<Token> token = tokenizer.find_token(marker)) {
+    tokens = {*token};
+  }
+  if (std::ranges::any_of(tokens, [&](Token token) { return token >= vocab_size; })) tokens.clear();
+  return tokens;
+}
+
 // The output parser drops the line breaks after the marker.
-bool runs_past_reasoning(std::string_view text) {
-  const size_t marker = text.find(kReasoningEnd);
-  return marker != text.npos && text.find_first_not_of('\n', marker + kReasoningEnd.size()) != text.npos;
+bool runs_past_reasoning(std::string_view text, std::string_view end) {
+  const size_t marker = text.find(end);
+  return marker != text.npos && text.find_first_not_of('\n', marker + end.size()) != text.npos;
 }
 
 // Whether UTF-8 never has `byte` after `previous`, though their high bits look right.
@@ -47,21 +59,26 @@ xgrammar::TokenizerInfo index_spellings(const std::vector<std::string>& spelling
 }
 
 GrammarVocabulary::GrammarVocabulary(std::shared_ptr<const Tokenizer> text, int vocab_size,
-                                     std::span<const Token> eos_tokens)
+                                     std::span<const Token> eos_tokens, const ReasoningMarkers& markers)
     : tokenizer(std::move(text)),
       index(index_spellings(spell_tokens(*tokenizer, vocab_size, eos_tokens))),
-      reasoning_start(tokenizer->find_token(kReasoningStart)) {
-  if (reasoning_start >= vocab_size) reasoning_start.reset();
+      reasoning_end(markers.end) {
+  // Where messages have headers, each marker is several tokens, and any other special token would start a new message.
+  const bool has_headers = !markers.answer_start.empty();
+  reasoning_start = marker_tokens(*tokenizer, vocab_size, markers.start, has_headers);
+  if (has_headers) answer_start = marker_tokens(*tokenizer, vocab_size, markers.answer_start, true);
   for (size_t i = 0; i < utf8_masks.size(); ++i) {
     utf8_masks[i] = utf8_mask_after(i < kNarrowLeadBytes.size() ? kNarrowLeadBytes[i] : ' ', index.GetDecodedVocab());
   }
-  reasoning_masks.fill(std::vector<uint32_t>(mask_words(vocab_size), ~0u));
+  reasoning_masks.assign(reasoning_end.size(), std::vector<uint32_t>(mask_words(vocab_size), ~0u));
   for (Token token = 0; token < vocab_size; ++token) {
     const std::string_view bytes = tokenizer->token_bytes(token);
-    const bool is_eos = std::ranges::count(eos_tokens, token) > 0;
-    if (!is_eos && bytes.find(kReasoningEnd.back()) == bytes.npos) continue;
+    const bool is_barred = std::ranges::count(eos_tokens, token) > 0 ||
+                           (has_headers && tokenizer->is_special(token) && bytes != reasoning_end);
+    if (!is_barred && bytes.find(reasoning_end.back()) == bytes.npos) continue;
     for (size_t matched = 0; matched < reasoning_masks.size(); ++matched) {
-      if (is_eos || runs_past_reasoning(std::string(kReasoningEnd.substr(0, matched)).append(bytes))) {
+      if (is_barred ||
+          runs_past_reasoning(std::string(reasoning_end.substr(0, matched)).append(bytes), reasoning_end)) {
         forbid_token(reasoning_masks[matched], token);
       }
     }

@@ -5,7 +5,6 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -28,14 +27,17 @@ constexpr std::string_view kNarrowLeadBytes = "\xE0\xED\xF0\xF4";
 
 // The tables that all grammars of one model share.
 struct GrammarVocabulary {
-  GrammarVocabulary(std::shared_ptr<const Tokenizer> text, int vocab_size, std::span<const Token> eos_tokens);
+  GrammarVocabulary(std::shared_ptr<const Tokenizer> text, int vocab_size, std::span<const Token> eos_tokens,
+                    const ReasoningMarkers& markers);
 
   std::shared_ptr<const Tokenizer> tokenizer;
   xgrammar::TokenizerInfo index;
-  std::optional<Token> reasoning_start;
-  // What reasoning may go on with, by how many bytes of kReasoningEnd it ends in: any token but one that would end the
+  std::vector<Token> reasoning_start;  // empty if the model cannot write it
+  std::string_view reasoning_end;
+  std::vector<Token> answer_start;
+  // What reasoning may go on with, by how many bytes of reasoning_end it ends in: any token but one that would end the
   // reply, or run past that marker into the answer.
-  std::array<std::vector<uint32_t>, kReasoningEnd.size()> reasoning_masks;
+  std::vector<std::vector<uint32_t>> reasoning_masks;
   // XGrammar's negated classes take overlong forms and surrogates for characters. These masks leave them out: after
   // each of kNarrowLeadBytes, and last after any other byte.
   std::array<std::vector<uint32_t>, kNarrowLeadBytes.size() + 1> utf8_masks;

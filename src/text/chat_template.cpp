@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "text/chat/deepseek_v32.h"
+#include "text/chat/deepseek_v4.h"
 #include "text/chat/jinja_prompt.h"
 #include "text/chat/template_files.h"
 
@@ -55,13 +56,18 @@ class JinjaChatTemplate final : public ChatTemplate {
   std::optional<chat::JinjaPrompt> tool_use_;
 };
 
-class DeepSeekV32ChatTemplate final : public ChatTemplate {
+class BuiltInChatTemplate final : public ChatTemplate {
  public:
-  std::string render(const ChatPrompt& prompt) const override {
-    return render_request(prompt, chat::encode_deepseek_v32);
-  }
+  using Encoder = std::string (*)(const chat::Conversation&);
+
+  explicit BuiltInChatTemplate(Encoder encode) : encode_(encode) {}
+
+  std::string render(const ChatPrompt& prompt) const override { return render_request(prompt, encode_); }
 
   std::string_view source() const override { return {}; }
+
+ private:
+  Encoder encode_;
 };
 
 }  // namespace
@@ -72,7 +78,8 @@ std::unique_ptr<ChatTemplate> load_chat_template(const std::filesystem::path& fo
   if (const std::optional<chat::TemplateSources> sources = files.find_templates(flag)) {
     return std::make_unique<JinjaChatTemplate>(*sources, files.special_tokens());
   }
-  if (architecture == "DeepseekV32ForCausalLM") return std::make_unique<DeepSeekV32ChatTemplate>();
+  if (architecture == "DeepseekV32ForCausalLM") return std::make_unique<BuiltInChatTemplate>(chat::encode_deepseek_v32);
+  if (architecture == "DeepseekV4ForCausalLM") return std::make_unique<BuiltInChatTemplate>(chat::encode_deepseek_v4);
   return nullptr;
 }
 

@@ -15,7 +15,8 @@ using Pieces = std::vector<std::string>;
 const Json& weather_tools() {
   static const Json tools = parse_json(R"([{"type": "function", "function": {"name": "weather", "parameters":
       {"properties": {"z": {"type": "string"}, "a": {"type": "integer"}, "on": {"type": "boolean"},
-                      "opt": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "pick": {"enum": ["1", "2"]}}}}}])");
+                      "opt": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "pick": {"enum": ["1", "2"]},
+                      "rows": {"type": "array", "items": {"type": "object", "properties": {"id": {"type": "string"}}}}}}}}])");
   return tools;
 }
 
@@ -40,11 +41,20 @@ Pieces characters_of(std::string_view text) {
   return characters;
 }
 
-std::string parse_reply(ToolFormat tools, const std::string& text, std::string_view prompt = "") {
-  const OutputFormats formats{tools, ReasoningFormat::think_tags};
+std::string parse_reply(OutputFormats formats, const std::string& text, std::string_view prompt = "") {
   std::string whole = parse_pieces(formats, {text}, prompt);
   EXPECT_EQ(parse_pieces(formats, characters_of(text), prompt), whole);
   return whole;
+}
+
+std::string parse_reply(ToolFormat tools, const std::string& text, std::string_view prompt = "") {
+  return parse_reply({tools, ReasoningFormat::think_tags}, text, prompt);
+}
+
+std::string with_namespace(std::string_view text) {
+  std::string marked;
+  for (const char& letter : text) marked += letter == '@' ? "]<]minimax[>[" : std::string_view(&letter, 1);
+  return marked;
 }
 
 const std::string kArguments = R"({"z": "東 \"}<b>\n", "a": 3})";
@@ -79,6 +89,27 @@ const std::vector<std::pair<ToolFormat, std::string>> kSamples = {
     {ToolFormat::minimax_m2,
      "<minimax:tool_call>\n<invoke name=\"weather\">\n<parameter name=\"z\">東 \"}<b>\n</parameter>\n"
      "<parameter name=\"a\">3</parameter>\n</invoke>\n<invoke name=\"now\">\n</invoke>\n</minimax:tool_call>"},
+    {ToolFormat::deepseek_v4,
+     "<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"weather\">\n"
+     "<｜DSML｜parameter name=\"z\" string=\"true\">東 \"}<b>\n</｜DSML｜parameter>\n"
+     "<｜DSML｜parameter name=\"a\" string=\"false\">3</｜DSML｜parameter>\n</｜DSML｜invoke>\n"
+     "<｜DSML｜invoke name=\"now\">\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>"},
+    {ToolFormat::gemma4,
+     "<|tool_call>call:weather{z:<|\"|>東 \"}<b>\n<|\"|>,a:3}<tool_call|><|tool_call>call:now{}<tool_call|>"},
+    {ToolFormat::kimi_k2,
+     "<|tool_calls_section_begin|><|tool_call_begin|>functions.weather:0<|tool_call_argument_begin|>" + kArguments +
+         "<|tool_call_end|> <|tool_call_begin|> functions.now:1 <|tool_call_argument_begin|> {} <|tool_call_end|>"
+         "<|tool_calls_section_end|>"},
+    {ToolFormat::minimax_m3,
+     with_namespace("@<tool_call>\n@<invoke name=\"weather\">@<z>東 \"}<b>\n@</z>@<a>3@</a>@</invoke>\n"
+                    "@<invoke name=\"now\">@</invoke>\n@</tool_call>")},
+    {ToolFormat::mistral, "[TOOL_CALLS]weather[ARGS]" + kArguments + "[TOOL_CALLS]now[CALL_ID]abcdefghi[ARGS]{}"},
+    {ToolFormat::mistral, "[TOOL_CALLS] [TOOL_CALLS]weather" + kArguments + "[TOOL_CALLS]now{}"},
+    {ToolFormat::mistral, R"([TOOL_CALLS] [{"name": "weather", "arguments": )" + kArguments +
+                              R"(, "id": "abcdefghi"}, {"name": "now", "arguments": {}}])"},
+    {ToolFormat::qwen3_xml,
+     "<tool_call>\n<function=weather>\n<parameter=z>\n東 \"}<b>\n\n</parameter>\n<parameter=a>\n3\n</parameter>\n"
+     "</function>\n</tool_call>\n<tool_call>\n<function=now>\n</function>\n</tool_call>"},
 };
 
 TEST(OutputParser, ReadsEveryFormat) {
@@ -134,6 +165,80 @@ TEST(OutputParser, TypesBareValuesByTheSchema) {
   EXPECT_EQ(value_of("unlisted", "[1, {}]"), "[1,{}]");
 }
 
+TEST(OutputParser, QwenCallsMayLackTags) {
+  const auto qwen = [](const std::string& text) { return parse_reply(ToolFormat::qwen3_xml, text); };
+  EXPECT_EQ(qwen("So.\n<function=weather>\n<parameter=z>\n 1 \n<parameter=a>\n2\n</function>\n</tool_call>"),
+            R"(|So.|weather {"z": " 1 ", "a": 2})");
+  EXPECT_EQ(qwen("<tool_call><function=weather><parameter=z>\n</parameter><parameter=a>None</parameter></function>"),
+            R"(||weather {"z": "", "a": null})");
+  EXPECT_EQ(qwen("<think>Hm.\n<tool_call>\n<function=now>\n</function>\n</tool_call>"), "Hm.||now {}");
+}
+
+TEST(OutputParser, GemmaArgumentsBecomeJson) {
+  const auto gemma = [](const std::string& text) {
+    return parse_reply(ToolFormat::gemma4, "<|tool_call>" + text + "<tool_call|>");
+  };
+  EXPECT_EQ(gemma(R"(call:a.b-c{k:[1.5, true,null,[],{<|"|>x:y<|"|>:<|"|>]\<|"|>}], "q": "\n",w:two words})"),
+            R"(||a.b-c {"k": [1.5, true, null, [], {"x:y": "]\\"}], "q": "\n", "w": "two words"})");
+  EXPECT_EQ(gemma(R"(:weather{z:42,a:<|"|>7<|"|>,rows:[{id:1})"),
+            R"(||weather {"z": "42", "a": 7, "rows": [{"id": "1"}]})");
+  EXPECT_EQ(gemma("call:f{k:[}"), R"(|}<tool_call|>|f {"k": [)");
+}
+
+TEST(OutputParser, NestedElementsFollowTheSchema) {
+  const auto arguments = [](const std::string& text) {
+    return parse_reply(ToolFormat::minimax_m3,
+                       with_namespace("@<tool_call>@<invoke name=\"weather\">" + text + "@</invoke>@</tool_call>"));
+  };
+  EXPECT_EQ(arguments("@<rows>\n@<item>@<id>1@</id>@<n>2@</n>@</item>\n@<item>@</item>@</rows>"),
+            R"(||weather {"rows": [{"id": "1", "n": 2}, {}]})");
+  EXPECT_EQ(arguments("@<rows>@</rows>@<item>@<item>a@</item>@</item>"), R"(||weather {"rows": [], "item": ["a"]})");
+}
+
+TEST(OutputParser, ReadsEachFamilysReasoning) {
+  const OutputFormats gemma = choose_output_formats("gemma4", "gemma4", "", "");
+  EXPECT_EQ(parse_reply(gemma, "<|channel>thought\nHm.\n<channel|>Yes.", "<|turn>model\n"), "Hm.|Yes.");
+  EXPECT_EQ(parse_reply(gemma, "Hm.<|tool_call>call:now{}<tool_call|>", "<tool_response|><|channel>thought\n"),
+            "Hm.||now {}");
+  EXPECT_EQ(parse_reply(gemma, "thought\n", "<|turn>model\n<|channel>thought\n<channel|>"), "|thought\n");
+  EXPECT_EQ(parse_reply(gemma, "<channel|>Yes."), "|Yes.");
+  const OutputFormats mistral = choose_output_formats("mistral", "mistral", "", "");
+  EXPECT_EQ(parse_reply(mistral, "[THINK]Hm.[/THINK]Yes.", "[THINK][INST]?[/INST]"), "Hm.|Yes.");
+  EXPECT_EQ(parse_reply(mistral, "Yes.", "[THINK][INST]?[/INST]"), "|Yes.");
+  const OutputFormats minimax = choose_output_formats("", "minimax_m3", "", "");
+  EXPECT_EQ(parse_reply(minimax, "Hm.</mm:think>Yes.", "<mm:think>"), "Hm.|Yes.");
+  EXPECT_EQ(parse_reply(minimax, "</mm:think>Yes."), "|Yes.");
+}
+
+TEST(OutputParser, ReadsHarmonyLeniently) {
+  const OutputFormats formats = choose_output_formats("openai", "openai_gptoss", "", "");
+  const std::string header = "<|start|>assistant", thought = "<|channel|>analysis<|message|>Hm.<|end|>" + header;
+  const std::pair<std::string, std::string> replies[] = {
+      {thought + "<|channel|>final<|message|> a <|b<|return|>", "Hm.| a <|b"},
+      {thought + thought + "<|channel|>commentary<|message|>One.<|end|><|channel|>final<|message|>Two.",
+       "Hm.\nHm.|One.\nTwo."},
+      {thought + "<|channel|>commentary to=functions.f <|constrain|>json<|message|>{\"a\":1}<|call|>",
+       "Hm.||f {\"a\":1}"},
+      {" to=functions.f<|channel|>commentary json<|message|>{}", "||f {}"},
+      {"<|channel|>analysis to=f code<|message|><|call|>" + header + "<|channel|>commentary to=functions.g{}",
+       "||f {}|g {}"},
+      {"<|channel|>commentary to=functions.f<|channel|>commentary<|message|>{\"a\":", "||f {\"a\":"},
+      {"<|channel|>analysis to=python code<|message|>1+1<|call|>", "1+1|"},
+      {"<|channel|>analysis<|message|>Hm.<|channel|>final <|constrain|>JSON<|message|>{}", "Hm.|{}"},
+      {"<|channel|>final No marker.", "| No marker."},
+      {"No header.", "|No header."},
+      {thought + "<|channel|>fin", "Hm.|"}};
+  for (const auto& [text, parsed] : replies) {
+    EXPECT_EQ(parse_reply(formats, text, header), parsed);
+    for (size_t size = 0; size < text.size(); ++size) parse_reply(formats, text.substr(0, size), header);
+  }
+  EXPECT_EQ(parse_reply(formats, " on<|end|>", header + "<|channel|>analysis<|message|>Go"), " on|");
+  EXPECT_EQ(parse_reply(formats, " to=x", thought + "<|channel|>final<|message|>Go"), "| to=x");
+  EXPECT_EQ(parse_reply({ToolFormat::none, ReasoningFormat::harmony}, replies[3].first, header), "|{}");
+  EXPECT_EQ(parse_reply({ToolFormat::named_arguments, ReasoningFormat::harmony}, replies[7].first, header),
+            "Hm.||weather {}");
+}
+
 TEST(OutputParser, WhatIsNotACallIsContent) {
   const std::pair<ToolFormat, std::string> replies[] = {
       {ToolFormat::hermes, "Use <tool_call> tags, as in <tool_call></tool_call>. "},
@@ -185,7 +290,7 @@ TEST(OutputParser, TakesItsStartingStateFromThePrompt) {
 TEST(OutputParser, GivesTheSameResultHoweverTheTextIsSplit) {
   std::mt19937 random(1);
   const Pieces noise = {"<think>", "</think>", "\n", " ", "<", "\"", "\\", "{", "}", ",", "é"};
-  for (int trial = 0; trial < 3000; ++trial) {
+  for (int trial = 0; trial < 5000; ++trial) {
     const auto& [format, calls] = kSamples[random() % kSamples.size()];
     Pieces characters = characters_of((random() % 2 == 0 ? "<think>\nHm.\n</think>\n" : "") + calls + " " + calls);
     for (auto edits = random() % 5; edits > 0; --edits) {
@@ -203,7 +308,7 @@ TEST(OutputParser, GivesTheSameResultHoweverTheTextIsSplit) {
       pieces.back() += character;
     }
     const OutputFormats formats{trial % 20 == 0 ? ToolFormat::named_arguments : format,
-                                static_cast<ReasoningFormat>(random() % 3)};
+                                static_cast<ReasoningFormat>(random() % 6)};
     const std::string_view prompt = random() % 8 == 0 ? "<think>" : "";
     ASSERT_EQ(parse_pieces(formats, pieces, prompt), parse_pieces(formats, {text}, prompt)) << text;
   }
@@ -213,7 +318,13 @@ TEST(OutputFormats, ComeFromFlagsOrElseTheModel) {
   const std::pair<std::string_view, ToolFormat> templates[] = {
       {"<tool_call>{\"name\":", ToolFormat::hermes},
       {"<tool_call>f<arg_key>", ToolFormat::glm},
-      {"<tool_call><function=f>", ToolFormat::none},
+      {"<tool_call><function=f>", ToolFormat::qwen3_xml},
+      {"<|channel|>final<|message|>", ToolFormat::harmony},
+      {"<channel|><|tool_call>", ToolFormat::gemma4},
+      {"[TOOL_CALLS]", ToolFormat::mistral},
+      {"<|tool_calls_section_begin|>", ToolFormat::kimi_k2},
+      {"｜DSML｜ tool_calls>", ToolFormat::deepseek_v4},
+      {"]<]minimax[>[ <tool_call><invoke", ToolFormat::minimax_m3},
       {"Environment: ipython", ToolFormat::llama3_json},
       {"<｜tool▁calls▁begin｜>```json", ToolFormat::deepseek_v3},
       {"<｜tool▁calls▁begin｜>", ToolFormat::deepseek_v31},

@@ -1,5 +1,6 @@
 // Reads one JSON request a line, and answers each with {"text": ...} or {"error": ...}.
 // A request has "template" and "variables", or else "folder", "flag", "architecture" and the fields of a ChatPrompt.
+// One that has a "reply" gets it parsed, in the formats of the template whose text is "source".
 
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -9,6 +10,7 @@
 #include "text/chat/conversation.h"
 #include "text/chat_template.h"
 #include "text/jinja/template.h"
+#include "text/parsers/output_parser.h"
 
 namespace talus {
 namespace {
@@ -26,7 +28,23 @@ std::string render(Json& request) {
                                 request.value("continue_final_message", false)});
 }
 
+Json parse_reply(Json& request) {
+  const OutputFormats formats = choose_output_formats("", "", request.value("source", ""), "");
+  const std::string prompt = request.value("prompt", "");
+  const Json tools = request["tools"];
+  OutputParser parser({formats, &tools, prompt});
+  OutputDelta whole = parser.push(request.value("reply", ""));
+  whole.append(parser.finish());
+  Json calls = Json::array();
+  for (const ToolCallDelta& call : whole.tool_calls) calls.push_back(Json::array({call.name, call.arguments}));
+  return {{"has_format", formats.tools != ToolFormat::none},
+          {"reasoning", whole.reasoning},
+          {"content", whole.content},
+          {"calls", calls}};
+}
+
 Json answer(Json request) {
+  if (request.contains("reply")) return parse_reply(request);
   try {
     return {{"text", render(request)}};
   } catch (const InvalidRequest& error) {

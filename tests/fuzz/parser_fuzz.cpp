@@ -16,10 +16,13 @@ namespace talus {
 namespace {
 
 // A byte above ASCII stands for a marker or a wide character, so that the text is valid UTF-8 and rich in calls.
-std::string spell_reply(std::string_view bytes, ToolFormat format) {
-  std::vector<std::string_view> words = {"<think>", "</think>", "{\"name\": \"f\"", ", \"arguments\": {", "é", "界"};
-  if (format != ToolFormat::none && format != ToolFormat::named_arguments) {
-    const parsers::CallSyntax& s = parsers::call_syntax(format);
+std::string spell_reply(std::string_view bytes, ToolFormat format, const ReasoningMarkers& markers) {
+  std::vector<std::string_view> words = {markers.start,        markers.end, "{\"name\": \"f\"",
+                                         ", \"arguments\": {", "é",         "界"};
+  if (format == ToolFormat::harmony)
+    words.insert(words.end(), {"<|channel|>", " to=functions.f", "<|message|>", "<|start|>"});
+  if (const parsers::CallSyntax* syntax = parsers::call_syntax(format)) {
+    const parsers::CallSyntax& s = *syntax;
     words.insert(words.end(), {s.block_open, s.block_close, s.call_open, s.name_end, s.key_open, s.key_close,
                                s.value_open, s.string_value_open, s.value_close, s.call_close});
   }
@@ -58,9 +61,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       {"s": {"type": "string"}, "n": {"type": "integer"}, "o": {"type": ["string", "null"]},
        "a": {"anyOf": [{"type": "boolean"}, {"enum": ["x", [1]]}]}}}}}])");
   const auto format = static_cast<ToolFormat>(data[0] % (static_cast<int>(ToolFormat::named_arguments) + 1));
-  const ParserRequest request{
-      {format, static_cast<ReasoningFormat>(data[1] % 3)}, &tools, data[1] < 0x80 ? "" : "<think>", "f"};
-  const std::string text = spell_reply({reinterpret_cast<const char*>(data) + 3, size - 3}, format);
+  const auto reasoning = static_cast<ReasoningFormat>(data[1] % (static_cast<int>(ReasoningFormat::harmony) + 1));
+  const ReasoningMarkers markers = reasoning_markers(reasoning);
+  const ParserRequest request{{format, reasoning}, &tools, data[1] < 0x80 ? "<|start|>assistant" : markers.start, "f"};
+  const std::string text = spell_reply({reinterpret_cast<const char*>(data) + 3, size - 3}, format, markers);
   if (parse_in_pieces(request, text, text.size()) != parse_in_pieces(request, text, 1 + data[2] % 16)) std::abort();
   return 0;
 }

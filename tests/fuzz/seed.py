@@ -65,8 +65,9 @@ def replies():
     as_json = b'\x86\x88\x82\x83"n": [1, "\\""]}}\x8f\x87'
     name_then_json = b'\x86\x88f\x89{"s": "\x84"}\x8f\x87'
     name_then_tags = b"\x86\x88f\x89\x8as\x8b\x8c\x85\x8e\x8aa\x8b\x8cTrue\x8e\x8an\x8b\x8d1\x8e\x8f\x87"
-    for tool_format in range(9):
-        for call in (as_json, name_then_json, name_then_tags):
+    gemma = b"\x86call:f{s:\x8d\x85\x8e,n:[1,{a:true}]}\x8f"
+    for tool_format in range(16):
+        for call in (as_json, name_then_json, name_then_tags, gemma):
             yield bytes([tool_format, 1, 2]) + b"\x80a\x81" + call
 
 

@@ -38,15 +38,16 @@ PARAMETERS = {"type": "object", "properties": {"z": {"type": "string"}, "city": 
 TOOLS = [{"type": "function", "function": {"name": "weather", "description": "Now", "parameters": PARAMETERS}}]
 
 
-def write_scripted_model(folder):
+def write_scripted_model(folder, scripts=SCRIPTS, template=TEMPLATE, special_tokens=()):
     """A Llama whose layers add nothing, so that the head maps each token straight to its successor."""
     source = CHECKPOINTS / "llama"
     tokenizer = Tokenizer.from_file(str(source / "tokenizer.json"))
-    chains = [[key, *pieces] for key, pieces in SCRIPTS.items()]
+    chains = [[key, *pieces] for key, pieces in scripts.items()]
+    tokenizer.add_special_tokens(list(special_tokens))
     tokenizer.add_tokens([piece for chain in chains for piece in chain if tokenizer.token_to_id(piece) is None])
     tokenizer.save(str(folder / "tokenizer.json"))
     shutil.copy(source / "tokenizer_config.json", folder)
-    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    (folder / "chat_template.jinja").write_text(template)
     config = json.loads((source / "config.json").read_text())
     config |= {"vocab_size": VOCAB, "num_hidden_layers": 1, "tie_word_embeddings": False, "torch_dtype": "float32"}
     (folder / "config.json").write_text(json.dumps(config))
@@ -64,6 +65,7 @@ def write_scripted_model(folder):
     tensors |= {"model.embed_tokens": embedding, "lm_head": head}
     weights = {f"{name}.weight": values.astype(np.float32) for name, values in tensors.items()}
     save_file(weights, folder / "model.safetensors")
+    return tokenizer
 
 
 @pytest.fixture(scope="module")

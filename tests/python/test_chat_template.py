@@ -341,6 +341,17 @@ RESULT = {"role": "tool", "content": '{"°C": 21}', "tool_call_id": "call00001"}
 REPLY = {"role": "assistant", "content": "Mild.", "reasoning_content": "Read it."}
 
 
+def test_a_strict_template_takes_what_clients_send(ask):
+    template = (
+        "{% for tool in tools or [] %}{{ '//' + tool.function.description }}{% endfor %}{% for m in messages %}"
+        "{% if m.tool_calls and m.content and m.thinking %}{{ raise_exception('one or the other') }}{% endif %}"
+        "[{{ m.thinking }}|{{ m.content }}]{% endfor %}"
+    )
+    messages = [{**CALLS, "content": "Wait."}, CALLS, REPLY]
+    answer = ask(flag=template, messages=messages, tools=[{"function": {"name": "f"}}, TOOL])
+    assert answer == {"text": "////Météo[Look it up.\nWait.|][Look it up.|][Read it.|Mild.]"}
+
+
 def test_deepseek_v32_encoder(ask):
     def render(messages, **fields):
         return ask(architecture="DeepseekV32ForCausalLM", messages=messages, **fields)
@@ -358,6 +369,29 @@ def test_deepseek_v32_encoder(ask):
     )
     assert f"<functions>\n{tojson(TOOL['function'])}\n</functions>\n" in render([user("a")], tools=[TOOL])["text"]
     assert "answers no tool call" in render([user("a"), RESULT])["error"]
+
+
+def test_deepseek_v4_encoder(ask):
+    def render(messages, tools=None, **variables):
+        return ask(architecture="DeepseekV4ForCausalLM", messages=messages, tools=tools, variables=variables)["text"]
+
+    start, end = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
+    assert render([SYSTEM, user("a")], thinking=False) == f"{start}Be brief.<｜User｜>a<｜Assistant｜></think>"
+    assert render([user("a")]).startswith(f"{start}Reasoning Effort: Absolute")
+    assert render([user("a"), REPLY, user("b"), user("c")], reasoning_effort="low") == (
+        f"{start}<｜User｜>a<｜Assistant｜></think>Mild.{end}<｜User｜>b\n\nc<｜Assistant｜><think>"
+    )
+    calls = {**CALLS, "tool_calls": [call({"a": 1}) | {"id": "first"}, call({})]}
+    results = [RESULT, {"role": "tool", "content": "one", "tool_call_id": "first"}]
+    before, after = render([SYSTEM, user("a"), calls, *results], [TOOL], reasoning_effort="low").split("<｜User｜>a")
+    assert before.startswith(f"{start}Be brief.\n\n## Tools\n")
+    assert f"\n\n{tojson(TOOL['function'])}\n\n" in before
+    assert after == (
+        '<｜Assistant｜><think>Look it up.</think>\n\n<｜DSML｜tool_calls>\n<｜DSML｜invoke name="weather">\n'
+        '<｜DSML｜parameter name="a" string="false">1</｜DSML｜parameter>\n</｜DSML｜invoke>\n'
+        f'<｜DSML｜invoke name="weather">\n\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>{end}<｜User｜>'
+        '<tool_result>one</tool_result>\n\n<tool_result>{"°C": 21}</tool_result><｜Assistant｜><think>'
+    )
 
 
 CHATS = [
@@ -380,7 +414,10 @@ def test_outside_template_matches_transformers(ask, path):
 
     source, rendered = path.read_text(encoding="utf-8"), 0
     for messages, tools in CHATS:
-        messages = [{**m, "reasoning": m["reasoning_content"]} if "reasoning_content" in m else m for m in messages]
+        messages = [
+            m | dict.fromkeys(["reasoning", "thinking"], m["reasoning_content"]) if "reasoning_content" in m else m
+            for m in messages
+        ]
         for thinking, prompt in [
             ({}, True),
             ({}, False),
@@ -394,7 +431,29 @@ def test_outside_template_matches_transformers(ask, path):
             except (jinja2.TemplateError, TypeError):
                 texts = [None]
             answer = ask(flag=path, messages=messages, tools=tools, variables=variables, add_generation_prompt=prompt)
+            if "Cannot pass both content and thinking" in source and texts == [None]:
+                assert "text" in answer  # talus joins the two
+                continue
             assert answer.get("text") == texts[0], answer.get("error")
             rendered += "text" in answer
     if rendered == 0:
         pytest.skip("transformers cannot render these chats with it either")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(Path(OUTSIDE).glob("*.jinja")) if OUTSIDE else [], ids=lambda path: path.stem)
+def test_outside_template_writes_calls_that_are_read_back(ask, path):
+    """What the template adds for a past call is what the model writes, so the default parser must recover the call."""
+    arguments = {"z": ARGUMENTS["z"], "a": 3, "more": {"x": [1.5, 2]}}
+    fields = {"flag": path, "tools": [TOOL], "variables": {"bos_token": "", "eos_token": ""}}
+    before = ask(**fields, messages=[user("a")], add_generation_prompt=False)
+    past = {"role": "assistant", "tool_calls": [call(arguments)]}
+    after = ask(**fields, messages=[user("a"), past], add_generation_prompt=False)
+    if "error" in before | after:
+        pytest.skip("it does not take this chat")
+    text = after["text"][len(os.path.commonprefix([before["text"], after["text"]])) :]
+    text = text.split("<|end_header_id|>")[-1]  # Llama's call must open the reply
+    parsed = ask(reply=text, source=path.read_text(encoding="utf-8"), prompt="<|start|>assistant", tools=[TOOL])
+    if not parsed["has_format"]:
+        pytest.skip("its format of calls is not known")
+    assert [(name, json.loads(written)) for name, written in parsed["calls"]] == [("weather", arguments)], text

@@ -105,22 +105,12 @@ class DeepSeekEncoder {
     out_ += content;
     if (!message.tool_calls.empty()) {
       out_ += "\n\n<｜DSML｜function_calls>\n";
-      for (const PastToolCall& call : message.tool_calls) add_call(call);
+      for (const PastToolCall& call : message.tool_calls) out_ += dsml_invocation(call);
       out_ += "</｜DSML｜function_calls>";
     }
     if (!stays_open) out_ += "<｜end▁of▁sentence｜>";
     first_result_ = index_ + 1;
     results_end_ = first_result_ + message.tool_calls.size();
-  }
-
-  void add_call(const PastToolCall& call) {
-    out_ += "<｜DSML｜invoke name=\"" + call.name + "\">\n";
-    for (const auto& [key, value] : call.arguments.members()) {
-      out_ += fmt::format("<｜DSML｜parameter name=\"{}\" string=\"{}\">{}</｜DSML｜parameter>\n", key.text(),
-                          value.is_text(), value.is_text() ? value.text() : jinja::to_json(value));
-    }
-    if (call.arguments.members().empty()) out_ += '\n';
-    out_ += "</｜DSML｜invoke>\n";
   }
 
   void add_result(const Message& message) {
@@ -139,6 +129,16 @@ class DeepSeekEncoder {
 };
 
 }  // namespace
+
+std::string dsml_invocation(const PastToolCall& call) {
+  std::string text = "<｜DSML｜invoke name=\"" + call.name + "\">\n";
+  for (const auto& [key, value] : call.arguments.members()) {
+    text += fmt::format("<｜DSML｜parameter name=\"{}\" string=\"{}\">{}</｜DSML｜parameter>\n", key.text(),
+                        value.is_text(), value.is_text() ? value.text() : jinja::to_json(value));
+  }
+  if (call.arguments.members().empty()) text += '\n';
+  return text + "</｜DSML｜invoke>\n";
+}
 
 std::string encode_deepseek_v32(const Conversation& conversation) { return DeepSeekEncoder(conversation).encode(); }
 

@@ -61,6 +61,22 @@ void fold_developer_messages(std::vector<Message>& messages) {
   messages = std::move(folded);
 }
 
+Value with_description(const Value& tool) {
+  Members entry = tool.members(), function = jinja::find_member(entry, Value::string("function"))->members();
+  if (jinja::find_member(function, Value::string("description"))->is_text()) return tool;
+  put_text(function, "description", "");
+  put(entry, "function", Value::dict(std::move(function)));
+  return Value::dict(std::move(entry));
+}
+
+// gpt-oss may reason and then announce its call. Its template has one place for both, and refuses to get them apart.
+void fold_content_into_reasoning(Message& message) {
+  if (message.tool_calls.empty() || !message.reasoning || message.reasoning->empty()) return;
+  if (const std::string text = message.text(); !text.empty()) message.reasoning->append("\n").append(text);
+  message.texts.clear();
+  message.has_parts = false;
+}
+
 }  // namespace
 
 JinjaPrompt::JinjaPrompt(std::string_view source, Members special_tokens)
@@ -70,6 +86,31 @@ JinjaPrompt::JinjaPrompt(std::string_view source, Members special_tokens)
   probe("user", user_form_);  // first, since the other probes contain user messages
   probe("system", system_form_);
   probe("assistant", assistant_form_);
+  probe_tools();
+}
+
+bool JinjaPrompt::takes(const Conversation& conversation) const {
+  try {
+    evaluate(conversation);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// A repair is made only if the template fails without it and works with it.
+void JinjaPrompt::probe_tools() {
+  const Message question{.role = "user", .texts = {"?"}};
+  const Value tool = try_parse_value(R"({"type": "function", "function": {"name": "f", "description": null,)"
+                                     R"("parameters": {"type": "object", "properties": {}}}})");
+  needs_descriptions_ = !takes({{question}, {tool}}) && takes({{question}, {with_description(tool)}});
+
+  Conversation call{
+      {question,
+       {.role = "assistant", .texts = {"a"}, .reasoning = "b", .tool_calls = {{"call00001", "f", Value::dict({})}}}}};
+  if (takes(call)) return;
+  fold_content_into_reasoning(call.messages.back());
+  takes_one_text_with_calls_ = takes(call);
 }
 
 // Tries both forms of content on the template. It takes parts if it prints their texts and not their structure.
@@ -125,6 +166,8 @@ std::string JinjaPrompt::evaluate(const Conversation& conversation) const {
 
 std::string JinjaPrompt::render(Conversation conversation) const {
   if (!knows_developer_) fold_developer_messages(conversation.messages);
+  if (needs_descriptions_) std::ranges::transform(conversation.tools, conversation.tools.begin(), with_description);
+  if (takes_one_text_with_calls_) std::ranges::for_each(conversation.messages, fold_content_into_reasoning);
   if (!conversation.continue_final_message) return evaluate(conversation);
 
   // A mark shows where the message ends. If its last space is lost, the template trims, and so must we.

@@ -21,12 +21,16 @@ class JinjaPrompt {
   enum class ContentForm { string, as_sent, parts };
 
   void probe(const std::string& role, ContentForm& form);
+  void probe_tools();
+  bool takes(const Conversation& conversation) const;
   jinja::Value message_value(const Message& message) const;
   std::string evaluate(const Conversation& conversation) const;
 
   jinja::Template template_;
   jinja::Members special_tokens_;
   bool knows_developer_;
+  bool needs_descriptions_ = false;         // it fails on a tool whose description is none
+  bool takes_one_text_with_calls_ = false;  // it fails on calls that come with both reasoning and content
   ContentForm system_form_ = ContentForm::string;
   ContentForm user_form_ = ContentForm::string;
   ContentForm assistant_form_ = ContentForm::string;

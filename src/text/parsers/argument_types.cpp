@@ -20,9 +20,27 @@ jinja::Items one_or_many(const Value& value) {
   return value.is(Type::list) ? value.items() : jinja::Items{value};
 }
 
+// The value of a keyword in the schema, or else in the first of its alternatives that has it.
+Value find_keyword(const Value& schema, std::string_view wanted) {
+  if (Value own = member_of(schema, wanted); !own.is(Type::undefined)) return own;
+  for (const char* keyword : {"anyOf", "oneOf", "allOf"}) {
+    for (const Value& option : one_or_many(member_of(schema, keyword))) {
+      if (Value found = find_keyword(option, wanted); !found.is(Type::undefined)) return found;
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
-ArgumentType::ArgumentType(const Value& schema) : allowed_(allowed_by(schema)) {}
+ArgumentType::ArgumentType(const Value& schema) : schema_(schema), allowed_(allowed_by(schema)) {}
+
+ArgumentType ArgumentType::member(const std::string& key) const {
+  const Value listed = member_of(find_keyword(schema_, "properties"), key);
+  return ArgumentType(listed.is(Type::undefined) ? find_keyword(schema_, "additionalProperties") : listed);
+}
+
+ArgumentType ArgumentType::item() const { return ArgumentType(find_keyword(schema_, "items")); }
 
 unsigned ArgumentType::type_of(const Value& value) {
   if (value.is_text()) return kString;
@@ -49,6 +67,7 @@ unsigned ArgumentType::allowed_by(const Value& schema) {
 std::string ArgumentType::encode(std::string_view text) const {
   std::string_view bare = jinja::strip(text, jinja::Side::both);
   if ((allowed_ & kBoolean) != 0 && (bare == "True" || bare == "False")) bare = bare == "True" ? "true" : "false";
+  if (!may_be_string() && bare == "None") bare = "null";
   const Value parsed = chat::try_parse_value(bare);
   const bool is_json =
       !parsed.is(Type::undefined) && ((allowed_ & kString) == 0 || (type_of(parsed) & allowed_) > kString);
@@ -57,16 +76,12 @@ std::string ArgumentType::encode(std::string_view text) const {
 
 ToolSchemas::ToolSchemas(const Json* tools) : tools_(tools != nullptr ? chat::to_value(*tools) : Value()) {}
 
-Value ToolSchemas::properties(const std::string& tool) const {
+ArgumentType ToolSchemas::arguments_of(const std::string& tool) const {
   for (const Value& entry : one_or_many(tools_)) {
     const Value function = member_of(entry, "function"), name = member_of(function, "name");
-    if (name.is_text() && name.text() == tool) return member_of(member_of(function, "parameters"), "properties");
+    if (name.is_text() && name.text() == tool) return ArgumentType(member_of(function, "parameters"));
   }
-  return {};
-}
-
-ArgumentType ToolSchemas::type_of(const Value& properties, const std::string& argument) {
-  return ArgumentType(member_of(properties, argument));
+  return ArgumentType();
 }
 
 std::string escape_json(std::string_view text) {

@@ -36,8 +36,11 @@ class CallReader {
 };
 
 std::unique_ptr<CallReader> read_json_object_call(const CallSyntax& syntax);
-// For the forms that start with a bare name. `schemas` outlives the reader.
+// For name_then_json and name_then_tags. `schemas` outlives the reader, here and below.
 std::unique_ptr<CallReader> read_named_call(const CallSyntax& syntax, const ToolSchemas& schemas);
+std::unique_ptr<CallReader> read_gemma_call(const CallSyntax& syntax, const ToolSchemas& schemas);
+std::unique_ptr<CallReader> read_element_call(const CallSyntax& syntax, const ToolSchemas& schemas);
+std::unique_ptr<CallReader> read_mistral_calls(const CallSyntax& syntax);
 
 // Finds the end of one JSON value without checking it, so that arguments stream as the model wrote them.
 class JsonExtent {

@@ -15,18 +15,17 @@ void CallStream::add_arguments(std::string_view json) {
 }
 
 ToolSchemas CallSplitter::schemas_for(const ParserRequest& request) {
-  const ToolFormat format = request.formats.tools;
-  const bool has_markers = format != ToolFormat::none && format != ToolFormat::named_arguments;
-  return ToolSchemas(has_markers && call_syntax(format).form == CallForm::name_then_tags ? request.tools : nullptr);
+  const CallSyntax* syntax = call_syntax(request.formats.tools);
+  const CallForm form = syntax != nullptr ? syntax->form : CallForm::json_object;
+  const bool has_bare_values =
+      form == CallForm::name_then_tags || form == CallForm::gemma || form == CallForm::elements;
+  return ToolSchemas(has_bare_values ? request.tools : nullptr);
 }
 
-CallSplitter::CallSplitter(const ParserRequest& request, ToolSchemas schemas) : schemas_(std::move(schemas)) {
-  if (request.formats.tools == ToolFormat::named_arguments) {
-    named_tool_ = request.named_tool;
-  } else if (request.formats.tools != ToolFormat::none) {
-    syntax_ = &call_syntax(request.formats.tools);
-    if (syntax_->starts_open) state_ = State::block;
-  }
+CallSplitter::CallSplitter(const ParserRequest& request, ToolSchemas schemas)
+    : syntax_(call_syntax(request.formats.tools)), schemas_(std::move(schemas)) {
+  if (request.formats.tools == ToolFormat::named_arguments) named_tool_ = request.named_tool;
+  if (syntax_ != nullptr && syntax_->starts_open) state_ = State::block;
 }
 
 OutputDelta CallSplitter::push(std::string_view text, bool is_last) {
@@ -70,8 +69,10 @@ Progress CallSplitter::step() {
 }
 
 Progress CallSplitter::read_text() {
-  add_content(stream_.input.release_until(syntax_->block_open, kSpace));
-  if (stream_.input.match({syntax_->block_open}) != 0) return Progress::waiting;
+  const Cursor::Markers openers = {syntax_->block_open, syntax_->block_is_optional ? syntax_->call_open : ""};
+  add_content(stream_.input.release_until(openers, kSpace));
+  if (stream_.input.peek(openers) < 0) return Progress::waiting;
+  stream_.input.match({syntax_->block_open});
   follows_call_ = false;
   state_ = State::block;
   return Progress::advanced;
@@ -92,10 +93,24 @@ Progress CallSplitter::read_between_calls() {
   }
   if (match == opener) return Progress::advanced;
   if (match == Cursor::kNoMatch && !syntax_->call_open.empty()) return Progress::malformed;
-  reader_ =
-      syntax_->form == CallForm::json_object ? read_json_object_call(*syntax_) : read_named_call(*syntax_, schemas_);
+  reader_ = make_reader();
   state_ = State::call;
   return Progress::advanced;
+}
+
+std::unique_ptr<CallReader> CallSplitter::make_reader() const {
+  switch (syntax_->form) {
+    case CallForm::json_object:
+      return read_json_object_call(*syntax_);
+    case CallForm::gemma:
+      return read_gemma_call(*syntax_, schemas_);
+    case CallForm::mistral:
+      return read_mistral_calls(*syntax_);
+    case CallForm::elements:
+      return read_element_call(*syntax_, schemas_);
+    default:
+      return read_named_call(*syntax_, schemas_);
+  }
 }
 
 void CallSplitter::add_content(const std::string& text) {

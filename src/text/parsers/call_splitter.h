@@ -26,6 +26,7 @@ class CallSplitter {
   Progress step();
   Progress read_text();
   Progress read_between_calls();
+  std::unique_ptr<CallReader> make_reader() const;
   void add_content(const std::string& text);
 
   const CallSyntax* syntax_ = nullptr;  // null if all the text is content, or the arguments of `named_tool_`

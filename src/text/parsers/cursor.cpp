@@ -15,13 +15,13 @@ std::string_view Cursor::read(size_t bytes) {
   return piece;
 }
 
-std::string_view Cursor::read_until(std::string_view marker) {
+std::string_view Cursor::read_until(Markers markers) {
+  std::string first_bytes;
+  for (const std::string_view marker : markers) first_bytes += marker.substr(0, 1);
   const std::string_view text = unread();
-  size_t at = text.find(marker[0]);
-  for (; at != text.npos; at = text.find(marker[0], at + 1)) {
-    const std::string_view rest = text.substr(at);
-    if (rest.starts_with(marker) || (!ended_ && marker.starts_with(rest))) break;
-  }
+  size_t at = text.find_first_of(first_bytes);
+  while (at != text.npos && match_at(text.substr(at), markers) == kNoMatch)
+    at = text.find_first_of(first_bytes, at + 1);
   return read(at);
 }
 
@@ -30,14 +30,17 @@ bool Cursor::read_word(std::string& word, std::string_view stops) {
   return ended_ || !unread().empty();
 }
 
-int Cursor::match(std::initializer_list<std::string_view> markers) {
+int Cursor::match(Markers markers) {
+  const int index = peek(markers);
+  if (index >= 0) read(std::data(markers)[index].size());
+  return index;
+}
+
+int Cursor::match_at(std::string_view text, Markers markers) const {
   int index = 0;
   for (const std::string_view marker : markers) {
-    if (!marker.empty() && unread().starts_with(marker)) {
-      read(marker.size());
-      return index;
-    }
-    if (!ended_ && marker.starts_with(unread())) return kWait;
+    if (!marker.empty() && text.starts_with(marker)) return index;
+    if (!ended_ && marker.starts_with(text)) return kWait;
     ++index;
   }
   return kNoMatch;
@@ -50,9 +53,9 @@ std::string Cursor::release(std::string_view kept) {
   return text;
 }
 
-std::string Cursor::release_until(std::string_view marker, std::string_view kept) {
+std::string Cursor::release_until(Markers markers, std::string_view kept) {
   // A long run of kept characters is not searched again for each piece that extends it.
-  const bool has_text = read_until(marker).find_first_not_of(kept) != std::string_view::npos;
+  const bool has_text = read_until(markers).find_first_not_of(kept) != std::string_view::npos;
   return has_text ? release(kept) : std::string();
 }
 

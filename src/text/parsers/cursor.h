@@ -12,6 +12,7 @@ constexpr std::string_view kSpace = " \t\r\n";
 // What has been read is held until the reader drops it as markup or releases it as text, so none is lost.
 class Cursor {
  public:
+  using Markers = std::initializer_list<std::string_view>;  // empty ones never match
   static constexpr int kWait = -1, kNoMatch = -2;
 
   void feed(std::string_view text, bool is_last);
@@ -21,20 +22,24 @@ class Cursor {
   // The views last until the next feed().
   std::string_view read(size_t bytes);
   void skip_space() { read(unread().find_first_not_of(kSpace)); }
-  // Stops before `marker`, or before an end of the text that may be its start.
-  std::string_view read_until(std::string_view marker);
+  // Stops before one of `markers`, or before an end of the text that may be the start of one.
+  std::string_view read_until(Markers markers);
   // Appends to `word` up to one of `stops`. False if more may follow.
   bool read_word(std::string& word, std::string_view stops);
-  // Reads the marker that comes next and gives its index, or else kWait or kNoMatch. Empty markers never match.
-  int match(std::initializer_list<std::string_view> markers);
+  // Reads the marker that comes next and gives its index, or else kWait or kNoMatch.
+  int match(Markers markers);
+  // As match(), but reads nothing.
+  int peek(Markers markers) const { return match_at(unread(), markers); }
 
   void drop() { held_.clear(); }
   // What is held, except any run of `kept` characters at its end.
   std::string release(std::string_view kept = {});
-  // The text before `marker`, as far as is certain. A run of `kept` characters at its end stays held.
-  std::string release_until(std::string_view marker, std::string_view kept);
+  // The text before a marker, as far as is certain. A run of `kept` characters at its end stays held.
+  std::string release_until(Markers markers, std::string_view kept);
 
  private:
+  int match_at(std::string_view text, Markers markers) const;
+
   std::string buffer_;
   size_t position_ = 0;
   std::string held_;

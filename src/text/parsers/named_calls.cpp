@@ -1,3 +1,4 @@
+#include <array>
 #include <optional>
 
 #include "text/parsers/call_readers.h"
@@ -5,19 +6,32 @@
 namespace talus::parsers {
 namespace {
 
+std::string name_in_id(std::string_view id) {
+  constexpr std::string_view kNamespace = "functions.";
+  if (id.starts_with(kNamespace)) id.remove_prefix(kNamespace.size());
+  return std::string(id.substr(0, id.rfind(':')));
+}
+
 // A name, then the arguments: as JSON, or as tags that are turned into JSON.
 class NamedCall final : public CallReader {
  public:
-  NamedCall(const CallSyntax& syntax, const ToolSchemas& schemas) : syntax_(syntax), schemas_(schemas) {}
+  NamedCall(const CallSyntax& syntax, const ToolSchemas& schemas) : syntax_(syntax), schemas_(schemas) {
+    if (!syntax.values_on_own_lines) return;
+    const auto on_new_line = [](std::string_view marker) { return std::string("\n").append(marker); };
+    line_ends_ = {on_new_line(syntax.value_close), on_new_line(syntax.key_open), on_new_line(syntax.call_close)};
+  }
 
   Progress step(CallStream& stream) override {
     Cursor& input = stream.input;
-    if (state_ != State::name && state_ != State::key && state_ != State::value && state_ != State::json) {
+    if (state_ != State::name && state_ != State::key && state_ != State::value && state_ != State::json &&
+        (state_ != State::before_value || !syntax_.values_on_own_lines)) {
       input.skip_space();
     }
     switch (state_) {
       case State::name:
+        if (name_.empty() && syntax_.name_is_id) input.skip_space();
         if (!input.read_word(name_, " \t\r\n<>\"`{")) return Progress::waiting;
+        if (syntax_.name_is_id) name_ = name_in_id(name_);
         if (name_.empty()) return Progress::malformed;
         return move_to(syntax_.name_end.empty() ? State::before_argument : State::after_name);
       case State::after_name:
@@ -31,12 +45,13 @@ class NamedCall final : public CallReader {
       case State::json:
         return read_json(stream);
       case State::after_json:
-        if (const int match = input.match({syntax_.call_close}); match < 0) return stalled(match);
+        if (const int match = input.match({syntax_.call_close, syntax_.block_close}); match < 0) return stalled(match);
         return Progress::done;
       case State::before_argument:
         return open_argument_or_close(stream);
       case State::key:
-        return input.read_word(key_, "<\"") ? pass(input, syntax_.key_close, State::before_value) : Progress::waiting;
+        if (!input.read_word(key_, syntax_.key_close == ">" ? "<>" : "<\"")) return Progress::waiting;
+        return pass(input, syntax_.key_close, State::before_value);
       case State::before_value:
         return open_value(stream);
       default:
@@ -74,14 +89,15 @@ class NamedCall final : public CallReader {
   }
 
   Progress open_value(CallStream& stream) {
-    const int match = stream.input.match({syntax_.value_open, syntax_.string_value_open});
-    if (match < 0) return stalled(match);
+    const bool padded = syntax_.values_on_own_lines;
+    const int match = stream.input.match({padded ? "\n" : syntax_.value_open, syntax_.string_value_open});
+    if (match == Cursor::kWait || (match == Cursor::kNoMatch && !padded)) return stalled(match);
     if (!begun_) {
       stream.begin_call(name_);
       // A format that marks its strings needs no schema.
-      if (syntax_.string_value_open.empty()) properties_ = schemas_.properties(name_);
+      if (syntax_.string_value_open.empty()) arguments_ = schemas_.arguments_of(name_);
     }
-    const ArgumentType type = ToolSchemas::type_of(properties_, key_);
+    const ArgumentType type = arguments_.member(key_);
     buffered_type_ = match == 1 || type.is_always_string() ? std::nullopt : std::optional(type);
     stream.add_arguments((begun_ ? ", \"" : "{\"") + escape_json(key_) + (buffered_type_ ? "\": " : "\": \""));
     begun_ = true;
@@ -91,24 +107,27 @@ class NamedCall final : public CallReader {
 
   // A string streams. Any other value waits for its end, which decides whether it is JSON.
   Progress read_value(CallStream& stream) {
-    value_ += stream.input.read_until(syntax_.value_close);
+    const Cursor::Markers ends = {syntax_.value_close, line_ends_[0], line_ends_[1], line_ends_[2]};
+    value_ += stream.input.read_until(ends);
     if (!buffered_type_) stream.add_arguments(escape_json(std::exchange(value_, {})));
-    const int match = stream.input.match({syntax_.value_close});
+    const int match = stream.input.peek(ends);
     if (match == Cursor::kWait) return Progress::waiting;
     if (match == Cursor::kNoMatch) {
       stream.add_arguments(value_);
       return Progress::malformed;
     }
+    if (match < 2) stream.input.match(ends);  // the others belong to what follows
     stream.add_arguments(buffered_type_ ? buffered_type_->encode(std::exchange(value_, {})) : "\"");
     return move_to(State::before_argument);
   }
 
   const CallSyntax& syntax_;
   const ToolSchemas& schemas_;
+  std::array<std::string, 3> line_ends_;  // what else ends a value
   State state_ = State::name;
   JsonExtent extent_;
   std::string name_, key_, value_;
-  jinja::Value properties_;
+  ArgumentType arguments_;
   std::optional<ArgumentType> buffered_type_;
   bool begun_ = false;
 };

@@ -1,6 +1,9 @@
 #include "text/parsers/output_parser.h"
 
+#include <variant>
+
 #include "text/parsers/call_splitter.h"
+#include "text/parsers/harmony.h"
 #include "text/parsers/reasoning.h"
 
 namespace talus {
@@ -18,17 +21,32 @@ void OutputDelta::append(const OutputDelta& later) {
 }
 
 struct OutputParser::Stages {
+  using FirstStage = std::variant<parsers::ReasoningSplitter, parsers::HarmonySplitter>;
+
+  static FirstStage first_stage(const ParserRequest& request) {
+    const OutputFormats& formats = request.formats;
+    if (formats.reasoning == ReasoningFormat::harmony || formats.tools == ToolFormat::harmony) {
+      return parsers::HarmonySplitter(formats, request.prompt);
+    }
+    return parsers::ReasoningSplitter(formats, request.prompt);
+  }
+
   Stages(const ParserRequest& request, const parsers::ToolSchemas& schemas)
-      : reasoning(request.formats.reasoning, request.prompt), calls(request, schemas) {}
+      : first(first_stage(request)), calls(request, schemas) {}
 
   OutputDelta push(std::string_view text, bool is_last) {
     OutputDelta delta;
-    const std::string answer = reasoning.push(text, is_last, delta);
+    const std::string answer = std::visit([&](auto& stage) { return stage.push(text, is_last, delta); }, first);
     delta.append(calls.push(answer, is_last));
     return delta;
   }
 
-  parsers::ReasoningSplitter reasoning;
+  int call_count() const {
+    const auto* harmony = std::get_if<parsers::HarmonySplitter>(&first);
+    return calls.call_count() + (harmony != nullptr ? harmony->call_count() : 0);
+  }
+
+  FirstStage first;
   parsers::CallSplitter calls;
 };
 
@@ -48,6 +66,6 @@ std::vector<OutputParser> OutputParser::for_choices(const ParserRequest& request
 
 OutputDelta OutputParser::push(std::string_view text) { return stages_->push(text, false); }
 OutputDelta OutputParser::finish() { return stages_->push({}, true); }
-int OutputParser::tool_call_count() const { return stages_->calls.call_count(); }
+int OutputParser::tool_call_count() const { return stages_->call_count(); }
 
 }  // namespace talus

@@ -16,8 +16,15 @@ enum class ToolFormat {
   deepseek_v3,
   deepseek_v31,
   deepseek_v32,
+  deepseek_v4,
+  gemma4,
   glm,
+  harmony,
+  kimi_k2,
   minimax_m2,
+  minimax_m3,
+  mistral,
+  qwen3_xml,
   // What a grammar makes the model write, whatever its family:
   required_array,  // tool_choice "required": [{"name": ..., "parameters": {...}}, ...]
   named_arguments  // a named tool: the arguments alone
@@ -26,7 +33,11 @@ enum class ToolFormat {
 enum class ReasoningFormat {
   none,
   think_tags,
-  think_tags_in_content  // the block stays in the content, for clients that send only content back
+  think_tags_in_content,  // the block stays in the content, for clients that send only content back
+  gemma4,
+  minimax_m3,
+  mistral,
+  harmony
 };
 
 struct OutputFormats {
@@ -43,10 +54,21 @@ OutputFormats choose_output_formats(std::string_view tool_flag, std::string_view
 // The caller still leaves out the token that ended the reply.
 bool needs_special_tokens(const OutputFormats& formats);
 
-// Whether the model's first token after this rendered prompt is reasoning. A grammar then starts after kReasoningEnd.
-bool starts_in_reasoning(ReasoningFormat format, std::string_view prompt);
-constexpr std::string_view kReasoningStart = "<think>";
-constexpr std::string_view kReasoningEnd = "</think>";
+// The tokens with which the model hands its turn to a tool or the user. Some checkpoints do not list them all as ends.
+std::vector<std::string_view> turn_ending_tokens(const OutputFormats& formats);
+
+struct ReasoningMarkers {
+  std::string_view start;
+  std::string_view end;           // its first byte occurs in it only once
+  std::string_view label;         // may follow `start`, and is not reasoning
+  std::string_view answer_start;  // must follow `end`
+};
+ReasoningMarkers reasoning_markers(ReasoningFormat format);
+
+// Whether a reply opens with reasoning. It is `required` where a reply cannot start with the answer's own text.
+enum class Reasoning { absent, optional, required, open };
+// For the reply to this rendered prompt.
+Reasoning opening_reasoning(ReasoningFormat format, std::string_view prompt);
 
 struct ToolCallDelta {
   int index = 0;          // counts the reply's calls from 0

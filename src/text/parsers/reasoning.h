@@ -8,10 +8,10 @@
 
 namespace talus::parsers {
 
-// Separates a leading <think> block from the answer, and drops the newlines next to its tags.
+// Separates a leading block of reasoning from the answer, and drops the newlines next to its tags.
 class ReasoningSplitter {
  public:
-  ReasoningSplitter(ReasoningFormat format, std::string_view prompt);
+  ReasoningSplitter(const OutputFormats& formats, std::string_view prompt);
 
   // Adds the reasoning to `delta`, and returns the text of the answer.
   std::string push(std::string_view text, bool is_last, OutputDelta& delta);
@@ -23,6 +23,10 @@ class ReasoningSplitter {
   // Removes newlines while they follow a tag.
   std::string trimmed(std::string text);
 
+  ReasoningMarkers markers_;
+  std::string labelled_start_;
+  std::string_view lone_end_;    // may open a reply that has no reasoning
+  std::string_view call_start_;  // ends the reasoning too
   Cursor cursor_;
   State state_;
   bool opened_;

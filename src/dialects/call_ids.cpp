@@ -1,0 +1,23 @@
+#include "dialects/call_ids.h"
+
+#include <nlohmann/json.hpp>
+
+#include "dialects/random_id.h"
+
+namespace talus {
+
+CallIds::CallIds(ToolFormat format, const Fields& fields) : format_(format) {
+  for (const Json& message : *fields.array("messages")) {
+    if (const auto calls = message.find("tool_calls"); calls != message.end()) earlier_calls_ += calls->size();
+  }
+}
+
+std::string CallIds::make(const ToolCallDelta& call) const {
+  // Kimi's template writes the id in place of the name, and the model numbers its calls through the conversation.
+  if (format_ == ToolFormat::kimi_k2) return fmt::format("functions.{}:{}", call.name, earlier_calls_ + call.index);
+  constexpr size_t kMistralIdLength = 9;  // its templates refuse any other
+  if (format_ == ToolFormat::mistral) return random_id().substr(0, kMistralIdLength);
+  return "chatcmpl-tool-" + random_id();
+}
+
+}  // namespace talus

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "dialects/fields.h"
+#include "text/parsers/output_parser.h"
+
+namespace talus {
+
+// Gives a reply's tool calls ids that the model's chat template will take when the client sends them back.
+class CallIds {
+ public:
+  // `format` is the model's own, even for a forced call. The request's messages have been checked.
+  CallIds(ToolFormat format, const Fields& fields);
+
+  std::string make(const ToolCallDelta& call) const;
+
+ private:
+  ToolFormat format_;
+  size_t earlier_calls_ = 0;
+};
+
+}  // namespace talus
