@@ -284,7 +284,7 @@ REAL_LAYER = Preset(
     least_selection_gap=1e-6,
 )
 
-# A window layer and a full one, with transformers' defaults for the heads, the window and the rope. 220 MB.
+# A window layer and a full one, with transformers' defaults for the heads, the window and the rope. 250 MB.
 GPT_OSS_REAL_LAYERS = Preset(
     config_of("GptOss", "gpt_oss", hidden_size=2880, intermediate_size=2880, max_position_embeddings=131072)
     | {"num_attention_heads": 64, "num_key_value_heads": 8, "num_local_experts": 5, "vocab_size": 1024},
