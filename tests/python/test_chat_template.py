@@ -352,6 +352,25 @@ def test_a_strict_template_takes_what_clients_send(ask):
     assert answer == {"text": "////Météo[Look it up.\nWait.|][Look it up.|][Read it.|Mild.]"}
 
 
+def test_tools_in_typescript(ask):
+    def render(parameters):
+        tool = {"function": {"name": "f", "description": "One.\n\nTwo.", "parameters": parameters}}
+        return ask(flag="{{ tools_ts_str or tools | tojson }}", messages=[user("a")], tools=[tool])["text"]
+
+    properties = {
+        "z": {"type": "array", "items": {"$ref": "#/$defs/Unit", "description": "Each."}, "minItems": 1},
+        "b": {"type": "integer", "minimum": 0, "maximum": 9, "default": 2},
+        "a": {"anyOf": [{"type": "object", "additionalProperties": False}, {"type": ["string", "null"]}]},
+    }
+    assert render({"$defs": {"Unit": {"enum": ["C", 1]}}, "properties": properties, "required": ["z"]}) == (
+        '# Tools\n\n## functions\nnamespace functions {\ninterface Unit "C" | 1\n// One.\n\n// Two.\ntype f = (_: {\n'
+        "  // minItems: 1\n  z: Array<\n    // Each.\n    Unit\n  >,\n"
+        "  a?: {\n    [k: string]: never\n  } | string | null,\n"
+        "  // maximum: 9, minimum: 0\n  // Default: 2\n  b?: number\n}) => any;\n}\n"
+    )
+    assert render({"properties": {"a": {"const": 1}}}).startswith('[{"function": {"description": "One.')
+
+
 def test_deepseek_v32_encoder(ask):
     def render(messages, **fields):
         return ask(architecture="DeepseekV32ForCausalLM", messages=messages, **fields)
@@ -414,6 +433,9 @@ def test_outside_template_matches_transformers(ask, path):
 
     source, rendered = path.read_text(encoding="utf-8"), 0
     for messages, tools in CHATS:
+        declared = {}
+        if tools and "tools_ts_str" in source:  # the model's own code makes it, not transformers
+            declared["tools_ts_str"] = ask(flag="{{ tools_ts_str }}", messages=messages, tools=tools)["text"]
         messages = [
             m | dict.fromkeys(["reasoning", "thinking"], m["reasoning_content"]) if "reasoning_content" in m else m
             for m in messages
@@ -426,7 +448,7 @@ def test_outside_template_matches_transformers(ask, path):
             variables = {"bos_token": "<s>", "eos_token": "</s>", **thinking}
             try:
                 texts, _ = render_jinja_template(
-                    [messages], tools, chat_template=source, add_generation_prompt=prompt, **variables
+                    [messages], tools, chat_template=source, add_generation_prompt=prompt, **variables, **declared
                 )
             except (jinja2.TemplateError, TypeError):
                 texts = [None]
@@ -447,13 +469,15 @@ def test_outside_template_writes_calls_that_are_read_back(ask, path):
     arguments = {"z": ARGUMENTS["z"], "a": 3, "more": {"x": [1.5, 2]}}
     fields = {"flag": path, "tools": [TOOL], "variables": {"bos_token": "", "eos_token": ""}}
     before = ask(**fields, messages=[user("a")], add_generation_prompt=False)
-    past = {"role": "assistant", "tool_calls": [call(arguments)]}
+    source = path.read_text(encoding="utf-8")
+    call_id = {"id": "functions.weather:0"} if "<|tool_call_begin|>" in source else {}  # Kimi prints it as the name
+    past = {"role": "assistant", "tool_calls": [call(arguments) | call_id]}
     after = ask(**fields, messages=[user("a"), past], add_generation_prompt=False)
     if "error" in before | after:
         pytest.skip("it does not take this chat")
     text = after["text"][len(os.path.commonprefix([before["text"], after["text"]])) :]
     text = text.split("<|end_header_id|>")[-1]  # Llama's call must open the reply
-    parsed = ask(reply=text, source=path.read_text(encoding="utf-8"), prompt="<|start|>assistant", tools=[TOOL])
+    parsed = ask(reply=text, source=source, prompt="<|start|>assistant", tools=[TOOL])
     if not parsed["has_format"]:
         pytest.skip("its format of calls is not known")
     assert [(name, json.loads(written)) for name, written in parsed["calls"]] == [("weather", arguments)], text

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "text/chat/kimi_tools.h"
 #include "text/jinja/strings.h"
 
 namespace talus::chat {
@@ -77,12 +78,18 @@ void fold_content_into_reasoning(Message& message) {
   message.has_parts = false;
 }
 
+void add_typescript(Conversation& conversation) {
+  std::ranges::transform(conversation.tools, conversation.tools.begin(), with_sorted_keys);
+  put_text(conversation.variables, "tools_ts_str", declare_in_typescript(conversation.tools));
+}
+
 }  // namespace
 
 JinjaPrompt::JinjaPrompt(std::string_view source, Members special_tokens)
     : template_(source),
       special_tokens_(std::move(special_tokens)),
-      knows_developer_(source.find("'developer'") != source.npos || source.find("\"developer\"") != source.npos) {
+      knows_developer_(source.find("'developer'") != source.npos || source.find("\"developer\"") != source.npos),
+      takes_typescript_(source.find("tools_ts_str") != source.npos) {
   probe("user", user_form_);  // first, since the other probes contain user messages
   probe("system", system_form_);
   probe("assistant", assistant_form_);
@@ -166,6 +173,7 @@ std::string JinjaPrompt::evaluate(const Conversation& conversation) const {
 
 std::string JinjaPrompt::render(Conversation conversation) const {
   if (!knows_developer_) fold_developer_messages(conversation.messages);
+  if (takes_typescript_ && !conversation.tools.empty()) add_typescript(conversation);
   if (needs_descriptions_) std::ranges::transform(conversation.tools, conversation.tools.begin(), with_description);
   if (takes_one_text_with_calls_) std::ranges::for_each(conversation.messages, fold_content_into_reasoning);
   if (!conversation.continue_final_message) return evaluate(conversation);

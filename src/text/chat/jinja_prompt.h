@@ -29,6 +29,7 @@ class JinjaPrompt {
   jinja::Template template_;
   jinja::Members special_tokens_;
   bool knows_developer_;
+  bool takes_typescript_;
   bool needs_descriptions_ = false;         // it fails on a tool whose description is none
   bool takes_one_text_with_calls_ = false;  // it fails on calls that come with both reasoning and content
   ContentForm system_form_ = ContentForm::string;
