@@ -11,6 +11,7 @@
 #include "device/ops/recurrent.h"
 #include "device/ops/rows.h"
 #include "device/ops/sample.h"
+#include "device/ops/streams.h"
 
 // An op is plain data that describes itself:
 //
@@ -38,7 +39,7 @@ struct Joined<std::variant<First...>, std::variant<Second...>, Rest...>
 
 // Each topic's header lists its own ops.
 using Op = Joined<RowOps, ElementwiseOps, LinearOps, AttentionOps, LatentAttentionOps, RecurrentOps, ExpertOps,
-                  SampleOps, CollectiveOps>::Type;
+                  StreamOps, SampleOps, CollectiveOps>::Type;
 
 // Operands::weights point into `op`.
 Operands operands_of(Op& op);

@@ -19,6 +19,20 @@ Tensor Decoder::embed(const nn::Forward& pass) const {
   return hidden;
 }
 
+Tensor Decoder::embed_streams(const nn::Forward& pass, int count) const {
+  const Tensor streams = pass.recorder.activations(pass.tokens, count * hidden_size_);
+  if (!first_stage()) {
+    receive(pass, streams);
+    return streams;
+  }
+  const Recorder::Scope scope(pass);
+  const Tensor embedded = embed(pass);
+  for (int i = 0; i < count; ++i) {
+    pass.recorder.submit("copy", ScaleOp{{streams.columns(i * hidden_size_, hidden_size_), embedded}, 1});
+  }
+  return streams;
+}
+
 Tensor Decoder::keep_outputs(const nn::Forward& pass, const Tensor& hidden) const {
   return last_stage() ? pass.gather_outputs(hidden) : hidden;
 }

@@ -30,6 +30,9 @@ class Decoder : public Model {
 
   // The hidden state before this stage's first layer: the tokens' embeddings, or what the stage before sends.
   Tensor embed(const nn::Forward& pass) const;
+  // Likewise for a hidden state of `count` streams side by side, each of which starts as the embedding. The last stage
+  // collapses them to one before finish(); any other passes them all to it.
+  Tensor embed_streams(const nn::Forward& pass, int count) const;
   // Call it after the attention of the stage's last layer. From there on the model needs only the rows that give
   // logits, so the last stage drops the others.
   Tensor keep_outputs(const nn::Forward& pass, const Tensor& hidden) const;

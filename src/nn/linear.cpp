@@ -29,6 +29,17 @@ StoredMatrix own_part(const StoredMatrix& whole, Range outputs, Range inputs, bo
 
 }  // namespace
 
+const Weight& load_parameter(const Loader& load, const std::string& tensor, int rows, int cols) {
+  const auto values = std::make_shared<std::vector<float>>(load.tensors.floats(load.name(tensor), {rows, cols}));
+  const StoredMatrix matrix{.rows = rows,
+                            .cols = cols,
+                            .data = reinterpret_cast<const std::byte*>(values->data()),
+                            .row_bytes = sizeof(float) * cols,
+                            .owner = values};
+  return load.device.load_weight({.rows = rows, .cols = cols, .exact = true},
+                                 [&](int /*index*/) { return std::vector{matrix}; });
+}
+
 void require_same_format(const WeightFormat& first, const WeightFormat& part, const std::string& module) {
   if (!first.stacks_with(part)) {
     fail("{} is stored in another format than the matrices that it is computed with, which is not supported", module);

@@ -58,6 +58,9 @@ class Linear {
   std::vector<Product> products_;
 };
 
+// A small matrix that the checkpoint stores under `tensor` itself, and not as a module's weight. It is never quantised.
+const Weight& load_parameter(const Loader& load, const std::string& tensor, int rows, int cols);
+
 // Stops the load unless `part`, from `module`, can share a product with a matrix of the format `first`.
 void require_same_format(const WeightFormat& first, const WeightFormat& part, const std::string& module);
 
