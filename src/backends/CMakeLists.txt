@@ -1,6 +1,7 @@
 talus_module(backends PUBLIC talus_device PRIVATE ${CMAKE_DL_LIBS} EXCLUDE "/cpu/kernels/" "/backends/cuda/")
 add_subdirectory(cuda)
-set_source_files_properties(cpu/packed_weight.cpp cpu/ops/select.cpp cpu/ops/sample.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(cpu/packed_weight.cpp cpu/ops/select.cpp cpu/ops/select_blocks.cpp cpu/ops/sample.cpp
+                            PROPERTIES COMPILE_OPTIONS -O3)
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS cpu/kernels/*.cpp)
 

@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "device/ops/attention.h"
+#include "device/ops/block_attention.h"
 #include "device/ops/collective.h"
 #include "device/ops/elementwise.h"
 #include "device/ops/experts.h"
@@ -38,8 +39,8 @@ struct Joined<std::variant<First...>, std::variant<Second...>, Rest...>
     : Joined<std::variant<First..., Second...>, Rest...> {};
 
 // Each topic's header lists its own ops.
-using Op = Joined<RowOps, ElementwiseOps, LinearOps, AttentionOps, LatentAttentionOps, RecurrentOps, ExpertOps,
-                  StreamOps, SampleOps, CollectiveOps>::Type;
+using Op = Joined<RowOps, ElementwiseOps, LinearOps, AttentionOps, BlockAttentionOps, LatentAttentionOps, RecurrentOps,
+                  ExpertOps, StreamOps, SampleOps, CollectiveOps>::Type;
 
 // Operands::weights point into `op`.
 Operands operands_of(Op& op);

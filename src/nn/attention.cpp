@@ -51,4 +51,10 @@ Tensor PagedAttention::attend(const Forward& pass, const Tensor& queries) const 
   return out;
 }
 
+Tensor PagedAttention::attend(const Forward& pass, const Tensor& queries, const BlockSelection& selection) const {
+  const Tensor out = pass.recorder.activations(queries.rows, queries.cols);
+  pass.recorder.submit("attention", BlockAttentionOp{queries, out, selection, *cache_, &pass.metadata, scale_});
+  return out;
+}
+
 }  // namespace talus::nn

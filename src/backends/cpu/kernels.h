@@ -172,6 +172,21 @@ struct IndexScores {
   float* out;  // one for each slot of the tile
 };
 
+// One token's scores for a block of keys, each of which is raised to its head's largest dot product with the block's
+// keys in one tile.
+struct BlockScores {
+  const HeadLayout* layout;
+  const std::byte* tile;
+  const std::byte* upcoming;
+  const float* queries;  // [heads][dim]
+  int heads;
+  // The block is slots [first_slot, end_slot), and may reach past either end of the tile.
+  int first_slot;
+  int end_slot;
+  float* out;
+  int out_stride;  // from one head's score to the next
+};
+
 // No instruction set's micro-kernels take more tokens at once (see kernels/matmul.h).
 constexpr int kMaxPatchRows = 8;
 
@@ -210,6 +225,7 @@ struct Kernels {
   void (*attend)(const Segment& segment);
   void (*attend_latent)(const LatentSegment& segment);
   void (*score_index)(const IndexScores& scores);
+  void (*raise_block_scores)(const BlockScores& scores);
   // Merges `next`, the state over a later segment, into `total`.
   void (*fold)(SoftmaxState* total, const SoftmaxState* next, int dim);
   // Divides the summed values by the summed weights.

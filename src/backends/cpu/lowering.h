@@ -60,6 +60,8 @@ void lower(const RouteOp& op, Lowering& to);
 void lower(const ExpertsOp& op, Lowering& to);
 void lower(const StoreKvOp& op, Lowering& to);
 void lower(const AttentionOp& op, Lowering& to);
+void lower(const SelectBlocksOp& op, Lowering& to);
+void lower(const BlockAttentionOp& op, Lowering& to);
 void lower(const StoreLatentOp& op, Lowering& to);
 void lower(const StoreIndexKeysOp& op, Lowering& to);
 void lower(const SelectOp& op, Lowering& to);

@@ -81,6 +81,8 @@ void enqueue(const StoreKvOp& op, Launcher& to);
 void enqueue(const StoreLatentOp& op, Launcher& to);
 void enqueue(const StoreIndexKeysOp& op, Launcher& to);
 void enqueue(const AttentionOp& op, Launcher& to);
+void enqueue(const SelectBlocksOp& op, Launcher& to);
+void enqueue(const BlockAttentionOp& op, Launcher& to);
 void enqueue(const SelectOp& op, Launcher& to);
 void enqueue(const LatentAttentionOp& op, Launcher& to);
 void enqueue(const RememberOp& op, Launcher& to);

@@ -58,6 +58,13 @@ Profiler::Cost cost_of(const Op& any, const DeviceOptions& options) {
   if (const auto* op = std::get_if<AttentionOp>(&any)) {
     return cache_cost(*op->metadata, layout_of(op->cache, options), 4 * op->out.cols, op->mask);
   }
+  if (const auto* op = std::get_if<BlockAttentionOp>(&any)) {
+    return cache_cost(*op->metadata, layout_of(op->cache, options), 4 * op->out.cols, {},
+                      op->selection.most_keys(INT32_MAX));
+  }
+  if (const auto* op = std::get_if<SelectBlocksOp>(&any)) {
+    return cache_cost(*op->metadata, layout_of(op->cache, options), 2 * op->queries.cols);
+  }
   if (const auto* op = std::get_if<SelectOp>(&any)) {
     return cache_cost(*op->metadata, layout_of(op->cache, options), 2 * op->queries.cols);
   }

@@ -178,6 +178,29 @@ void score_index(const IndexScores& scores) {
   });
 }
 
+void raise_block_scores(const BlockScores& scores) {
+  with_float_elements(scores.layout->encoding, [&]<class Elements>(Elements) {
+    const int dim = scores.layout->dim;
+    for_each_patch(scores.heads, [&]<int kRows>(int first, std::integral_constant<int, kRows>) {
+      const float* queries[kRows];
+      for (int t = 0; t < kRows; ++t) queries[t] = scores.queries + (first + t) * dim;
+      Floats sums[kRows][kPanelVectors] = {};
+      score_tiles<Elements, 1>(&scores.tile, &scores.upcoming, dim, queries, sums);
+      TALUS_UNROLL
+      for (int t = 0; t < kRows; ++t) {
+        float& score = scores.out[(first + t) * scores.out_stride];
+        Floats peak = splat(score);
+        TALUS_UNROLL
+        for (int v = 0; v < kPanelVectors; ++v) {
+          const Ints slots = kLaneNumbers + v * kLanes;
+          peak = (slots >= scores.first_slot) & (slots < scores.end_slot) ? max(peak, sums[t][v]) : peak;
+        }
+        score = reduce(peak, kMax)[0];
+      }
+    });
+  });
+}
+
 void fold(SoftmaxState* total, const SoftmaxState* next, int dim) {
   const float peak = total->max > next->max ? total->max : next->max;
   const Floats factors = exp(Floats{total->max - peak, next->max - peak});

@@ -20,6 +20,7 @@ void store_latent(Encoding encoding, const float* in, int count, std::byte* out)
 void attend(const Segment& segment);
 void attend_latent(const LatentSegment& segment);
 void score_index(const IndexScores& scores);
+void raise_block_scores(const BlockScores& scores);
 void fold(SoftmaxState* total, const SoftmaxState* next, int dim);
 void finish(const SoftmaxState* total, int dim, float* out);
 

@@ -21,6 +21,7 @@ constexpr Kernels kKernels = {
     .attend = attend,
     .attend_latent = attend_latent,
     .score_index = score_index,
+    .raise_block_scores = raise_block_scores,
     .fold = fold,
     .finish = finish,
     .largest = largest,

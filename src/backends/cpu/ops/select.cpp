@@ -46,16 +46,7 @@ class Indexer {
     const std::span scores(scores_.row(scores_together() ? token : thread), keys);
     if (!scores_together()) score(token, 0, tiles_to_score(token), thread, scores.data());
 
-    std::ranges::copy(scores, copies_.row(thread));
-    const uint32_t cut = order_key(kth_largest({copies_.row(thread), scores.size()}, op_.selection.cols));
-    int ties = op_.selection.cols;
-    for (const float value : scores) ties -= order_key(value) > cut ? 1 : 0;
-    for (int position = 0, kept = 0; kept < op_.selection.cols; ++position) {
-      const uint32_t key = order_key(scores[position]);
-      out[kept] = position;
-      kept += key > cut ? 1 : 0;
-      if (key == cut && ties-- > 0) ++kept;
-    }
+    list_best(scores, copies_.row(thread), out);
   }
 
   Cost cost() const {

@@ -48,4 +48,20 @@ inline float kth_largest(std::span<float> values, int k) {
   return find_threshold(values, k, [](float /*value*/) { return 1; });
 }
 
+// Fills `out` with the indices of the largest scores, in ascending order. Ties go to the lower index. `spare` has room
+// for a copy of the scores.
+inline void list_best(std::span<const float> scores, float* spare, std::span<int32_t> out) {
+  const int wanted = static_cast<int>(out.size());
+  std::ranges::copy(scores, spare);
+  const uint32_t cut = order_key(kth_largest({spare, scores.size()}, wanted));
+  int ties = wanted;
+  for (const float value : scores) ties -= order_key(value) > cut ? 1 : 0;
+  for (int index = 0, kept = 0; kept < wanted; ++index) {
+    const uint32_t key = order_key(scores[index]);
+    out[kept] = index;
+    kept += key > cut ? 1 : 0;
+    if (key == cut && ties-- > 0) ++kept;
+  }
+}
+
 }  // namespace talus::cpu

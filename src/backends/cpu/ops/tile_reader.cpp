@@ -4,23 +4,47 @@
 #include <cstring>
 
 namespace talus::cpu {
+namespace {
 
-const std::byte* TileReader::gather(int index, std::byte* spare) const {
+// Copies a run of `bytes` every `stride` bytes, until `end`. The runs of keys are a few bytes each, so the usual
+// lengths get a loop without a call.
+void copy_runs(const std::byte* from, std::byte* to, size_t bytes, size_t stride, size_t end) {
+  const auto copy_each = [&](auto length) {
+    for (size_t offset = 0; offset < end; offset += stride) std::memcpy(to + offset, from + offset, length);
+  };
+  if (bytes == 4) return copy_each(std::integral_constant<size_t, 4>{});
+  if (bytes == 8) return copy_each(std::integral_constant<size_t, 8>{});
+  if (bytes == 16) return copy_each(std::integral_constant<size_t, 16>{});
+  copy_each(bytes);
+}
+
+}  // namespace
+
+void TileReader::copy(int first, int count, std::byte* spare, int lane) const {
   const size_t element = element_bytes(layout_.encoding);
-  const int slots = std::min(kTileSlots, batch_.seq_lens[request_] - index * kTileSlots);
-  for (int lane = std::max(first_position_ - index * kTileSlots, 0); lane < slots; ++lane) {
-    const int slot = batch_.slot(cache_, request_, index * kTileSlots + lane);
+  for (int position = first; position < first + count;) {
+    const int slot = batch_.slot(cache_, request_, position);
+    const int run = std::min(
+        {first + count - position, kTileSlots - slot % kTileSlots, batch_.block_size - position % batch_.block_size});
     const std::byte* const tile = cache_.tile_of(slot) + head_offset_;
     // Keys, values and scales are each a sequence of [slot][piece] arrays.
     const auto copy_pieces = [&](size_t begin, size_t end, size_t piece) {
-      for (size_t offset = begin; offset < end; offset += kTileSlots * piece) {
-        std::memcpy(spare + offset + lane * piece, tile + offset + slot % kTileSlots * piece, piece);
-      }
+      if (begin == end) return;
+      copy_runs(tile + begin + slot % kTileSlots * piece, spare + begin + lane * piece, run * piece, kTileSlots * piece,
+                end - begin);
     };
     copy_pieces(0, layout_.values_offset, element);
     copy_pieces(layout_.values_offset, layout_.scales_offset, kPanelRows * element);
     copy_pieces(layout_.scales_offset, layout_.bytes, sizeof(float));
+    position += run;
+    lane += run;
   }
+}
+
+const std::byte* TileReader::gather(int index, std::byte* spare) const {
+  const int first = std::max(index * kTileSlots, first_position_);
+  const int end = std::min((index + 1) * kTileSlots, batch_.seq_lens[request_]);
+  copy(first, end - first, spare, first - index * kTileSlots);
   return spare;
 }
 

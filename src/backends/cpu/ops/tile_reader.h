@@ -33,6 +33,9 @@ class TileReader {
     return batch_.block_size % kTileSlots == 0 ? locate(index) : gather(index, spare);
   }
 
+  // Copies `count` positions from `first` on into the slots of `spare` from `lane` on.
+  void copy(int first, int count, std::byte* spare, int lane) const;
+
  private:
   const std::byte* gather(int index, std::byte* spare) const;
 

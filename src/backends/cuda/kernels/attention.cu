@@ -65,6 +65,21 @@ void enqueue_attention(const Attention& attention, Launcher& to) {
 
 }  // namespace
 
+void enqueue(const BlockAttentionOp& op, Launcher& to) {
+  const int heads = op.out.cols / op.cache.head_dim;
+  enqueue_attention({.batch = op.metadata->device,
+                     .cache = layout_of(op.cache, to.options),
+                     .latent = false,
+                     .heads = heads,
+                     .group = heads / op.cache.heads,
+                     .dim = op.cache.head_dim,
+                     .queries = op.queries,
+                     .out = op.out,
+                     .blocks = op.selection,
+                     .scale = op.scale},
+                    to);
+}
+
 void enqueue(const AttentionOp& op, Launcher& to) {
   const int heads = op.out.cols / op.cache.head_dim;
   enqueue_attention({.batch = op.metadata->device,

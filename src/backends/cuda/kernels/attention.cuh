@@ -18,6 +18,7 @@ struct Attention {
   int rope_dim;
   Tensor out;
   Tensor selection;
+  BlockSelection blocks;  // of BlockAttentionOp; otherwise its length is zero
   float scale;
   Mask mask;           // latent attention has no window
   const float* sinks;  // see AttentionOp
@@ -32,10 +33,15 @@ struct Attention {
     return {queries.floats(token) + head * dim, dim, rest, rope_dim};
   }
 
+  constexpr bool has_blocks() const { return blocks.length > 0; }
+  // Whether the tokens of a request may see different keys, other than by their positions.
+  constexpr bool keys_by_token() const { return latent || has_blocks(); }
+
   // Keys are numbered by position, or by their place in a selection. A token sees those in [first_key, end_key).
   __device__ int first_key(int token) const { return mask.first_key(batch.positions[token]); }
 
   __device__ int end_key(int token) const {
+    if (has_blocks()) return blocks.seen_keys(batch.positions[token]);
     int count = batch.positions[token] + 1;
     if (selection.data == nullptr) return count;
     count = min(count, selection.cols);
@@ -45,7 +51,8 @@ struct Attention {
   }
 
   __device__ const std::byte* key_row(int token, int kv_head, int key) const {
-    const int position = selection.data != nullptr ? selection.ints(token)[key] : key;
+    int position = selection.data != nullptr ? selection.ints(token)[key] : key;
+    if (has_blocks()) position = blocks.position_of(batch, token, kv_head, key);
     return cache.row(batch.slot(cache.storage, batch.request_of[token], position), 2 * kv_head);
   }
 

@@ -63,4 +63,34 @@ __device__ Weighted<Amount> find_cutoff(int count, Amount target, Item item) {
   return cutoff;
 }
 
+// Writes the indices of the `wanted` largest scores in ascending order, padded with -1. Ties go to the lower index. The
+// scores are not read if all are wanted. The whole block calls it.
+__device__ inline void list_best(const float* scores, int count, int wanted, int32_t* out) {
+  if (count <= wanted) {
+    for (int i = thread_index(); i < wanted; i += thread_count()) out[i] = i < count ? i : -1;
+    return;
+  }
+  const Weighted<int> cutoff = find_cutoff(count, wanted, [&](int i) {
+    return Weighted<int>{ordered_key(scores[i]), 1};
+  });
+
+  // Each thread has a run of indices. Of those at the cutoff, the first cutoff.amount stay.
+  const int share = ceil_div(count, thread_count());
+  const int begin = thread_index() * share;
+  const int end = min(begin + share, count);
+  int above = 0;
+  int tied = 0;
+  for (int i = begin; i < end; ++i) {
+    above += ordered_key(scores[i]) > cutoff.key;
+    tied += ordered_key(scores[i]) == cutoff.key;
+  }
+  int total = 0;
+  tied = block_prefix_sum(tied, total);
+  int next = block_prefix_sum(above, total) + min(tied, cutoff.amount);
+  for (int i = begin; i < end; ++i) {
+    const uint32_t key = ordered_key(scores[i]);
+    if (key > cutoff.key || (key == cutoff.key && tied++ < cutoff.amount)) out[next++] = i;
+  }
+}
+
 }  // namespace talus::cuda

@@ -109,34 +109,7 @@ __global__ void __launch_bounds__(kScoreThreads) f16_scores_kernel(SelectArgs ar
 __global__ void __launch_bounds__(1024) top_positions_kernel(SelectArgs args) {
   const int keys = args.key_count();
   if (keys == 0) return;
-  const int wanted = args.selection.cols;
-  int32_t* const out = args.selection.ints(args.token());
-  if (keys <= wanted) {
-    for (int i = thread_index(); i < wanted; i += thread_count()) out[i] = i < keys ? i : -1;
-    return;
-  }
-  const float* const scores = args.scores.floats(blockIdx.x);
-  const Weighted<int> cutoff = find_cutoff(keys, wanted, [&](int i) {
-    return Weighted<int>{ordered_key(scores[i]), 1};
-  });
-
-  // Each thread has a run of positions. Of those at the cutoff, the first cutoff.amount stay.
-  const int share = ceil_div(keys, thread_count());
-  const int begin = thread_index() * share;
-  const int end = min(begin + share, keys);
-  int above = 0;
-  int tied = 0;
-  for (int i = begin; i < end; ++i) {
-    above += ordered_key(scores[i]) > cutoff.key;
-    tied += ordered_key(scores[i]) == cutoff.key;
-  }
-  int total = 0;
-  tied = block_prefix_sum(tied, total);
-  int next = block_prefix_sum(above, total) + min(tied, cutoff.amount);
-  for (int i = begin; i < end; ++i) {
-    const uint32_t key = ordered_key(scores[i]);
-    if (key > cutoff.key || (key == cutoff.key && tied++ < cutoff.amount)) out[next++] = i;
-  }
+  list_best(args.scores.floats(blockIdx.x), keys, args.selection.cols, args.selection.ints(args.token()));
 }
 
 }  // namespace

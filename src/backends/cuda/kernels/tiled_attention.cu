@@ -1,7 +1,7 @@
 #include "backends/cuda/kernels/attention.cuh"
 
 // Attention on tensor cores, for prefill and decode alike. A row is one head of one token, and a tile is consecutive
-// rows that share their keys: those of a request and a KV head or, in latent attention, those of a token. When a batch
+// rows that share their keys: those of a KV head and a request or, in latent or sparse attention, a token. When a batch
 // has too few tiles to fill the GPU, each tile's context is split between blocks and a second kernel merges the parts.
 // The GPU works all of this out from the metadata, so one launch shape serves every batch.
 namespace talus::cuda {
@@ -44,8 +44,8 @@ struct TiledAttention {
 
   // An upper bound: a request's tiles start at first_tile(), which may leave a gap.
   constexpr int tiles(int tokens, int requests) const {
-    return attention.latent ? tokens * ceil_div(attention.heads, tile_rows)
-                            : tokens * attention.group / tile_rows + requests;
+    return attention.keys_by_token() ? tokens * ceil_div(attention.group, tile_rows)
+                                     : tokens * attention.group / tile_rows + requests;
   }
   constexpr int kv_heads() const { return attention.heads / attention.group; }
 
@@ -56,6 +56,7 @@ struct TiledAttention {
     int keys = counts.longest_sequence;
     if (attention.selection.data != nullptr) keys = min(keys, attention.selection.cols);
     if (attention.mask.window > 0) keys = min(keys, attention.mask.window);
+    if (attention.has_blocks()) keys = attention.blocks.most_keys(keys);
     const int blocks = max(tiles(counts.tokens, counts.requests) * kv_heads(), 1);
     return max(min(min(wanted_blocks / blocks, ceil_div(keys, kFewestKeysInSplit)), kMostContextSplits), 1);
   }
@@ -79,10 +80,10 @@ struct QueryTile {
 
 __device__ QueryTile find_query_tile(const TiledAttention& args, int tile, int kv_head) {
   const Attention& attention = args.attention;
-  if (attention.latent) {
+  if (attention.keys_by_token()) {
     const int per_token = args.tiles(1, 1);
     const int first_row = tile % per_token * args.tile_rows;
-    return {tile / per_token, first_row, min(attention.heads - first_row, args.tile_rows), attention.group, 0};
+    return {tile / per_token, first_row, min(attention.group - first_row, args.tile_rows), attention.group, kv_head};
   }
   int request = 0;
   for (int end = attention.batch.counts->requests; end - request > 1;) {
