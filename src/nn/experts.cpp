@@ -4,6 +4,14 @@
 #include "weights/expert_layouts.h"
 
 namespace talus::nn {
+namespace {
+
+// The last layer may have kept only the output rows.
+Tensor token_ids_of(const Forward& pass, const Tensor& values) {
+  return values.rows.live == pass.tokens.live ? pass.token_ids() : pass.gather_outputs(pass.token_ids());
+}
+
+}  // namespace
 
 Experts::Experts(const Loader& load, const ExpertNames& names, int hidden_size, const ExpertsConfig& config)
     : config_(config),
@@ -49,10 +57,16 @@ void Experts::load_biases(const Loader& load, int hidden_size) {
   if (width_.first == 0) down_bias_ = load.device.load_vector(reader.down_biases(ids_));
 }
 
+void Experts::route_by_token(const Loader& load, std::string_view table, int vocab_size) {
+  const std::vector<int> ids = load.tensors.indices(load.name(table), vocab_size, config_.active, config_.count);
+  token_table_ = load.device.load_vector(std::vector<float>(ids.begin(), ids.end()));
+}
+
 void Experts::add_to(const Forward& pass, const Tensor& in, const Tensor& sum, const Tensor& router_in) const {
   Recorder& recorder = pass;
+  const Tensor tokens = token_table_ != nullptr ? token_ids_of(pass, in) : Tensor{};
   if (replicas_->size() == 1) {
-    const ExpertsOp routed = route(recorder, router_in, in, sum);
+    const ExpertsOp routed = route(recorder, router_in, tokens, in, sum);
     if (shared_) shared_->add_to(pass, in, sum);
     return recorder.submit("experts", routed);
   }
@@ -62,24 +76,30 @@ void Experts::add_to(const Forward& pass, const Tensor& in, const Tensor& sum, c
   int32_t* const starts = recorder.tensor({1, nullptr}, replicas_->size() + 1, DType::int32).ints(0);
   const Rows all_rows{in.rows.capacity * replicas_->size(), starts + replicas_->size()};
   const auto gather = [&](const Tensor& own) {
-    const Tensor all = recorder.activations(all_rows, own.cols);
+    const Tensor all = recorder.tensor(all_rows, own.cols, own.dtype);
     recorder.submit("all_gather", AllGatherRowsOp{own, all, starts, replicas_});
     return all;
   };
   const Tensor all_in = gather(in);
   const Tensor all_router_in = router_in.data == in.data ? all_in : gather(router_in);
+  const Tensor all_tokens = token_table_ != nullptr ? gather(tokens) : Tensor{};
   const Tensor all_out = recorder.activations(all_rows, in.cols);
   recorder.submit("clear", ClearOp{all_out});
-  recorder.submit("experts", route(recorder, all_router_in, all_in, all_out));
+  recorder.submit("experts", route(recorder, all_router_in, all_tokens, all_in, all_out));
   recorder.submit("reduce_scatter", ReduceScatterRowsOp{all_out, sum, starts, replicas_});
 }
 
-ExpertsOp Experts::route(Recorder& recorder, const Tensor& router_in, const Tensor& in, const Tensor& out) const {
+ExpertsOp Experts::route(Recorder& recorder, const Tensor& router_in, const Tensor& tokens, const Tensor& in,
+                         const Tensor& out) const {
   const Tensor experts = recorder.tensor(in.rows, config_.active, DType::int32);
   const Tensor weights = recorder.tensor(in.rows, config_.active, DType::float32);
   const Tensor logits = recorder.tensor(in.rows, config_.count, DType::float32);
   router_.write_to(recorder, router_in, logits);
-  recorder.submit("route", RouteOp{logits, experts, weights, choice_bias_, config_.routing, expert_scales_});
+  if (token_table_ != nullptr) {
+    recorder.submit("route", RouteByTokenOp{logits, tokens, experts, weights, token_table_, config_.routing.scale});
+  } else {
+    recorder.submit("route", RouteOp{logits, experts, weights, choice_bias_, config_.routing, expert_scales_});
+  }
   if (ids_.count < config_.count) recorder.submit("local_ids", LocalIdsOp{experts, experts, ids_.first, ids_.count});
   return {in, out, experts, weights, gate_up_, down_, config_.activation, config_.clamp, gate_up_bias_, down_bias_};
 }

@@ -36,11 +36,15 @@ class Experts final : public FeedForward {
   // For a router that has an input of its own.
   void add_to(const Forward& pass, const Tensor& in, const Tensor& sum, const Tensor& router_in) const;
 
+  // From now on a token's id chooses its experts, by the named table. See RouteByTokenOp.
+  void route_by_token(const Loader& load, std::string_view table, int vocab_size);
+
  private:
   // Of gate and up, or of down.
   const Weight& load_stack(const Loader& load, int hidden_size, const MlpNames& names, bool paired) const;
   void load_biases(const Loader& load, int hidden_size);
-  ExpertsOp route(Recorder& recorder, const Tensor& router_in, const Tensor& in, const Tensor& out) const;
+  ExpertsOp route(Recorder& recorder, const Tensor& router_in, const Tensor& tokens, const Tensor& in,
+                  const Tensor& out) const;
 
   ExpertsConfig config_;
   RankGroup* replicas_;
@@ -52,6 +56,7 @@ class Experts final : public FeedForward {
   const float* expert_scales_;
   const Weight* gate_up_;
   const Weight* down_;
+  const float* token_table_ = nullptr;  // null if the router's scores choose
   const float* gate_up_bias_ = nullptr;
   const float* down_bias_ = nullptr;
   std::optional<GatedMlp> shared_;

@@ -63,6 +63,21 @@ class FileTensors final : public TensorSource {
     return tensor.floats();
   }
 
+  std::vector<int> indices(const std::string& name, int rows, int cols, int limit) override {
+    const FileTensor& tensor = files_.at(name);
+    tensor.expect_shape({rows, cols});
+    if (tensor.dtype != "I64" && tensor.dtype != "I32") tensor.refuse("has type {}; expected I64 or I32", tensor.dtype);
+    const size_t size = tensor.dtype == "I64" ? 8 : 4;
+    std::vector<int> values(tensor.elements());
+    for (size_t i = 0; i < values.size(); ++i) {
+      uint64_t value = 0;  // a negative one comes out too large
+      std::memcpy(&value, &tensor.bytes[i * size], size);
+      if (std::cmp_greater_equal(value, limit)) tensor.refuse("has a value outside 0 to {}", limit - 1);
+      values[i] = static_cast<int>(value);
+    }
+    return values;
+  }
+
   bool same_matrix(const std::string& first, const std::string& second) const override {
     return same_float_values(*find_weight(files_, first), *find_weight(files_, second));
   }

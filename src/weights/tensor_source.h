@@ -48,6 +48,13 @@ class TensorSource {
   // A small tensor, as float32 in row-major order.
   virtual std::vector<float> floats(const std::string& name, const std::vector<int64_t>& shape) = 0;
 
+  // A table of integers in [0, limit), in row-major order. Dummy weights count upwards, and wrap around.
+  virtual std::vector<int> indices(const std::string& /*name*/, int rows, int cols, int limit) {
+    std::vector<int> values(static_cast<size_t>(rows) * cols);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<int>(i % limit);
+    return values;
+  }
+
   // Whether two modules, both present, hold the same unquantised matrix.
   virtual bool same_matrix(const std::string& /*first*/, const std::string& /*second*/) const { return false; }
 

@@ -99,5 +99,26 @@ TEST_P(OpTest, AShardSkipsOtherRanksExperts) {
   }
 }
 
+// softplus(log(exp(y) - 1)) is y, so the experts' scores are 1, 2, 3 and 10.
+TEST_P(OpTest, RoutingByTokenAndBySquareRootsOfSoftplus) {
+  OpRig rig(options(Precision::fast));
+  const Rows rows = rig.rows(2);
+  Values scores = {1, 4, 9, 100, 1, 4, 9, 100};
+  for (float& score : scores) score = static_cast<float>(std::log(std::expm1(double{score})));
+  const Tensor logits = rig.tensor(rows, 4, scores);
+  const Tensor experts = rig.tensor<int32_t>(rows, 3);
+  const Tensor weights = rig.tensor(rows, 3);
+  const auto expect = [&](const Values& ids, const Values& shares) {
+    EXPECT_EQ(rig.read(experts), ids);
+    const Values found = rig.read(weights);
+    for (size_t i = 0; i < shares.size(); ++i) EXPECT_NEAR(found[i], shares[i], 1e-5);
+  };
+  const float* const table = rig.copy_in(Values{2, 0, 1, 0, 1, 2, 0, 3, 0});
+  rig.run(RouteByTokenOp{logits, rig.tensor<int32_t>(rows, 1, {2, 0}), experts, weights, table, 12});
+  expect({0, 3, -1, 2, 0, 1}, {2, 10, 0, 6, 2, 4});
+  rig.run(RouteOp{logits, experts, weights, nullptr, {.score = RouterScore::sqrt_softplus}});
+  expect({3, 2, 1, 3, 2, 1}, {10, 3, 2, 10, 3, 2});
+}
+
 }  // namespace
 }  // namespace talus::test

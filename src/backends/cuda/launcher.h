@@ -94,6 +94,7 @@ void enqueue(const StreamWeightsOp& op, Launcher& to);
 void enqueue(const CollapseStreamsOp& op, Launcher& to);
 void enqueue(const MixStreamsOp& op, Launcher& to);
 void enqueue(const RouteOp& op, Launcher& to);
+void enqueue(const RouteByTokenOp& op, Launcher& to);
 void enqueue(const ExpertsOp& op, Launcher& to);
 void enqueue(const SampleOp& op, Launcher& to);
 void enqueue(const LocalIdsOp& op, Launcher& to);

@@ -19,7 +19,12 @@ int take_best(std::span<float> values) {
   return static_cast<int>(best - values.begin());
 }
 
-void score_experts(bool sigmoid, const float* logits, std::span<float> scores) {
+void score_experts(RouterScore kind, const float* logits, std::span<float> scores) {
+  if (kind == RouterScore::sqrt_softplus) {
+    std::transform(logits, logits + scores.size(), scores.begin(), [](float logit) { return sqrt_softplus(logit); });
+    return;
+  }
+  const bool sigmoid = kind == RouterScore::sigmoid;
   const float largest = *std::max_element(logits, logits + scores.size());
   for (size_t i = 0; i < scores.size(); ++i) {
     scores[i] = sigmoid ? 1 / (1 + std::exp(-logits[i])) : std::exp(logits[i] - largest);
@@ -52,7 +57,7 @@ void RouteOp::route_row(int row, float* scratch) const {
   const size_t count = logits.cols;
   const std::span scores(scratch, count);
   const std::span choices(scratch + count, count);
-  score_experts(routing.score == RouterScore::sigmoid, logits.floats(row), scores);
+  score_experts(routing.score, logits.floats(row), scores);
   for (size_t i = 0; i < count; ++i) {
     choices[i] = std::fmax(scores[i] + (choice_bias != nullptr ? choice_bias[i] : 0), kWorstScore);
   }

@@ -4,7 +4,12 @@
 
 namespace talus {
 
-enum class RouterScore : uint8_t { softmax, sigmoid };
+enum class RouterScore : uint8_t { softmax, sigmoid, sqrt_softplus };
+
+// sqrt(log(1 + exp(x))), in a form that cannot overflow.
+TALUS_PORTABLE float sqrt_softplus(float x) {
+  return std::sqrt(std::fmax(x, 0.0f) + std::log1p(std::exp(-std::fabs(x))));
+}
 
 // How a router's logits become a choice of experts and their weights.
 struct Routing {
@@ -36,6 +41,44 @@ struct RouteOp {
   // The same without allocating, for the CPU.
   int scratch_floats() const { return 2 * logits.cols + routing.groups; }
   void route_row(int row, float* scratch) const;
+};
+
+// A table names each token's experts. Their weights are sqrt_softplus of their logits, divided by their sum and scaled.
+// An expert that a row names twice gets both weights in its first place, and the second becomes -1.
+struct RouteByTokenOp {
+  static constexpr const char* kName = "RouteByTokenOp";
+  Tensor logits;
+  Tensor tokens;
+  Tensor experts;
+  Tensor weights;
+  const float* table;  // [vocabulary][experts.cols], whole numbers
+  float scale;
+
+  void operands(Operands& op) const {
+    op.reads(logits);
+    op.reads(tokens);
+    op.writes(experts);
+    op.writes(weights);
+  }
+
+  // It has only a few values to compute, so every device runs this.
+  TALUS_PORTABLE void reference(int row) const {
+    const float* const listed = table + static_cast<size_t>(*tokens.ints(row)) * experts.cols;
+    int32_t* const ids = experts.ints(row);
+    float* const chosen = weights.floats(row);
+    float total = 0;
+    for (int i = 0; i < experts.cols; ++i) {
+      const int expert = static_cast<int>(listed[i]);
+      const float score = sqrt_softplus(logits.floats(row)[expert]);
+      int first = 0;
+      while (first < i && ids[first] != expert) ++first;
+      ids[i] = first == i ? expert : -1;
+      chosen[i] = 0;
+      chosen[first] += score;
+      total += score;
+    }
+    for (int i = 0; i < experts.cols; ++i) chosen[i] = chosen[i] / (total + 1e-20f) * scale;
+  }
 };
 
 // out += weight * down(activation(gate(in)) * up(in)) for each of a token's experts, in ascending order of id.
@@ -87,6 +130,6 @@ struct ExpertsOp {
   }
 };
 
-using ExpertOps = std::variant<RouteOp, ExpertsOp>;
+using ExpertOps = std::variant<RouteOp, RouteByTokenOp, ExpertsOp>;
 
 }  // namespace talus

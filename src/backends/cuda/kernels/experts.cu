@@ -22,6 +22,10 @@ __device__ void score_experts(const RouteOp& op, const float* logits, float* sco
     for (int i = lane_index(); i < count; i += kWarp) scores[i] = activate(Activation::sigmoid, logits[i]);
     return;
   }
+  if (op.routing.score == RouterScore::sqrt_softplus) {
+    for (int i = lane_index(); i < count; i += kWarp) scores[i] = sqrt_softplus(logits[i]);
+    return;
+  }
   float largest = -INFINITY;
   for (int i = lane_index(); i < count; i += kWarp) largest = fmaxf(largest, logits[i]);
   largest = warp_reduce(largest, Largest());
@@ -76,6 +80,11 @@ __global__ void route_kernel(RouteOp op) {
     const float expert_scale = op.expert_scales != nullptr ? op.expert_scales[experts[i]] : 1;
     op.weights.floats(row)[i] = scores[experts[i]] / total * op.routing.scale * expert_scale;
   }
+}
+
+__global__ void route_by_token_kernel(RouteByTokenOp op) {
+  const int row = blockIdx.x * kWarp + thread_index();
+  if (is_live(op.logits.rows, row)) op.reference(row);
 }
 
 // A choice is one of a token's experts, numbered token * experts.cols + column. Those of a negative expert are
@@ -164,6 +173,10 @@ __global__ void combine_experts_kernel(CombineArgs args) {
 void enqueue(const RouteOp& op, Launcher& to) {
   to.launch(route_kernel, dim3(op.logits.rows.capacity), kWarp, op,
             (2 * op.logits.cols + op.routing.groups) * sizeof(float));
+}
+
+void enqueue(const RouteByTokenOp& op, Launcher& to) {
+  to.launch(route_by_token_kernel, dim3(ceil_div(op.logits.rows.capacity, kWarp)), kWarp, op);
 }
 
 void enqueue(const ExpertsOp& op, Launcher& to) {
