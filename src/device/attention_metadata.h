@@ -51,6 +51,27 @@ struct MetadataView {
     return slot(cache, request_of[token], positions[token]);
   }
 
+  // A pool's row lies in the tile of its last position, so a block holds nothing that depends on later tokens, and can
+  // be shared or cut back like any other. A tile's rows stand in its first slots, and it has no room for the others.
+  // With pools of one position this is slot().
+  TALUS_PORTABLE int pool_slot(const CacheView& cache, int request, int index) const {
+    const int last = slot(cache, request, (index + 1) * cache.pool - 1);
+    return cache.pool == 1 ? last : last - last % kTileSlots + last % kTileSlots / cache.slots_per_row();
+  }
+
+  // How many pools are whole once this token of the batch is there, and whether it is the last of one.
+  TALUS_PORTABLE int whole_pools(const CacheView& cache, int token) const {
+    return (positions[token] + 1) / cache.pool;
+  }
+  TALUS_PORTABLE bool ends_pool(const CacheView& cache, int token) const {
+    return (positions[token] + 1) % cache.pool == 0;
+  }
+
+  // The slot that such a token writes.
+  TALUS_PORTABLE int pool_slot_of_token(const CacheView& cache, int token) const {
+    return pool_slot(cache, request_of[token], positions[token] / cache.pool);
+  }
+
   TALUS_PORTABLE float* piece(const StateCache& cache, int request, int index) const {
     const int place = cache.first_piece + index;
     std::byte* const tile = cache.tile_of(slot(cache, request, place / cache.pieces_per_tile * kTileSlots));

@@ -19,6 +19,11 @@ struct CacheView {
   // A group with many layers takes several pages for each block, and this layer lies in one of them.
   int pages_per_block = 1;
   int page = 0;
+  // A cache of pooled keys has one row for this many positions, a power of two. See MetadataView::pool_slot.
+  int pool = 1;
+
+  // A pool that is longer than a tile has its row in its last tile, and leaves those of its other tiles unused.
+  TALUS_PORTABLE int slots_per_row() const { return pool < kTileSlots ? pool : kTileSlots; }
 
   TALUS_PORTABLE std::byte* tile_of(int slot) const {
     return data + static_cast<size_t>(slot / kTileSlots) * tile_stride;
@@ -40,6 +45,15 @@ struct LatentCache : CacheView {
 
 struct IndexKeyCache : CacheView {
   int dim = 0;
+};
+
+// One row a token, which is float32 and row-major on every device.
+struct FloatRowCache : CacheView {
+  int width = 0;
+
+  TALUS_PORTABLE float* row(int slot) const {
+    return reinterpret_cast<float*>(tile_of(slot)) + static_cast<size_t>(slot % kTileSlots) * width;
+  }
 };
 
 // Float32 values that a sequence owns whatever its length. They are far more than a page holds, so they are cut into

@@ -1,5 +1,6 @@
 #include "nn/cache_registry.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -8,9 +9,11 @@
 namespace talus::nn {
 
 void CacheRegistry::arrange(int block_size, int longest_sequence, RankGroup& ranks) {
+  // Pooled keys need blocks of whole tiles. They get them as long as the window of their inputs is a second group.
+  const bool pooled = std::ranges::any_of(views_, [](const auto& view) { return view->pool > 1; });
   for (CacheDemand& demand : demands_) {
     const bool hides_nothing = demand.window >= longest_sequence;
-    if (hides_nothing) demand = {CacheSpec::Kind::paged, 0, demand.piece_bytes};
+    if (hides_nothing && !pooled) demand = {CacheSpec::Kind::paged, 0, demand.piece_bytes};
   }
   std::vector<CacheSpec> groups = wanted_groups(demands_, block_size);
   std::array<CacheSpec, 8> message;  // of a fixed size, which repeats of a group fill up
@@ -32,7 +35,7 @@ void CacheRegistry::place(std::byte* pool) {
   for (size_t i = 0; i < views_.size(); ++i) {
     const auto [group, tile, offset] = layout_.places[i];
     if (demands_[i].kind != CacheSpec::Kind::state) {
-      *views_[i] = {pool + offset, tile_stride(), group, layout_.groups[group].pages_per_block, tile};
+      *views_[i] = {pool + offset, tile_stride(), group, layout_.groups[group].pages_per_block, tile, views_[i]->pool};
       continue;
     }
     *views_[i] = {pool, tile_stride(), group};

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "base/numeric.h"
 #include "device/device.h"
 #include "nn/page_layout.h"
 
@@ -19,8 +20,20 @@ class CacheRegistry {
     const auto cache = std::make_shared<Cache>(shape);
     views_.push_back(cache);
     demands_.push_back(
-        {window > 0 ? CacheSpec::Kind::window : CacheSpec::Kind::paged, window, device_.tile_bytes(shape)});
+        {window > 0 ? CacheSpec::Kind::window : CacheSpec::Kind::paged, window, tile_bytes(device_, shape)});
     return cache.get();
+  }
+
+  // What a cache takes of each tile. Pooled keys have fewer rows there, and leave the next cache aligned.
+  template <class Cache>
+  static size_t tile_bytes(const Device& device, const Cache& shape) {
+    if constexpr (std::is_same_v<Cache, FloatRowCache>) {
+      return sizeof(float) * kTileSlots * shape.width;
+    } else {
+      constexpr size_t kAlignment = 64;
+      const size_t whole = device.tile_bytes(shape);
+      return shape.pool == 1 ? whole : round_up(whole / shape.slots_per_row(), kAlignment);
+    }
   }
 
   // A StateCache, or a type derived from it. One without pieces takes no memory.

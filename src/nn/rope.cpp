@@ -19,9 +19,9 @@ Rope::Rope(const Loader& load, const RopeConfig& config)
       magnitude_(config.magnitude),
       interleaved_(config.interleaved) {}
 
-Rotation Rope::operator()(const Forward& pass) const {
-  const Tensor angles = pass.recorder.tensor(pass.tokens, dimensions_, DType::float32);
-  pass.recorder.submit("rope_angles", RopeAnglesOp{pass.positions(), angles, inverse_frequencies_, magnitude_});
+Rotation Rope::at(Recorder& recorder, const Tensor& positions) const {
+  const Tensor angles = recorder.tensor(positions.rows, dimensions_, DType::float32);
+  recorder.submit("rope_angles", RopeAnglesOp{positions, angles, inverse_frequencies_, magnitude_});
   return {angles, interleaved_};
 }
 

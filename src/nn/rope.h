@@ -28,7 +28,8 @@ class Rope {
  public:
   Rope(const Loader& load, const RopeConfig& config);
 
-  Rotation operator()(const Forward& pass) const;
+  Rotation operator()(const Forward& pass) const { return at(pass, pass.positions()); }
+  Rotation at(Recorder& recorder, const Tensor& positions) const;
 
  private:
   const float* inverse_frequencies_;

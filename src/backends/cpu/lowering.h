@@ -66,6 +66,7 @@ void lower(const StoreLatentOp& op, Lowering& to);
 void lower(const StoreIndexKeysOp& op, Lowering& to);
 void lower(const SelectOp& op, Lowering& to);
 void lower(const LatentAttentionOp& op, Lowering& to);
+void lower(const PooledAttentionOp& op, Lowering& to);
 void lower(const SampleOp& op, Lowering& to);
 
 // Whether the product's kernels can apply the op's epilogue.

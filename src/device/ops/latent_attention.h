@@ -7,7 +7,7 @@
 // DeepSeek's multi-head latent attention, and the indexer that makes it sparse.
 namespace talus {
 
-// Writes each token's row to its slot.
+// Writes each token's row to its slot. In a cache of pooled keys, only the last token of each pool writes.
 template <class Cache>
 struct StoreRowsOp {
   static constexpr const char* kName = "StoreRowsOp";
@@ -21,8 +21,9 @@ struct StoreRowsOp {
   }
 
   void reference(int row) const {
+    if (!metadata->host.ends_pool(cache, row)) return;
     std::copy_n(rows.floats(row), rows.cols,
-                plain::cache_row(cache, metadata->host.slot_of_token(cache, row), rows.cols));
+                plain::cache_row(cache, metadata->host.pool_slot_of_token(cache, row), rows.cols));
   }
 };
 
@@ -31,6 +32,7 @@ using StoreIndexKeysOp = StoreRowsOp<IndexKeyCache>;
 
 // The indexer: scores each earlier position by sum over heads of head_weight * relu(query . key), and keeps the best
 // selection.cols, ties going to the earlier position. A row lists them in ascending order, padded with -1.
+// With a cache of pooled keys, whole pools take the place of positions.
 struct SelectOp {
   static constexpr const char* kName = "SelectOp";
   Tensor queries;

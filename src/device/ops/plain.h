@@ -39,12 +39,12 @@ inline float* cache_row(const CacheView& cache, int slot, int width) {
   return reinterpret_cast<float*>(cache.tile_of(slot)) + static_cast<size_t>(slot % kTileSlots) * width;
 }
 
-// The cache rows of positions from `first` to the token's own.
+// The cache rows of positions from `first` to the token's own or, in a cache of pooled keys, those of the whole pools.
 inline std::vector<const float*> cache_rows(const CacheView& cache, int width, const MetadataView& batch, int token,
                                             int first = 0) {
   std::vector<const float*> rows;
-  for (int position = first; position <= batch.positions[token]; ++position) {
-    rows.push_back(cache_row(cache, batch.slot(cache, batch.request_of[token], position), width));
+  for (int index = first; index < batch.whole_pools(cache, token); ++index) {
+    rows.push_back(cache_row(cache, batch.pool_slot(cache, batch.request_of[token], index), width));
   }
   return rows;
 }

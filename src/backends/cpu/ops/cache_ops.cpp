@@ -1,5 +1,6 @@
 #include "backends/cpu/cache_layout.h"
 #include "backends/cpu/lowering.h"
+#include "backends/cpu/ops/pooled_index_keys.h"
 
 namespace talus::cpu {
 
@@ -18,12 +19,14 @@ void lower(const StoreLatentOp& op, Lowering& to) {
   const size_t row_bytes = latent_row_bytes(op.cache, to.options);
   const Encoding encoding = float_cache_encoding(to.options);
   to.for_rows(to.rows, to.operands(), [=, &kernels = to.kernels](int row, int /*thread*/) {
+    if (!op.metadata->host.ends_pool(op.cache, row)) return;
     kernels.store_latent(encoding, op.rows.floats(row), op.rows.cols,
-                         latent_row(op.cache, row_bytes, op.metadata->host.slot_of_token(op.cache, row)));
+                         latent_row(op.cache, row_bytes, op.metadata->host.pool_slot_of_token(op.cache, row)));
   });
 }
 
 void lower(const StoreIndexKeysOp& op, Lowering& to) {
+  if (op.cache.pool > 1) return lower_pooled_index_keys(op, to);
   const HeadLayout layout = head_layout(op.cache, to.options);
   to.for_rows(to.rows, to.operands(), [=, &kernels = to.kernels](int row, int /*thread*/) {
     const int slot = op.metadata->host.slot_of_token(op.cache, row);

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "backends/cpu/lowering.h"
+#include "backends/cpu/ops/pooled_index_keys.h"
 #include "backends/cpu/ops/threshold.h"
 #include "backends/cpu/ops/tile_reader.h"
 
@@ -37,7 +38,7 @@ class Indexer {
 
   void select(int token, int thread) const {
     const std::span out(op_.selection.ints(token), op_.selection.cols);
-    const int keys = batch_.positions[token] + 1;
+    const int keys = batch_.whole_pools(op_.cache, token);
     if (tiles_to_score(token) == 0) {
       std::iota(out.begin(), out.begin() + keys, 0);
       std::fill(out.begin() + keys, out.end(), -1);
@@ -66,17 +67,21 @@ class Indexer {
 
   // None if every position is selected anyway.
   int tiles_to_score(int token) const {
-    const int keys = batch_.positions[token] + 1;
+    const int keys = batch_.whole_pools(op_.cache, token);
     return keys <= op_.selection.cols ? 0 : ceil_div(keys, kTileSlots);
   }
 
   void score(int token, int first_tile, int end_tile, int thread, float* scores) const {
     constexpr int kTilesAhead = 2;
     const TileReader reader(op_.cache, layout_, batch_, batch_.request_of[token], 0);
+    std::byte* const spare = spare_tiles_.row(thread);
+    const bool pooled = op_.cache.pool > 1;
     for (int tile = first_tile; tile < end_tile; ++tile) {
-      kernels_.score_index({&layout_, reader.read(tile, spare_tiles_.row(thread)),
-                            reader.locate(std::min(tile + kTilesAhead, end_tile - 1)), op_.queries.floats(token),
-                            op_.head_weights.floats(token), op_.head_weights.cols, scores + tile * kTileSlots});
+      const std::byte* const keys =
+          pooled ? gather_pooled_index_keys(op_, layout_, token, tile, spare) : reader.read(tile, spare);
+      const std::byte* const ahead = pooled ? spare : reader.locate(std::min(tile + kTilesAhead, end_tile - 1));
+      kernels_.score_index({&layout_, keys, ahead, op_.queries.floats(token), op_.head_weights.floats(token),
+                            op_.head_weights.cols, scores + tile * kTileSlots});
     }
   }
 

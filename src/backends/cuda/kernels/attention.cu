@@ -96,6 +96,23 @@ void enqueue(const AttentionOp& op, Launcher& to) {
                     to);
 }
 
+void enqueue(const PooledAttentionOp& op, Launcher& to) {
+  const int heads = op.out.cols / op.keys.recent.rank;
+  enqueue_attention({.batch = op.metadata->device,
+                     .cache = layout_of(op.keys.recent, to.options),
+                     .latent = true,
+                     .heads = heads,
+                     .group = heads,
+                     .dim = op.keys.recent.rank,
+                     .queries = op.queries,
+                     .rotated = op.queries,
+                     .out = op.out,
+                     .scale = op.scale,
+                     .sinks = op.sinks,
+                     .listed = op.keys},
+                    to);
+}
+
 void enqueue(const LatentAttentionOp& op, Launcher& to) {
   const int heads = op.out.cols / op.cache.rank;
   enqueue_attention({.batch = op.metadata->device,

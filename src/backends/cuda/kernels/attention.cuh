@@ -22,6 +22,10 @@ struct Attention {
   float scale;
   Mask mask;           // latent attention has no window
   const float* sinks;  // see AttentionOp
+  // PooledAttentionOp is latent attention whose keys are numbered as this says, and not by `mask` and `selection`.
+  WindowAndPools listed;
+
+  __device__ bool has_list() const { return listed.recent.rank > 0; }
 
   // What a head's sink adds to a sum of exp(score - largest). Infinity rightly makes the output zero.
   __device__ float sink_weight(int head, float largest) const {
@@ -42,6 +46,7 @@ struct Attention {
 
   __device__ int end_key(int token) const {
     if (has_blocks()) return blocks.seen_keys(batch.positions[token]);
+    if (has_list()) return listed.keys_at(batch.positions[token]);
     int count = batch.positions[token] + 1;
     if (selection.data == nullptr) return count;
     count = min(count, selection.cols);
@@ -51,6 +56,12 @@ struct Attention {
   }
 
   __device__ const std::byte* key_row(int token, int kv_head, int key) const {
+    if (has_list()) {
+      const int recent = listed.recent_keys(batch, token);
+      if (key < recent) return cache.row(listed.recent_slot(batch, token, key), 0);
+      const CacheLayout pooled{listed.pooled, cache.format, 1, cache.cols};
+      return pooled.row(listed.pooled_slot(batch, token, key - recent), 0);
+    }
     int position = selection.data != nullptr ? selection.ints(token)[key] : key;
     if (has_blocks()) position = blocks.position_of(batch, token, kv_head, key);
     return cache.row(batch.slot(cache.storage, batch.request_of[token], position), 2 * kv_head);

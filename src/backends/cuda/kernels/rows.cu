@@ -140,9 +140,9 @@ struct StoreRowArgs {
 
 __global__ void store_row_kernel(StoreRowArgs args) {
   const int row = blockIdx.x;
-  if (row >= args.batch.counts->tokens) return;
+  if (row >= args.batch.counts->tokens || !args.batch.ends_pool(args.cache.storage, row)) return;
   const float* const in = args.in.floats(row);
-  store_cache_row(args.cache, args.batch.slot_of_token(args.cache.storage, row), 0,
+  store_cache_row(args.cache, args.batch.pool_slot_of_token(args.cache.storage, row), 0,
                   {in, args.first_cols, in + args.first_cols, args.in.cols - args.first_cols});
 }
 

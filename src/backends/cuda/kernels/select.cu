@@ -22,9 +22,11 @@ struct SelectArgs {
   int first_token;
 
   __device__ int token() const { return first_token + static_cast<int>(blockIdx.x); }
-  __device__ int key_count() const { return token() < batch.counts->tokens ? batch.positions[token()] + 1 : 0; }
+  __device__ int key_count() const {
+    return token() < batch.counts->tokens ? batch.whole_pools(cache.storage, token()) : 0;
+  }
   __device__ const std::byte* key_row(int position) const {
-    return cache.row(batch.slot(cache.storage, batch.request_of[token()], position), 0);
+    return cache.row(batch.pool_slot(cache.storage, batch.request_of[token()], position), 0);
   }
   // Of a query in shared memory. An odd number of 64-byte runs keeps neighbouring heads in different banks.
   constexpr int query_units() const { return (ceil_div(dim, 32) | 1) * 4; }
@@ -107,8 +109,8 @@ __global__ void __launch_bounds__(kScoreThreads) f16_scores_kernel(SelectArgs ar
 }
 
 __global__ void __launch_bounds__(1024) top_positions_kernel(SelectArgs args) {
+  if (args.token() >= args.batch.counts->tokens) return;
   const int keys = args.key_count();
-  if (keys == 0) return;
   list_best(args.scores.floats(blockIdx.x), keys, args.selection.cols, args.selection.ints(args.token()));
 }
 
@@ -116,7 +118,7 @@ __global__ void __launch_bounds__(1024) top_positions_kernel(SelectArgs args) {
 
 void enqueue(const SelectOp& op, Launcher& to) {
   const int capacity = op.selection.rows.capacity;
-  const int longest = op.metadata->max_sequence_length;
+  const int longest = ceil_div(op.metadata->max_sequence_length, op.cache.pool);
   const int band = static_cast<int>(std::clamp<size_t>(kMostScores / longest, 1, capacity));
   SelectArgs args{op.metadata->device,
                   layout_of(op.cache, to.options),

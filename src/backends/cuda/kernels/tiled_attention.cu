@@ -53,7 +53,7 @@ struct TiledAttention {
 
   __device__ int splits() const {
     const BatchCounts counts = *attention.batch.counts;
-    int keys = counts.longest_sequence;
+    int keys = attention.has_list() ? attention.listed.keys_at(counts.longest_sequence - 1) : counts.longest_sequence;
     if (attention.selection.data != nullptr) keys = min(keys, attention.selection.cols);
     if (attention.mask.window > 0) keys = min(keys, attention.mask.window);
     if (attention.has_blocks()) keys = attention.blocks.most_keys(keys);
