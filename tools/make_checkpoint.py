@@ -12,6 +12,7 @@ from typing import Any
 import reference
 import torch
 import transformers
+from checkpoints import minimax_m3
 from checkpoints.presets import PRESETS, SMALL_PRESETS, Preset
 from checkpoints.quantize import ModelSlim, Mxfp4
 from safetensors.torch import save_file
@@ -32,7 +33,7 @@ class SelectionGaps(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         result = func(*args, **(kwargs or {}))
         if func in (torch.topk, Tensor.topk) and (k := result.values.shape[-1]) < args[0].shape[-1]:
             ranked = args[0].sort(descending=True).values
-            gaps = (ranked[..., k - 1] - ranked[..., k]) / ranked.nan_to_num(neginf=0).abs().amax(-1)
+            gaps = (ranked[..., k - 1] - ranked[..., k]) / ranked.nan_to_num(posinf=0, neginf=0).abs().amax(-1)
             self.least = min(self.least, gaps.nan_to_num(nan=math.inf).min().item())
         return result
 
@@ -74,6 +75,8 @@ def published_shapes(preset: Preset) -> dict[str, Shape]:
     shapes = dict(text_model_shapes(preset, config))
     if getattr(config, "mtp_num_hidden_layers", 0):
         shapes |= dict(qwen_mtp_shapes(config, shapes))
+    if config.model_type == "minimax_m3_vl_text":
+        shapes = dict(minimax_m3.as_published(shapes))
     old, new = preset.prefix
     renamed = {new + name.removeprefix(old) if name.startswith(old) else name: shape for name, shape in shapes.items()}
     return renamed | preset.other_tensors

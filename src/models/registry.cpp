@@ -10,6 +10,7 @@
   FAMILY(gpt_oss)              \
   FAMILY(glm4_moe)             \
   FAMILY(minimax_m2)           \
+  FAMILY(minimax_m3)           \
   FAMILY(deepseek_v3)          \
   FAMILY(gpt2)
 

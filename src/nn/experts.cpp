@@ -25,8 +25,8 @@ Experts::Experts(const Loader& load, const ExpertNames& names, int hidden_size, 
       down_(&load_stack(load, hidden_size, names.expert, false)) {
   if (config.biased) load_biases(load, hidden_size);
   if (config.shared_width == 0) return;
-  shared_.emplace(load.at(names.shared), names.expert, hidden_size, config.shared_width, config.activation, false,
-                  config.clamp);
+  shared_.emplace(load.at(names.shared), names.shared_expert.value_or(names.expert), hidden_size, config.shared_width,
+                  config.activation, false, config.clamp);
 }
 
 const Weight& Experts::load_stack(const Loader& load, int hidden_size, const MlpNames& names, bool paired) const {

@@ -25,6 +25,8 @@ struct ExpertNames {
   const char* choice_bias = nullptr;    // see RouteOp; null if there is none
   const char* shared = nullptr;         // the module of the shared experts
   const char* expert_scales = nullptr;  // see RouteOp
+
+  std::optional<MlpNames> shared_expert = {};  // if its matrices are not named as `expert` says
 };
 
 // A router, its gated experts, and any shared experts.

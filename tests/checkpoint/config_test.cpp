@@ -85,6 +85,9 @@ TEST(Config, RefusalsNameTheFileAndTheKey) {
       {"Qwen3", R"("layer_types": ["linear_attention"])", "layer_types[0]"},
       {"Qwen3Moe", R"("num_experts": 4)", "num_experts_per_tok"},
       {"MiniMaxM2", R"("attn_type_list": [1, 0])", "attn_type_list[1]"},
+      {"MiniMaxM3Sparse", R"("moe_layer_freq": [0, 1])", "moe_layer_freq"},
+      {"MiniMaxM3Sparse", R"("layer_types": ["sliding_attention"])", "layer_types[0]"},
+      {"MiniMaxM3Sparse", R"("attention_output_gate": true)", "attention_output_gate"},
       {"DeepseekV3", R"("scoring_func": "softmax")", "scoring_func"},
       {"DeepseekV3", R"("n_group": 7)", "n_group"},
       {"DeepseekV3", R"("n_group": 128, "topk_group": 3)", "topk_group"},
@@ -98,6 +101,21 @@ TEST(Config, RefusalsNameTheFileAndTheKey) {
   for (const auto& each : cases) expect_refusal([&] { config_of(each[0], each[1]); }, {"config.json", each[2]});
   expect_refusal([] { config_of("Llama", "", R"("vocab_size": -1)"); }, {"--hf-overrides", "vocab_size"});
   expect_refusal([] { config_of("Llama", "", "nonsense"); }, {"--hf-overrides", "not valid JSON"});
+}
+
+TEST(Config, RefusesABlockIndexerThatItCannotRun) {
+  for (const auto& [key, value] : {std::pair{"sparse_num_index_heads", "8"},
+                                   {"sparse_index_dim", "64"},
+                                   {"sparse_local_block", "0"},
+                                   {"sparse_local_block", "16"},
+                                   {"sparse_init_block", "1"},
+                                   {"sparse_score_type", R"("mean")"},
+                                   {"sparse_disable_index_value", "[0, 0]"}}) {
+    const std::string keys = fmt::format(
+        R"("num_hidden_layers": 2, "sparse_attention_config": {{"sparse_attention_freq": [0, 1], "{}": {}}})", key,
+        value);
+    expect_refusal([&] { config_of("MiniMaxM3Sparse", keys); }, {"config.json", key});
+  }
 }
 
 TEST(Config, ChoosesEachLayersWindow) {

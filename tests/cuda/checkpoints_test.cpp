@@ -17,9 +17,13 @@ std::string folder_of(const std::string& name) {
 
 std::vector<std::string> cuda_checkpoints() {
   if (kAllCheckpoints == nullptr)
-    return {"qwen3",     "qwen3_moe_w4a16_group", "deepseek_v32", "mistral_window", "qwen2_window",  "qwen3_window",
-            "gemma3",    "gemma3_nested",         "qwen3_5",      "gpt2",           "gpt_oss_mxfp4", "gemma4",
-            "gemma4_moe"};
+    return {"qwen3",         "qwen3_moe_w4a16_group",
+            "deepseek_v32",  "mistral_window",
+            "qwen2_window",  "qwen3_window",
+            "gemma3",        "gemma3_nested",
+            "qwen3_5",       "gpt2",
+            "gpt_oss_mxfp4", "gemma4",
+            "gemma4_moe",    "minimax_m3"};
   std::vector<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(kAllCheckpoints))
     names.push_back(entry.path().filename());

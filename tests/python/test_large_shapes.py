@@ -38,6 +38,11 @@ def test_both_kinds_of_layer_at_gpt_oss_dimensions_beyond_the_window(tmp_path):
 
 
 @pytest.mark.slow
+def test_both_kinds_of_layer_at_minimax_m3_dimensions_beyond_top_k(tmp_path):
+    check_only_case(make_checkpoint(tmp_path, "minimax_m3_layers"), 18 * 128)  # 16 blocks are kept
+
+
+@pytest.mark.slow
 def test_one_layer_at_deepseek_v32_dimensions_beyond_top_k(tmp_path):
     """TALUS_TEST_REAL_LAYER may name a folder made earlier."""
     preset = "deepseek_v32_real_layer"

@@ -12,6 +12,7 @@ MTP = ["--speculative-config", '{"method": "mtp", "num_speculative_tokens": 3}']
 QUICK_LAYOUTS = [
     ("llama", "-tp 2"),
     ("minimax_m2", "-tp 4"),  # replicated KV heads under a norm that spans all heads
+    ("minimax_m3", "-tp 4 -ep"),  # an index head goes with its KV head, which two ranks hold
     ("qwen3_moe_w4a16_group", "-tp 3 -ep"),  # five experts, and an odd vocabulary
     ("deepseek_v32_fp8", "-tp 2 -dp 2"),  # cuts inside blocks of scales
     ("deepseek_v32_pattern", "-pp 4"),  # a selection crosses two cuts

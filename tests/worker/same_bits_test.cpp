@@ -109,7 +109,7 @@ TEST_P(SameBitsTest, ARequestAloneAndEagerEqualsItselfUnderAnyLoad) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, SameBitsTest,
-                         testing::Values("llama", "qwen2", "qwen3", "qwen3_moe", "glm4_moe", "minimax_m2",
+                         testing::Values("llama", "qwen2", "qwen3", "qwen3_moe", "glm4_moe", "minimax_m2", "minimax_m3",
                                          "deepseek_v3", "deepseek_v32_mtp", "deepseek_v32_fp8", "glm_moe_dsa",
                                          "mistral_window", "qwen3_window", "gemma3", "gemma4", "gemma4_moe", "qwen3_5",
                                          "gpt2", "gpt_oss_mxfp4"),

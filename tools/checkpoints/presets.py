@@ -1,6 +1,6 @@
 """Random checkpoints whose sizes fit no vector width, and which between them use every layout and config feature."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from checkpoints.quantize import BlockFp8, CompressedTensors, Layout, ModelSlim, Mxfp4
@@ -173,6 +173,38 @@ GPT_OSS_KEYS = (
 )
 GPT_OSS_TENSORS = {"sinks": (1.5, 1.5), "_proj_bias": (0.0, 0.3), "router.bias": (0.0, 0.5)}
 
+
+def minimax_m3(flags: list[int], sparse_attention: dict[str, int], **text_keys: Any) -> Preset:
+    """With the publisher's keys. `flags` marks the layers that have an indexer and experts."""
+    text_keys |= {"num_hidden_layers": len(flags), "moe_layer_freq": flags, "hidden_act": "swigluoai"}
+    text_keys |= {"sparse_attention_config": {"sparse_attention_freq": flags} | sparse_attention}
+    return Preset(
+        {"architectures": ["MiniMaxM3SparseForConditionalGeneration"], "model_type": "minimax_m3_vl"}
+        | {"torch_dtype": "bfloat16", "projector_hidden_size": 8}
+        | {"text_config": {"bos_token_id": 201, "eos_token_id": 202, "partial_rotary_factor": 0.5} | text_keys}
+        | {
+            "vision_config": {"hidden_size": 12, "intermediate_size": 8}
+            | {"num_hidden_layers": 1, "num_attention_heads": 1}
+        },
+        prefix=("", "language_model."),
+        other_tensors={"vision_tower.vision_model.encoder.layers.0.self_attn.q_proj.weight": (12, 12)},
+        distributions={"norm.weight": (0.0, 0.2)},
+        float32_tensors=("e_score_correction_bias", "block_sparse_moe.gate.weight"),
+        **LONG,
+    )
+
+
+# A token sees five blocks of three keys, of which two are local. The limit clamps a fifth of the values.
+MINIMAX_M3 = minimax_m3(
+    [0, 1, 1],
+    {"sparse_num_index_heads": 2, "sparse_index_dim": 10, "sparse_block_size": 3}
+    | {"sparse_topk_blocks": 5, "sparse_local_block": 2},
+    **(FOUR_HEADS | {"hidden_size": 44, "intermediate_size": 18, "head_dim": 12}),
+    **{"vocab_size": 203, "max_position_embeddings": 1024, "rope_theta": 3000},
+    **{"dense_intermediate_size": 50, "shared_intermediate_size": 26, "num_local_experts": 5, "num_experts_per_tok": 2},
+    **{"swiglu_limit": 1.25, "swiglu_alpha": 2.5, "routed_scaling_factor": 1.5},
+)
+
 GPT2 = Preset(
     {"architectures": ["GPT2LMHeadModel"], "model_type": "gpt2", "activation_function": "gelu_new"}
     | {"vocab_size": 203, "bos_token_id": 202, "eos_token_id": 202, "n_positions": 390, "n_ctx": 390}
@@ -254,6 +286,7 @@ SMALL_PRESETS = {
     "gemma4": GEMMA4,
     "gemma4_moe": GEMMA4_MOE,
     "qwen3_5": QWEN3_5,
+    "minimax_m3": MINIMAX_M3,
     "gpt2": GPT2,
     # The hidden size is twice the experts' width, so the shape of gate_up_proj does not show that it is transposed.
     "gpt_oss": Preset(
@@ -319,5 +352,14 @@ GEMMA4_26B_LAYERS = Preset(
     least_selection_gap=1e-6,
 )
 
+# Every width is transformers' default. It has 5 of the 128 experts, and its prompt ends in the 19th block. 1.6 GB.
+MINIMAX_M3_LAYERS = replace(
+    minimax_m3([0, 1], {}, vocab_size=1024, num_local_experts=5),
+    prompt_lengths=(2320,),
+    new_tokens=4,
+    least_selection_gap=2e-6,
+)
+
 PRESETS = SMALL_PRESETS | {"deepseek_v32_real_layer": REAL_LAYER, "gpt_oss_real_layers": GPT_OSS_REAL_LAYERS}
 PRESETS |= {"gemma4_e2b_layers": GEMMA4_E2B_LAYERS, "gemma4_26b_layers": GEMMA4_26B_LAYERS}
+PRESETS |= {"minimax_m3_layers": MINIMAX_M3_LAYERS}
