@@ -17,6 +17,8 @@ constexpr float kLog2E = 1.44269504f;
 template <int kKeyCols, int kValueCols, bool kIsLatent>
 struct TileShape {
   static constexpr bool kLatent = kIsLatent;
+  // The narrowest kernel has no registers to spare for finding selected blocks, so such heads take the next one.
+  static constexpr bool kReadsBlocks = !kLatent && kKeyCols > 64;
   // Values of 512, as latent ones are, overflow one warp's registers, so two warps take half each of the same 16 rows.
   static constexpr int kSlices = kLatent || kValueCols > 256 ? 2 : 1;
   static constexpr int kRows = 16 * kAttentionWarps / kSlices;
@@ -266,6 +268,9 @@ __device__ void attend_tile(const TiledAttention& args, const QueryTile& tile, i
 
 template <class Shape>
 __global__ void __launch_bounds__(kAttentionThreads) tiled_attention_kernel(TiledAttention args) {
+  // These hold already. Stating them lets nvcc drop the ways of finding keys that this shape never uses.
+  if constexpr (!Shape::kReadsBlocks) args.attention.blocks.length = 0;
+  if constexpr (!Shape::kLatent) args.attention.listed.recent.rank = 0;
   const BatchCounts counts = *args.attention.batch.counts;
   const int tiles = args.tiles(counts.tokens, counts.requests);
   const int splits = args.splits();
@@ -309,6 +314,7 @@ template <int kKeyCols, int kValueCols, bool kLatent>
 bool try_tile_shape(const Attention& attention, Launcher& to) {
   using Shape = TileShape<kKeyCols, kValueCols, kLatent>;
   if (attention.latent != kLatent || attention.cache.cols > kKeyCols || attention.dim > kValueCols) return false;
+  if (attention.has_blocks() && !Shape::kReadsBlocks) return false;
   const int capacity = attention.out.rows.capacity;
   const int multiprocessors = to.gpu.multiprocessors();
   TiledAttention args{attention, Shape::kRows, 4 * multiprocessors, nullptr};
