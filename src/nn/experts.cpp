@@ -27,6 +27,8 @@ Experts::Experts(const Loader& load, const ExpertNames& names, int hidden_size, 
   if (config.shared_width == 0) return;
   shared_.emplace(load.at(names.shared), names.shared_expert.value_or(names.expert), hidden_size, config.shared_width,
                   config.activation, false, config.clamp);
+  if (names.shared_gate == nullptr) return;
+  shared_gate_ = Linear(load, "shared_gate", {{names.shared_gate, 1}}, hidden_size, {.exact = true});
 }
 
 const Weight& Experts::load_stack(const Loader& load, int hidden_size, const MlpNames& names, bool paired) const {
@@ -67,12 +69,12 @@ void Experts::add_to(const Forward& pass, const Tensor& in, const Tensor& sum, c
   const Tensor tokens = token_table_ != nullptr ? token_ids_of(pass, in) : Tensor{};
   if (replicas_->size() == 1) {
     const ExpertsOp routed = route(recorder, router_in, tokens, in, sum);
-    if (shared_) shared_->add_to(pass, in, sum);
+    add_shared_to(pass, in, sum);
     return recorder.submit("experts", routed);
   }
 
   // The experts here serve every replica's rows, also when this one has none.
-  if (shared_) shared_->add_to(pass, in, sum);
+  add_shared_to(pass, in, sum);
   int32_t* const starts = recorder.tensor({1, nullptr}, replicas_->size() + 1, DType::int32).ints(0);
   const Rows all_rows{in.rows.capacity * replicas_->size(), starts + replicas_->size()};
   const auto gather = [&](const Tensor& own) {
@@ -87,6 +89,14 @@ void Experts::add_to(const Forward& pass, const Tensor& in, const Tensor& sum, c
   recorder.submit("clear", ClearOp{all_out});
   recorder.submit("experts", route(recorder, all_router_in, all_tokens, all_in, all_out));
   recorder.submit("reduce_scatter", ReduceScatterRowsOp{all_out, sum, starts, replicas_});
+}
+
+void Experts::add_shared_to(const Forward& pass, const Tensor& in, const Tensor& sum) const {
+  if (!shared_) return;
+  if (!shared_gate_) return shared_->add_to(pass, in, sum);
+  const Tensor logits = pass.recorder.tensor(in.rows, 1, DType::float32);
+  shared_gate_->write_to(pass, in, logits);
+  shared_->add_scaled_to(pass, in, logits, sum);
 }
 
 ExpertsOp Experts::route(Recorder& recorder, const Tensor& router_in, const Tensor& tokens, const Tensor& in,

@@ -25,6 +25,7 @@ struct ExpertNames {
   const char* choice_bias = nullptr;    // see RouteOp; null if there is none
   const char* shared = nullptr;         // the module of the shared experts
   const char* expert_scales = nullptr;  // see RouteOp
+  const char* shared_gate = nullptr;    // a projection to one value, whose sigmoid scales them; null if there is none
 
   std::optional<MlpNames> shared_expert = {};  // if its matrices are not named as `expert` says
 };
@@ -45,6 +46,7 @@ class Experts final : public FeedForward {
   // Of gate and up, or of down.
   const Weight& load_stack(const Loader& load, int hidden_size, const MlpNames& names, bool paired) const;
   void load_biases(const Loader& load, int hidden_size);
+  void add_shared_to(const Forward& pass, const Tensor& in, const Tensor& sum) const;
   ExpertsOp route(Recorder& recorder, const Tensor& router_in, const Tensor& tokens, const Tensor& in,
                   const Tensor& out) const;
 
@@ -62,6 +64,7 @@ class Experts final : public FeedForward {
   const float* gate_up_bias_ = nullptr;
   const float* down_bias_ = nullptr;
   std::optional<GatedMlp> shared_;
+  std::optional<Linear> shared_gate_;
 };
 
 }  // namespace talus::nn

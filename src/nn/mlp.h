@@ -26,8 +26,12 @@ class GatedMlp final : public FeedForward {
            bool bias = false, const SwigluClamp& clamp = {});
 
   void add_to(const Forward& pass, const Tensor& in, const Tensor& sum) const override;
+  // The same, times sigmoid(logit), where `logits` has one float32 column. It adds no bias.
+  void add_scaled_to(const Forward& pass, const Tensor& in, const Tensor& logits, const Tensor& sum) const;
 
  private:
+  Activation activation_;
+  SwigluClamp clamp_;
   Range own_;
   Linear gate_up_;
   Linear down_;
