@@ -10,6 +10,7 @@ struct RopeConfig {
   std::vector<float> inverse_frequencies;  // one per rotated pair, rounded as transformers rounds them
   float magnitude = 1;                     // multiplies cos and sin
   bool interleaved = false;                // pairs are (2j, 2j + 1), not (j, j + dimensions / 2)
+  PositionGrowth query_growth;             // multiplies the rotated columns of queries
 
   int dimensions() const { return 2 * static_cast<int>(inverse_frequencies.size()); }
 };
@@ -18,6 +19,7 @@ struct RopeConfig {
 struct Rotation {
   Tensor angles;
   bool interleaved;
+  Tensor query_angles;  // has data only if queries grow, and then takes the place of `angles` for them
 
   // Rotates, in place, the columns of each head from `offset` on.
   void apply(Recorder& recorder, const Tensor& heads, int head_dim, int offset = 0) const;
@@ -36,6 +38,7 @@ class Rope {
   int dimensions_;
   float magnitude_;
   bool interleaved_;
+  PositionGrowth query_growth_;
 };
 
 }  // namespace talus::nn

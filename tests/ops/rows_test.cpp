@@ -27,8 +27,11 @@ TEST_P(OpTest, RopeInBothLayouts) {
       expect_matches_reference(options(Precision::float32), 1e-5, [&](OpRig& rig) {
         const Rows rows = rig.rows(3);
         const Tensor angles = rig.tensor(rows, 2 * pairs);
-        rig.run(
-            RopeAnglesOp{rig.tensor<int32_t>(rows, 1, {0, 7, 40000}), angles, rig.copy_in(rig.normal(pairs)), 1.25f});
+        rig.run(RopeAnglesOp{rig.tensor<int32_t>(rows, 1, {0, 7, 40000}),
+                             angles,
+                             rig.copy_in(rig.normal(pairs)),
+                             1.25f,
+                             {interleaved ? 0.3f : 0, 5}});
         const Tensor heads = rig.random_tensor(rows, 3 * (2 * pairs + 5));
         rig.run(RopeOp{heads, angles, 2 * pairs + 5, 3, interleaved});
         return rig.read(heads);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "device/ops/plain.h"
+#include "device/portable.h"
 
 // Ops that move, normalise or rotate each token's row.
 namespace talus {
@@ -96,6 +97,17 @@ struct NormOp {
   }
 };
 
+// A factor of 1 + rate * log(1 + floor(position / period)), which sharpens attention past the trained length.
+struct PositionGrowth {
+  float rate = 0;
+  int period = 1;
+
+  TALUS_PORTABLE float at(int position) const {
+    const int periods = position / period;
+    return 1 + rate * std::log(static_cast<float>(1 + periods));
+  }
+};
+
 // Each row of `out` becomes the position's cosines, then its sines. They are float32 on every device.
 struct RopeAnglesOp {
   static constexpr const char* kName = "RopeAnglesOp";
@@ -103,6 +115,7 @@ struct RopeAnglesOp {
   Tensor out;
   const float* inverse_frequencies;  // [out.cols / 2]
   float magnitude;
+  PositionGrowth growth;  // multiplies the magnitude
 
   void operands(Operands& op) const {
     op.reads(positions);
@@ -112,10 +125,11 @@ struct RopeAnglesOp {
   void reference(int row) const {
     const int pairs = out.cols / 2;
     const auto position = static_cast<float>(*positions.ints(row));
+    const float length = magnitude * growth.at(*positions.ints(row));
     for (int pair = 0; pair < pairs; ++pair) {
       const float angle = position * inverse_frequencies[pair];
-      out.floats(row)[pair] = std::cos(angle) * magnitude;
-      out.floats(row)[pairs + pair] = std::sin(angle) * magnitude;
+      out.floats(row)[pair] = std::cos(angle) * length;
+      out.floats(row)[pairs + pair] = std::sin(angle) * length;
     }
   }
 };

@@ -169,6 +169,14 @@ ScaledRope read_rope(const ConfigKeys& keys, int dimensions, const RopeOptions& 
   return RopeScaling(keys, scaling_parameters(keys), base_parameter(keys, "rope_theta"), dimensions).read(options);
 }
 
+PositionGrowth read_query_growth(const ConfigKeys& keys) {
+  const JsonField parameters = scaling_parameters(keys);
+  const JsonField rate = parameters["llama_4_scaling_beta"];
+  if (!rate.has_value()) return {};
+  return {static_cast<float>(rate.number(0, 100)),
+          parameters["original_max_position_embeddings"].integer(1, kMaxPositions)};
+}
+
 nn::RopeConfig read_window_rope(const ConfigKeys& keys, int dimensions, std::string_view theta_key) {
   const JsonField parameters = keys["rope_parameters"]["sliding_attention"];
   const JsonField theta = keys.overrides[theta_key].or_else(parameters["rope_theta"]).or_else(keys[theta_key]);

@@ -24,6 +24,8 @@ int latent_rotated_dimensions(const ConfigKeys& keys);
 
 // That of the full-attention layers.
 ScaledRope read_rope(const ConfigKeys& keys, int dimensions, const RopeOptions& options = {});
+// Ministral 3's `llama_4_scaling_beta`, over periods of the original context length.
+PositionGrowth read_query_growth(const ConfigKeys& keys);
 // That of the sliding-window layers, in a family that gives them their own. Older configs have only `theta_key` for it.
 nn::RopeConfig read_window_rope(const ConfigKeys& keys, int dimensions, std::string_view theta_key);
 // That of one layer type, in a family whose ropes are plain or "proportional". The latter pairs columns across the

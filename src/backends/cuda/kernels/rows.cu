@@ -75,10 +75,11 @@ __global__ void rope_angles_kernel(RopeAnglesOp op) {
   const int row = blockIdx.x;
   if (!is_live(op.out.rows, row)) return;
   const int pairs = op.out.cols / 2;
+  const float length = op.magnitude * op.growth.at(*op.positions.ints(row));
   for (int pair = thread_index(); pair < pairs; pair += thread_count()) {
     const float angle = static_cast<float>(*op.positions.ints(row)) * op.inverse_frequencies[pair];
-    op.out.floats(row)[pair] = cosf(angle) * op.magnitude;
-    op.out.floats(row)[pairs + pair] = sinf(angle) * op.magnitude;
+    op.out.floats(row)[pair] = cosf(angle) * length;
+    op.out.floats(row)[pairs + pair] = sinf(angle) * length;
   }
 }
 
