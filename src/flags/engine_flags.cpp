@@ -88,6 +88,9 @@ DraftMethod draft_method(const JsonField& object) {
       .choice<DraftMethod>({{"mtp", DraftMethod::mtp},
                             {"deepseek_mtp", DraftMethod::mtp},
                             {"glm4_moe_mtp", DraftMethod::mtp},
+                            {"glm4_moe_lite_mtp", DraftMethod::mtp},
+                            {"qwen3_next_mtp", DraftMethod::mtp},
+                            {"qwen3_5_mtp", DraftMethod::mtp},
                             {"ngram", DraftMethod::ngram},
                             {"draft_model", DraftMethod::draft_model}});
 }

@@ -22,6 +22,8 @@ class MtpModule {
   virtual ~MtpModule() = default;
 
   virtual int carried_cols() const { return 0; }
+  // Whether the token at position 0 gets zeros in place of its embedding, as in vLLM's DeepSeek and GLM modules.
+  virtual bool zeroes_first_embedding() const { return false; }
   // Each token continues row source_rows[token] of `in`.
   virtual void forward(const nn::Forward& pass, const MtpState& in, const MtpState& out) const = 0;
 };

@@ -45,10 +45,9 @@ Pass& MtpDrafter::add_pass(Runtime& runtime, PassCapacity capacity, const MtpSta
   });
 }
 
-// As in vLLM, position 0 gets no embedding.
 BatchEntry MtpDrafter::catch_up(const DraftRequest& request) const {
   const std::span next_tokens = request.tokens.subspan(request.cached + 1, request.computed - request.cached);
-  const size_t zeroed = request.cached == 0 ? 1 : 0;
+  const size_t zeroed = request.cached == 0 && module_->zeroes_first_embedding() ? 1 : 0;
   return {.cached = request.cached,
           .tokens = std::span(kZeroEmbedding, zeroed),
           .more_tokens = next_tokens.subspan(zeroed),

@@ -126,8 +126,8 @@ class DummyTensors final : public TensorSource {
 
  private:
   static bool published_as_fp8(std::string_view module) {
-    for (const std::string_view kept :
-         {"embed_tokens", "head", ".gate", "weights_proj", "eh_proj", "in_proj_a", "in_proj_b"}) {
+    for (const std::string_view kept : {"embed_tokens", "head", ".gate", "weights_proj", "eh_proj", "in_proj_a",
+                                        "in_proj_b", "in_proj_ba", "shared_expert_gate", "mtp.fc"}) {
       if (module.ends_with(kept)) return false;
     }
     return true;

@@ -13,4 +13,14 @@ nn::ExpertsConfig read_expert_sizes(const ConfigKeys& keys, std::string_view cou
   return experts;
 }
 
+std::vector<bool> read_qwen_routed_layers(const ConfigKeys& keys, int layers) {
+  std::vector<bool> routed(layers);
+  const int step = keys["decoder_sparse_step"].integer(1, kMaxLayers);
+  for (int layer = step - 1; layer < layers; layer += step) routed[layer] = true;
+  for (const JsonField& item : keys["mlp_only_layers"].items()) {
+    if (const int layer = item.integer(0, kMaxLayers); layer < layers) routed[layer] = false;
+  }
+  return routed;
+}
+
 }  // namespace talus::models

@@ -1,10 +1,11 @@
 // DeepSeek-V3: multi-head latent attention, with sigmoid-routed and shared experts and an MTP layer. DeepSeek-V3.2 and
 // GLM-5 add an indexer, which picks the positions that attention reads; GLM-5.2 shares one layer's pick with the next
-// few.
+// few. Kimi K2, the language model of K2.5, and GLM-4.7-Flash are DeepSeek-V3 in other sizes.
 
 #include "models/config/index_sharing.h"
 #include "models/decoder.h"
 #include "models/deepseek_layout.h"
+#include "models/language_model.h"
 #include "models/registry.h"
 #include "nn/indexer.h"
 #include "nn/latent_attention.h"
@@ -141,6 +142,7 @@ class Mtp final : public MtpModule {
       : config_(c), rope_(root, c.rope), layer_(root, c, embedding) {}
 
   int carried_cols() const override { return config_.mtp_shares_selection ? config_.indexer->top_k : 0; }
+  bool zeroes_first_embedding() const override { return true; }
 
   void forward(const nn::Forward& pass, const MtpState& in, const MtpState& out) const override {
     Selection selection(pass, config_);
@@ -159,12 +161,12 @@ class Mtp final : public MtpModule {
 
 class DeepSeekV3 final : public Decoder {
  public:
-  DeepSeekV3(const nn::Loader& root, const Config& c)
-      : Decoder(root, c, {"model.embed_tokens", "lm_head"}),
+  DeepSeekV3(const nn::Loader& root, const nn::Loader& model, const Config& c)
+      : Decoder(root, c, find_vocabulary(root, model)),
         config_(c),
         rope_(root, c.rope),
-        layers_(load_layers<Layer>(root.at("model.layers"), c)),
-        norm_(nn::Norm::rms(root.at("model.norm"), c.hidden_size, c.norm_eps)) {}
+        layers_(load_layers<Layer>(model.at("layers"), c)),
+        norm_(nn::Norm::rms(model.at("norm"), c.hidden_size, c.norm_eps)) {}
 
   void forward(const nn::Forward& pass, const Tensor& out) const override {
     const nn::Rotation rope = rope_(pass);
@@ -193,7 +195,9 @@ class DeepSeekV3 final : public Decoder {
   nn::Norm norm_;
 };
 
-std::unique_ptr<Model> Config::load(const nn::Loader& root) const { return std::make_unique<DeepSeekV3>(root, *this); }
+std::unique_ptr<Model> Config::load(const nn::Loader& root) const {
+  return std::make_unique<DeepSeekV3>(root, find_language_model(root), *this);
+}
 
 }  // namespace
 
@@ -213,7 +217,17 @@ std::vector<Architecture> architectures() {
     "num_attention_heads": 64, "max_position_embeddings": 202752, "rms_norm_eps": 1e-5, "q_lora_rank": 2048,
     "qk_nope_head_dim": 192, "v_head_dim": 256, "n_group": 1, "topk_group": 1, "index_topk": 2048,
     "index_head_dim": 128, "index_n_heads": 32, "indexer_rope_interleave": true)";
-  return {{"DeepseekV3ForCausalLM", "deepseek_v3", common + v3, read_as<Config, Variant::dense_attention>},
+  const std::string glm_flash = R"(
+    "vocab_size": 154880, "hidden_size": 2048, "intermediate_size": 10240, "num_hidden_layers": 47,
+    "num_attention_heads": 20, "max_position_embeddings": 202752, "rms_norm_eps": 1e-5, "q_lora_rank": 768,
+    "qk_nope_head_dim": 192, "v_head_dim": 256, "moe_intermediate_size": 1536, "num_experts_per_tok": 4,
+    "num_local_experts": 64, "routed_scaling_factor": 1.8, "n_group": 1, "topk_group": 1, "first_k_dense_replace": 1)";
+  constexpr auto kReadDense = read_as<Config, Variant::dense_attention>;
+  // Kimi K2 names DeepSeek-V3's architecture. K2.5 has its publisher's name, and the one that transformers saves.
+  return {{"DeepseekV3ForCausalLM", "deepseek_v3", common + v3, kReadDense},
+          {"KimiK25ForConditionalGeneration", "kimi_k2", common + v3, kReadDense},
+          {"Kimi_K25ForConditionalGeneration", "kimi_k25", common + v3, kReadDense},
+          {"Glm4MoeLiteForCausalLM", "glm4_moe_lite", common + glm_flash, kReadDense},
           {"DeepseekV32ForCausalLM", "deepseek_v32", common + v32, read_as<Config, Variant::sparse_attention>},
           {"GlmMoeDsaForCausalLM", "glm_moe_dsa", common + glm5, read_as<Config, Variant::sparse_attention>}};
 }

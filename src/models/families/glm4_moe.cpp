@@ -56,6 +56,8 @@ class Mtp final : public MtpModule {
   Mtp(const nn::Loader& root, const Config& c, const nn::Embedding& embedding)
       : rope_(root, c.rope), layer_(root, c, embedding) {}
 
+  bool zeroes_first_embedding() const override { return true; }
+
   void forward(const nn::Forward& pass, const MtpState& in, const MtpState& out) const override {
     layer_.forward(pass, in.hidden, out.hidden, rope_(pass));
   }
