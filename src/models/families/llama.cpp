@@ -1,13 +1,18 @@
 // Llama, Mistral and Qwen2: the plain pre-norm decoder, with rope and SwiGLU. They differ only in which projections
-// have a bias, and in which layers have a sliding window.
+// have a bias, and in which layers have a sliding window. Mixtral is Mistral with experts, and Ministral 3 is Mistral
+// with queries that grow with the position.
 
+#include "models/config/experts.h"
 #include "models/decoder.h"
+#include "models/language_model.h"
 #include "models/registry.h"
 
 namespace talus::models::llama {
 namespace {
 
-enum class Variant { llama, mistral, qwen2 };
+enum class Variant { llama, mistral, ministral3, mixtral, qwen2 };
+
+bool all_layers(int /*layer*/) { return true; }
 
 struct Config final : DecoderConfig {
   bool qkv_bias = false;
@@ -24,7 +29,18 @@ struct Config final : DecoderConfig {
         refuse_windows(keys);
         break;
       case Variant::mistral:
-        read_windows(keys, [](int /*layer*/) { return true; });
+        read_windows(keys, all_layers);
+        break;
+      case Variant::ministral3:
+        read_windows(keys, all_layers);
+        rope.query_growth = read_query_growth(keys);
+        if (rope.dimensions() != heads.dim) keys["partial_rotary_factor"].refuse("Ministral 3 rotates whole heads");
+        break;
+      case Variant::mixtral:
+        read_windows(keys, all_layers);
+        experts = read_expert_sizes(keys, "num_experts", "intermediate_size");
+        experts.routing.normalize = true;
+        routed.assign(layers, true);
         break;
       case Variant::qwen2:
         qkv_bias = true;
@@ -53,27 +69,36 @@ struct Attention {
   }
 };
 
+std::unique_ptr<nn::FeedForward> load_mlp(const nn::Loader& layer, const Config& c, int index) {
+  if (c.routed[index]) {
+    constexpr nn::ExpertNames kExperts{"gate", {.gate = "w1", .up = "w3", .down = "w2"}};
+    return std::make_unique<nn::Experts>(layer.at_first_with({"block_sparse_moe", "mlp"}, "gate"), kExperts,
+                                         c.hidden_size, c.experts);
+  }
+  return std::make_unique<nn::GatedMlp>(layer.at("mlp"), nn::MlpNames{"gate_proj", "up_proj", "down_proj"},
+                                        c.hidden_size, c.mlp_width, Activation::silu, c.mlp_bias);
+}
+
 struct Layer {
   nn::Norm input_norm;
   Attention attention;
   nn::Norm post_attention_norm;
-  nn::GatedMlp mlp;
+  std::unique_ptr<nn::FeedForward> mlp;
 
   Layer(const nn::Loader& load, const Config& c, int index)
       : input_norm(nn::Norm::rms(load.at("input_layernorm"), c.hidden_size, c.norm_eps)),
         attention(load.at("self_attn"), c, index),
         post_attention_norm(nn::Norm::rms(load.at("post_attention_layernorm"), c.hidden_size, c.norm_eps)),
-        mlp(load.at("mlp"), {"gate_proj", "up_proj", "down_proj"}, c.hidden_size, c.mlp_width, Activation::silu,
-            c.mlp_bias) {}
+        mlp(load_mlp(load, c, index)) {}
 };
 
 class Llama final : public Decoder {
  public:
-  Llama(const nn::Loader& root, const Config& c)
-      : Decoder(root, c, {"model.embed_tokens", "lm_head"}),
+  Llama(const nn::Loader& root, const nn::Loader& model, const Config& c)
+      : Decoder(root, c, find_vocabulary(root, model)),
         rope_(root, c.rope),
-        layers_(load_layers<Layer>(root.at("model.layers"), c)),
-        norm_(nn::Norm::rms(root.at("model.norm"), c.hidden_size, c.norm_eps)) {}
+        layers_(load_layers<Layer>(model.at("layers"), c)),
+        norm_(nn::Norm::rms(model.at("norm"), c.hidden_size, c.norm_eps)) {}
 
   void forward(const nn::Forward& pass, const Tensor& out) const override {
     const nn::Rotation rope = rope_(pass);
@@ -81,7 +106,7 @@ class Llama final : public Decoder {
     for (const Layer& layer : layers_) {
       nn::pre_norm(pass, hidden, layer.input_norm, layer.attention, rope);
       if (&layer == &layers_.back()) hidden = keep_outputs(pass, hidden);
-      nn::pre_norm(pass, hidden, layer.post_attention_norm, layer.mlp);
+      nn::pre_norm(pass, hidden, layer.post_attention_norm, *layer.mlp);
     }
     finish(pass, hidden, norm_, out);
   }
@@ -92,7 +117,34 @@ class Llama final : public Decoder {
   nn::Norm norm_;
 };
 
-std::unique_ptr<Model> Config::load(const nn::Loader& root) const { return std::make_unique<Llama>(root, *this); }
+std::unique_ptr<Model> Config::load(const nn::Loader& root) const {
+  return std::make_unique<Llama>(root, find_language_model(root), *this);
+}
+
+constexpr const char* kMistralDefaults = R"(
+    "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
+    "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072, "rms_norm_eps": 1e-6,
+    "rope_theta": 10000, "sliding_window": 4096)";
+
+Architecture ministral3() {
+  const std::string defaults = kMistralDefaults + std::string(R"(,
+    "vocab_size": 131072, "num_hidden_layers": 34, "head_dim": 128, "max_position_embeddings": 262144,
+    "rms_norm_eps": 1e-5, "rope_theta": 1000000, "sliding_window": null,
+    "rope_parameters": {"type": "yarn", "factor": 16, "original_max_position_embeddings": 16384, "mscale": 1,
+                        "mscale_all_dim": 1, "llama_4_scaling_beta": 0.1})");
+  return {"Ministral3ForCausalLM", "ministral3", defaults, read_as<Config, Variant::ministral3>};
+}
+
+// Mistral 3 puts either of two language models beside a vision tower.
+std::unique_ptr<ModelConfig> read_mistral3(const ConfigKeys& keys) {
+  const JsonField type = keys.stored["model_type"];
+  type.allow_only({"mistral", "ministral3"});
+  const bool ministral = type.has_value() && type.string() == "ministral3";
+  std::unique_ptr<ModelConfig> config =
+      ministral ? ministral3().read_config(ministral3().complete(keys)) : read_as<Config, Variant::mistral>(keys);
+  config->tied_embeddings = keys.given("tie_word_embeddings").boolean_or(true);
+  return config;
+}
 
 }  // namespace
 
@@ -100,13 +152,17 @@ std::vector<Architecture> architectures() {
   const std::string llama = R"(
     "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32,
     "num_attention_heads": 32, "max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "rope_theta": 10000)";
-  const std::string mistral = R"(,
-    "intermediate_size": 14336, "num_key_value_heads": 8, "max_position_embeddings": 131072, "sliding_window": 4096)";
+  const std::string mixtral = R"(,
+    "rms_norm_eps": 1e-5, "rope_theta": 1000000, "sliding_window": null, "num_experts_per_tok": 2,
+    "num_local_experts": 8)";
   const std::string qwen2 = R"(,
     "vocab_size": 151936, "intermediate_size": 22016, "num_key_value_heads": 32, "max_position_embeddings": 32768,
     "sliding_window": 4096, "max_window_layers": 28)";
   return {{"LlamaForCausalLM", "llama", llama, read_as<Config, Variant::llama>},
-          {"MistralForCausalLM", "mistral", llama + mistral, read_as<Config, Variant::mistral>},
+          {"MistralForCausalLM", "mistral", kMistralDefaults, read_as<Config, Variant::mistral>},
+          {"MixtralForCausalLM", "mixtral", kMistralDefaults + mixtral, read_as<Config, Variant::mixtral>},
+          ministral3(),
+          {"Mistral3ForConditionalGeneration", "mistral3", kMistralDefaults, read_mistral3},
           {"Qwen2ForCausalLM", "qwen2", llama + qwen2, read_as<Config, Variant::qwen2>}};
 }
 

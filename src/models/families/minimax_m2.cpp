@@ -60,7 +60,7 @@ struct Layer {
       : input_norm(nn::Norm::rms(load.at("input_layernorm"), c.hidden_size, c.norm_eps)),
         attention(load.at("self_attn"), c),
         post_attention_norm(nn::Norm::rms(load.at("post_attention_layernorm"), c.hidden_size, c.norm_eps)),
-        experts(load.at("block_sparse_moe"),
+        experts(load.at_first_with({"block_sparse_moe", "mlp"}, "gate"),
                 {"gate", {.gate = "w1", .up = "w3", .down = "w2"}, "e_score_correction_bias"}, c.hidden_size,
                 c.experts) {}
 };

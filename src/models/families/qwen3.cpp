@@ -1,37 +1,36 @@
 // Qwen3 and Qwen3-MoE: a pre-norm decoder whose attention normalises each head's queries and keys before rotating them.
+// On text, Qwen3-VL's language models compute the same.
 
 #include "models/config/experts.h"
 #include "models/decoder.h"
+#include "models/language_model.h"
 #include "models/registry.h"
 
 namespace talus::models::qwen3 {
 namespace {
 
 enum class Variant { dense, moe };
+enum class Inputs { text, multimodal };
 
 struct Config final : DecoderConfig {
   bool attention_bias;
 
-  Config(const ConfigKeys& keys, Variant variant)
+  Config(const ConfigKeys& keys, Variant variant, Inputs inputs = Inputs::text)
       : DecoderConfig(keys), attention_bias(keys["attention_bias"].boolean_or(false)) {
+    const bool multimodal = inputs == Inputs::multimodal;
     keys["hidden_act"].allow_only({"silu", "swish"});
-    read_grouped_attention(keys);
-    if (variant == Variant::dense) {
-      read_qwen_windows(keys);
-    } else {
-      read_experts(keys);
-      if (keys["use_sliding_window"].boolean_or(false)) masks.assign(layers, read_window_mask(keys));
-    }
+    read_grouped_attention(keys, {.multimodal = multimodal});
+    // transformers gives Qwen3-VL no windows, and always normalises its chosen scores.
+    if (!multimodal) read_windows_of(variant, keys);
+    if (variant == Variant::dense) return;
+    experts = read_expert_sizes(keys, "num_experts", "moe_intermediate_size");
+    experts.routing.normalize = multimodal || keys["norm_topk_prob"].boolean_or(false);
+    routed = read_qwen_routed_layers(keys, layers);
   }
 
-  void read_experts(const ConfigKeys& keys) {
-    experts = read_expert_sizes(keys, "num_experts", "moe_intermediate_size");
-    experts.routing.normalize = keys["norm_topk_prob"].boolean_or(false);
-    const int step = keys["decoder_sparse_step"].integer(1, kMaxLayers);
-    for (int layer = step - 1; layer < layers; layer += step) routed[layer] = true;
-    for (const JsonField& item : keys["mlp_only_layers"].items()) {
-      if (const int layer = item.integer(0, kMaxLayers); layer < layers) routed[layer] = false;
-    }
+  void read_windows_of(Variant variant, const ConfigKeys& keys) {
+    if (variant == Variant::dense) return read_qwen_windows(keys);
+    if (keys["use_sliding_window"].boolean_or(false)) masks.assign(layers, read_window_mask(keys));
   }
 
   std::unique_ptr<Model> load(const nn::Loader& root) const override;
@@ -83,11 +82,11 @@ struct Layer {
 
 class Qwen3 final : public Decoder {
  public:
-  Qwen3(const nn::Loader& root, const Config& c)
-      : Decoder(root, c, {"model.embed_tokens", "lm_head"}),
+  Qwen3(const nn::Loader& root, const nn::Loader& model, const Config& c)
+      : Decoder(root, c, find_vocabulary(root, model)),
         rope_(root, c.rope),
-        layers_(load_layers<Layer>(root.at("model.layers"), c)),
-        norm_(nn::Norm::rms(root.at("model.norm"), c.hidden_size, c.norm_eps)) {}
+        layers_(load_layers<Layer>(model.at("layers"), c)),
+        norm_(nn::Norm::rms(model.at("norm"), c.hidden_size, c.norm_eps)) {}
 
   void forward(const nn::Forward& pass, const Tensor& out) const override {
     const nn::Rotation rope = rope_(pass);
@@ -106,7 +105,9 @@ class Qwen3 final : public Decoder {
   nn::Norm norm_;
 };
 
-std::unique_ptr<Model> Config::load(const nn::Loader& root) const { return std::make_unique<Qwen3>(root, *this); }
+std::unique_ptr<Model> Config::load(const nn::Loader& root) const {
+  return std::make_unique<Qwen3>(root, find_language_model(root), *this);
+}
 
 }  // namespace
 
@@ -120,8 +121,16 @@ std::vector<Architecture> architectures() {
   const std::string moe = R"(
     "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24, "num_key_value_heads": 4,
     "decoder_sparse_step": 1, "moe_intermediate_size": 768, "num_experts_per_tok": 8, "num_local_experts": 128)";
+  const std::string vl = R"(, "max_position_embeddings": 128000, "rope_theta": 500000)";
+  const std::string vl_moe = R"(,
+    "intermediate_size": 5632, "num_attention_heads": 16, "num_key_value_heads": 16, "moe_intermediate_size": 1408,
+    "num_experts_per_tok": 4, "num_local_experts": 60)";
   return {{"Qwen3ForCausalLM", "qwen3", common + dense, read_as<Config, Variant::dense>},
-          {"Qwen3MoeForCausalLM", "qwen3_moe", common + moe, read_as<Config, Variant::moe>}};
+          {"Qwen3MoeForCausalLM", "qwen3_moe", common + moe, read_as<Config, Variant::moe>},
+          {"Qwen3VLForConditionalGeneration", "qwen3_vl", common + dense + vl,
+           read_as<Config, Variant::dense, Inputs::multimodal>},
+          {"Qwen3VLMoeForConditionalGeneration", "qwen3_vl_moe", common + moe + vl + vl_moe,
+           read_as<Config, Variant::moe, Inputs::multimodal>}};
 }
 
 }  // namespace talus::models::qwen3
