@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import reference
+import reference_drafts
 import torch
 import transformers
 from checkpoints import minimax_m3
@@ -45,10 +46,10 @@ def text_model_shapes(preset: Preset, config: Any) -> Iterator[tuple[str, Shape]
     omitted = ["lm_head"] if config.tie_word_embeddings else []
     if not preset.shared_layers_keep_indexers:
         omitted += [f"model.layers.{layer}.self_attn.indexer." for layer in reference.shared_layers(config)]
-    minimax = config.model_type == "minimax_m2"
-    gate, up, down = ("w1", "w3", "w2") if minimax else ("gate_proj", "up_proj", "down_proj")
+    numbered = config.model_type in ("minimax_m2", "mixtral")
+    gate, up, down = ("w1", "w3", "w2") if numbered else ("gate_proj", "up_proj", "down_proj")
     for key, tensor in model.state_dict().items():
-        name = key.replace(".mlp.", ".block_sparse_moe.") if minimax else key
+        name = key.replace(".mlp.", ".block_sparse_moe.") if numbered else key
         if tensor.dim() == 3 and ".experts." in name and config.model_type not in ("gpt_oss", "gemma4_text"):
             experts, _, fused = name.rpartition(".")
             parts = (gate, up) if fused == "gate_up_proj" else (down,)
@@ -63,8 +64,9 @@ def qwen_mtp_shapes(config: Any, shapes: dict[str, Shape]) -> Iterator[tuple[str
     """Qwen3.5's drafter, which transformers does not build: one full-attention layer behind a projection."""
     layer = f"model.layers.{config.layer_types.index('full_attention')}."
     for name, shape in shapes.items():
-        if name.startswith(layer):
-            yield "mtp.layers.0." + name.removeprefix(layer), shape
+        source = "model.layers.0." if ".mlp." in name else layer
+        if name.startswith(source):
+            yield "mtp.layers.0." + name.removeprefix(source), shape
     yield "mtp.fc.weight", (config.hidden_size, 2 * config.hidden_size)
     for norm in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
         yield f"mtp.{norm}.weight", (config.hidden_size,)
@@ -72,8 +74,10 @@ def qwen_mtp_shapes(config: Any, shapes: dict[str, Shape]) -> Iterator[tuple[str
 
 def published_shapes(preset: Preset) -> dict[str, Shape]:
     config = reference.transformers_config(preset.config).get_text_config()
+    if preset.tensors_of:
+        config = reference.transformers_config(preset.config["text_config"] | {"model_type": preset.tensors_of})
     shapes = dict(text_model_shapes(preset, config))
-    if getattr(config, "mtp_num_hidden_layers", 0):
+    if reference_drafts.has_qwen_mtp(config):
         shapes |= dict(qwen_mtp_shapes(config, shapes))
     if config.model_type == "minimax_m3_vl_text":
         shapes = dict(minimax_m3.as_published(shapes))
@@ -98,6 +102,20 @@ def random_tensor(preset: Preset, name: str, shape: Shape) -> Tensor:
         return 0.1 * noise if name.endswith("bias") else 1 + 0.2 * noise
     gain = 3 if name.endswith(("lm_head.weight", "embed_tokens.weight")) else 1
     return noise.mul_(gain / math.sqrt(shape[1]))
+
+
+def stack_experts(tensors: dict[str, Tensor], pattern: str, transposed: bool) -> None:
+    """Replaces the separate, unquantised experts of the modules whose names contain `pattern`."""
+    first = ".0.down_proj.weight"
+    for module in [
+        name.removesuffix(first) for name in tensors if name.endswith("experts" + first) and pattern in name
+    ]:
+        count = sum(name.startswith(module + ".") for name in tensors) // 3
+        for fused, parts in (("gate_up_proj", ("gate_proj", "up_proj")), ("down_proj", ("down_proj",))):
+            stack = torch.stack(
+                [torch.cat([tensors.pop(f"{module}.{i}.{part}.weight") for part in parts]) for i in range(count)]
+            )
+            tensors[f"{module}.{fused}"] = stack.mT.contiguous() if transposed else stack
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -125,6 +143,9 @@ def write_checkpoint(preset: Preset, folder: Path) -> None:
             tensors[f"{module}.{part}"] = stored.contiguous()
             if isinstance(layout, ModelSlim):
                 schemes[f"{module}.{part}"] = layout.scheme(module)
+
+    for pattern, transposed in preset.stacked_experts.items():
+        stack_experts(tensors, pattern, transposed)
 
     folder.mkdir(parents=True, exist_ok=True)
     if isinstance(layout, ModelSlim):
@@ -158,6 +179,8 @@ def main() -> None:
         write_checkpoint(preset, folder)
         model = reference.load_model(folder)
         reference.write_expected(folder, [case_without_near_ties(model, preset, n) for n in preset.prompt_lengths])
+        if reference_drafts.has_qwen_mtp(model.config.get_text_config()):
+            reference_drafts.add_drafts(folder, model)
         print(folder)
 
 

@@ -18,7 +18,7 @@ from torch import Tensor
 PREFILL_CHUNK = 256  # bounds the attention scores' memory
 TOLERANCE = 1e-4
 # Text never reaches these, so a test checkpoint need not hold them.
-VISION_MODULES = ("model.visual.", "model.vision_tower.", "model.multi_modal_projector.")
+VISION_MODULES = ("model.visual.", "model.vision_tower.", "model.multi_modal_projector.", "model.mm_projector.")
 
 
 def transformers_config(stored: dict[str, Any]) -> Any:
@@ -59,7 +59,7 @@ def share_indices(model: Any) -> None:
 def load_model(folder: Path) -> Any:
     config = transformers_config(json.loads((folder / "config.json").read_bytes()))
     weights = {name: torch.from_numpy(array) for name, array in read_dequantized(folder).items()}
-    model_class = getattr(transformers, config.architectures[0])
+    model_class = getattr(transformers, config.architectures[0].replace("KimiK25", "Kimi_K25"))
     model, report = model_class.from_pretrained(
         None,
         config=config,

@@ -22,6 +22,8 @@ QUICK_LAYOUTS = [
     ("gemma4", "-pp 3"),  # reused keys cross one cut, and two
     ("gemma4_moe", "-tp 2 -dp 2 -ep"),  # KV heads that are split in some layers and repeated in others
     ("qwen3_5", "-tp 2 -pp 2"),  # split recurrent states, and a first stage with no KV cache
+    ("qwen3_5_moe", "-tp 2 -dp 2 -ep"),  # stacked experts, and a gated shared one
+    ("qwen3_next_fp8", "-tp 2"),  # projections that are interleaved by key head
     ("gpt2", "-tp 2"),  # cuts inside a fused, transposed matrix, and biases that only one rank may add
     ("gpt_oss_mxfp4", "-tp 2 -pp 2"),  # split sinks, and experts' biases that only one rank may add
 ]
@@ -33,7 +35,7 @@ def layouts_that_divide(name):
     layouts = ["-pp 2", "-dp 2", "-pp 2 -dp 2", "-tp 3" if heads == 3 else "-tp 2"]
     if heads != 3:
         layouts += ["-tp 2 -pp 2", "-tp 2 -dp 2"]
-    if any(key.endswith("experts") for key in config):
+    if any(key.endswith("experts") for key in config.get("text_config", config)):
         layouts += [f"{layout} -ep" for layout in layouts if layout != "-pp 2"]
     return layouts
 

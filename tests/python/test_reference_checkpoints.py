@@ -31,6 +31,9 @@ ROPES = [
     ("deepseek_v3", {"rope_scaling": YARN | {"mscale": 0.7, "mscale_all_dim": 1.3}}),
     ("deepseek_v32", {"rope_scaling": YARN | {"mscale_all_dim": 1.0}}),
     ("glm_moe_dsa", {}),
+    ("glm4_moe_lite", {}),
+    ("mixtral", {}),
+    ("ministral3", {}),
 ]
 
 

@@ -112,7 +112,8 @@ INSTANTIATE_TEST_SUITE_P(Families, SameBitsTest,
                          testing::Values("llama", "qwen2", "qwen3", "qwen3_moe", "glm4_moe", "minimax_m2", "minimax_m3",
                                          "deepseek_v3", "deepseek_v32_mtp", "deepseek_v32_fp8", "glm_moe_dsa",
                                          "mistral_window", "qwen3_window", "gemma3", "gemma4", "gemma4_moe", "qwen3_5",
-                                         "gpt2", "gpt_oss_mxfp4"),
+                                         "qwen3_5_moe", "qwen3_next_fp8", "qwen3_vl_moe", "kimi_k25", "glm4_moe_lite",
+                                         "mixtral", "mistral3", "gpt2", "gpt_oss_mxfp4"),
                          [](const auto& name) { return name.param; });
 
 }  // namespace

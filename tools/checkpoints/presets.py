@@ -22,6 +22,10 @@ class Preset:
     # The mean and deviation of the tensors whose names end with a key, where the usual ones do not suit.
     distributions: dict[str, tuple[float, float]] = field(default_factory=dict)
     float32_tensors: tuple[str, ...] = ()
+    # Experts whose names contain a key are stacked, and the value says whether their last two axes are swapped.
+    stacked_experts: dict[str, bool] = field(default_factory=dict)
+    # A model type with the same tensors, where transformers builds the language model only inside a larger one.
+    tensors_of: str | None = None
 
 
 def config_of(architecture: str, model_type: str, **keys: Any) -> dict[str, Any]:
@@ -165,6 +169,108 @@ QWEN3_5 = Preset(
     **LONG,
 )
 
+QWEN3_5_EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 14}
+
+# As published, the model's experts are stacked and the MTP layer's are separate.
+QWEN3_5_MOE = replace(
+    QWEN3_5,
+    config=QWEN3_5.config
+    | {"architectures": ["Qwen3_5MoeForConditionalGeneration"], "model_type": "qwen3_5_moe"}
+    | {
+        "text_config": {
+            key: value for key, value in QWEN3_5.config["text_config"].items() if key != "intermediate_size"
+        }
+        | QWEN3_5_EXPERTS
+        | {"model_type": "qwen3_5_moe_text", "shared_expert_intermediate_size": 22, "linear_value_head_dim": 20}
+    },
+    stacked_experts={"language_model": False},
+)
+
+# Three value heads share each key head, and the blocks of scales straddle the interleaved projections.
+QWEN3_NEXT = Preset(
+    config_of("Qwen3Next", "qwen3_next", **FOUR_HEADS, **QWEN3_5_EXPERTS, head_dim=24, num_hidden_layers=3)
+    | {"full_attention_interval": 2, "mlp_only_layers": [1], "shared_expert_intermediate_size": 38}
+    | {"linear_num_key_heads": 2, "linear_key_head_dim": 12, "linear_num_value_heads": 6, "linear_value_head_dim": 10}
+    | {"norm_topk_prob": False, "rope_theta": 1e7},
+    BlockFp8((16, 32)),
+    float_modules=(*Preset.float_modules, "conv1d", "in_proj_ba", "shared_expert_gate", "mtp.fc"),
+    distributions=QWEN3_5.distributions,
+    **LONG,
+)
+
+
+def qwen3_vl(architecture: str, model_type: str, tied: bool, **keys: Any) -> dict[str, Any]:
+    rope = {"rope_type": "default", "mrope_interleaved": True, "mrope_section": [3, 2, 2]}
+    return {
+        "architectures": [architecture + "ForConditionalGeneration"],
+        "model_type": model_type,
+        "tie_word_embeddings": tied,
+        "text_config": {"model_type": model_type + "_text", "dtype": "bfloat16", "vocab_size": 203, "eos_token_id": 202}
+        | FOUR_HEADS
+        | {"num_hidden_layers": 2, "head_dim": 14, "max_position_embeddings": 1024, "tie_word_embeddings": tied}
+        | {"rope_theta": 5e6, "rope_scaling": rope, **keys},
+        "vision_config": QWEN3_5.config["vision_config"] | {"deepstack_visual_indexes": []},
+    }
+
+
+QWEN3_VL = Preset(
+    qwen3_vl("Qwen3VL", "qwen3_vl", tied=True),
+    prefix=QWEN3_5.prefix,
+    other_tensors=QWEN3_5.other_tensors,
+    distributions={"language_model.norm.weight": (0.0, 1.0)},
+    tensors_of="qwen3",
+)
+
+# As in the published 30B and 235B models, the stacks are [experts][inputs][outputs].
+QWEN3_VL_MOE = Preset(
+    qwen3_vl("Qwen3VLMoe", "qwen3_vl_moe", tied=False, **QWEN3_5_EXPERTS),
+    prefix=QWEN3_5.prefix,
+    stacked_experts={"": True},
+    tensors_of="qwen3_moe",
+)
+
+# Only the routed experts are int4.
+KIMI_K25 = Preset(
+    {
+        "architectures": ["KimiK25ForConditionalGeneration"],
+        "model_type": "kimi_k25",
+        "tie_word_embeddings": False,
+        "text_config": config_of("DeepseekV3", "kimi_k2", **LATENT)
+        | {"hidden_size": 64, "moe_intermediate_size": 32, "n_group": 1, "topk_group": 1, "rms_norm_eps": 1e-5}
+        | {"routed_scaling_factor": 2.827, "rope_theta": 5e4}
+        | {"rope_scaling": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0}},
+        "vision_config": {"num_hidden_layers": 1, "num_attention_heads": 2, "hidden_size": 8, "intermediate_size": 8},
+    },
+    CompressedTensors("pack-quantized", group_size=32),
+    float_modules=(
+        *Preset.float_modules,
+        *("q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj", "o_proj"),
+        *(f"{module}.{part}_proj" for module in ("mlp", "shared_experts") for part in ("gate", "up", "down")),
+    ),
+    prefix=("", "language_model."),
+)
+
+# The queries grow every 24 positions.
+MISTRAL3 = Preset(
+    {
+        "architectures": ["Mistral3ForConditionalGeneration"],
+        "model_type": "mistral3",
+        "dtype": "bfloat16",
+        "tie_word_embeddings": False,
+        "text_config": {"model_type": "ministral3", "vocab_size": 203, "max_position_embeddings": 1024}
+        | FOUR_HEADS
+        | {"num_hidden_layers": 2, "head_dim": 18}
+        | {
+            "rope_parameters": {"rope_type": "yarn", "rope_theta": 1e6, "factor": 16.0, "llama_4_scaling_beta": 0.3}
+            | {"original_max_position_embeddings": 24, "mscale": 1.0, "mscale_all_dim": 1.0}
+        },
+        "vision_config": {"model_type": "pixtral", "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+        | {"num_attention_heads": 2, "head_dim": 4, "image_size": 4, "patch_size": 2},
+    },
+    prefix=("", "language_model."),
+    other_tensors={"vision_tower.patch_conv.weight": (8, 3, 2, 2)},
+)
+
 GPT_OSS_KEYS = (
     FOUR_HEADS
     | {"head_dim": 12, "sliding_window": 23, "num_local_experts": 5, "num_experts_per_tok": 3, "rope_theta": 150000}
@@ -286,6 +392,18 @@ SMALL_PRESETS = {
     "gemma4": GEMMA4,
     "gemma4_moe": GEMMA4_MOE,
     "qwen3_5": QWEN3_5,
+    "qwen3_5_moe": QWEN3_5_MOE,
+    "qwen3_next_fp8": QWEN3_NEXT,
+    "qwen3_vl": QWEN3_VL,
+    "qwen3_vl_moe": QWEN3_VL_MOE,
+    "kimi_k25": KIMI_K25,
+    "glm4_moe_lite": Preset(
+        config_of("Glm4MoeLite", "glm4_moe_lite", **LATENT) | {"n_group": 1, "topk_group": 1, "v_head_dim": 18}
+    ),
+    "mixtral": Preset(
+        config_of("Mixtral", "mixtral", **FOUR_HEADS, num_local_experts=5) | {"intermediate_size": 26},
+    ),
+    "mistral3": MISTRAL3,
     "minimax_m3": MINIMAX_M3,
     "gpt2": GPT2,
     # The hidden size is twice the experts' width, so the shape of gate_up_proj does not show that it is transposed.
@@ -315,6 +433,18 @@ REAL_LAYER = Preset(
     prompt_lengths=(2200,),
     new_tokens=6,
     least_selection_gap=1e-6,
+)
+
+# One layer of each kind at the dimensions of Qwen3.5-35B-A3B, which are transformers' defaults, with fewer experts.
+QWEN3_5_MOE_REAL_LAYERS = Preset(
+    {"architectures": ["Qwen3_5MoeForCausalLM"], "model_type": "qwen3_5_moe_text", "dtype": "bfloat16"}
+    | {"vocab_size": 1024, "num_hidden_layers": 2, "full_attention_interval": 2, "num_experts": 12}
+    | {"rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25}},
+    distributions=QWEN3_5.distributions,
+    stacked_experts={"": False},
+    prompt_lengths=(300,),
+    new_tokens=4,
+    least_selection_gap=1e-5,
 )
 
 # A window layer and a full one, with transformers' defaults for the heads, the window and the rope. 250 MB.
@@ -363,3 +493,4 @@ MINIMAX_M3_LAYERS = replace(
 PRESETS = SMALL_PRESETS | {"deepseek_v32_real_layer": REAL_LAYER, "gpt_oss_real_layers": GPT_OSS_REAL_LAYERS}
 PRESETS |= {"gemma4_e2b_layers": GEMMA4_E2B_LAYERS, "gemma4_26b_layers": GEMMA4_26B_LAYERS}
 PRESETS |= {"minimax_m3_layers": MINIMAX_M3_LAYERS}
+PRESETS |= {"qwen3_5_moe_real_layers": QWEN3_5_MOE_REAL_LAYERS}
