@@ -43,6 +43,9 @@ struct DraftTarget {
   RunnerLimits limits;
 };
 
+// Stops the start, before any weight is loaded, if the target's config rules the method out.
+void check_draft_method(const SpeculationConfig& config, const ModelConfig& target);
+
 std::unique_ptr<Drafter> make_drafter(const SpeculationConfig& config, Runtime& runtime, const DraftTarget& target);
 
 // Each in the file of its name.

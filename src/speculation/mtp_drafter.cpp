@@ -10,14 +10,9 @@ namespace {
 constexpr Token kZeroEmbedding[] = {-1};
 
 std::unique_ptr<MtpModule> load_mtp_module(Runtime& runtime, const DraftTarget& target) {
-  const ModelConfig& config = *target.checkpoint.config;
-  if (config.mtp_layers == 0) {
-    fail(
-        "speculative method mtp needs an MTP layer, and talus finds none for this {} (num_nextn_predict_layers); try "
-        "ngram",
-        config.architecture);
-  }
-  return target.runner.model().load_mtp(runtime.loader(*target.checkpoint.tensors, runtime.placement()));
+  auto module = target.runner.model().load_mtp(runtime.loader(*target.checkpoint.tensors, runtime.placement()));
+  if (!module) fail("talus cannot draft with the MTP layer of {}; try ngram", target.checkpoint.config->architecture);
+  return module;
 }
 
 MtpState allocate_mtp_state(Runtime& runtime, const Tensor& target_hidden, int carried_cols) {

@@ -17,7 +17,8 @@ std::unique_ptr<Device> open_device(const Checkpoint& checkpoint, const WorkerCo
   return device;
 }
 
-RunnerLimits plan_runner(const ModelInfo& model, const WorkerConfig& config) {
+RunnerLimits plan_runner(const ModelConfig& model, const WorkerConfig& config) {
+  if (config.speculation) check_draft_method(*config.speculation, model);
   const BatchLimits batch = plan_batches(model, config);
   return {batch, batch.requests * (1 + config.max_draft_length()), config.max_draft_length()};
 }

@@ -244,7 +244,9 @@ TEST(Drafters, AnUnusableDrafterStopsTheStart) {
   const auto error = [](const char* model, const WorkerConfig& config, const std::string& overrides = "") {
     return error_of([&] { load_worker(model, config, overrides); });
   };
-  EXPECT_THAT(error("qwen3", drafting_config(DraftMethod::mtp, 1)), testing::HasSubstr("num_nextn_predict_layers"));
+  // The checkpoint lacks these layers, so the refusal must come before its weights are loaded.
+  EXPECT_THAT(error("qwen3", drafting_config(DraftMethod::mtp, 1), R"({"num_hidden_layers": 9, "layer_types": null})"),
+              testing::HasSubstr("needs an MTP layer, and talus finds none in this Qwen3ForCausalLM"));
   EXPECT_THAT(error(kMtpModel, drafting_config(DraftMethod::mtp, 1), R"({"num_hidden_layers": 2})"),
               testing::HasSubstr("model.layers.2.eh_proj"));
   WorkerConfig config = drafting_config(DraftMethod::draft_model, 1, "qwen3");
