@@ -7,6 +7,10 @@
 namespace talus {
 namespace {
 
+// A chat template may end a prompt with tokens that it leaves out of the next turn. Qwen3.5's and Gemma 4's empty
+// reasoning blocks are this long.
+constexpr int kMostRewrittenTokens = 4;
+
 std::unique_ptr<CachePolicy> make_policy(const CacheGroup& group) {
   switch (group.spec.kind) {
     case CacheSpec::Kind::window:
@@ -67,7 +71,11 @@ Admission CacheManager::admit(SequenceCache& cache, const Applicant& applicant) 
   if (extra_pages < 0) return {Admission::Verdict::lacks_pages};
 
   Landmarks landmarks{.hit = hit, .junction = hit};
-  if (prefix_caching_) landmarks.prompt_end = reusable_blocks(std::min(applicant.prompt_length, applicant.positions));
+  if (prefix_caching_) {
+    const int prompt_length = std::min(applicant.prompt_length, applicant.positions);
+    landmarks.prompt_end = reusable_blocks(prompt_length);
+    landmarks.turn_end = reusable_blocks(prompt_length - kMostRewrittenTokens);
+  }
   for (const auto& policy : policies_) {
     landmarks.junction = std::max(landmarks.junction, policy->longest_match(reusable, hit));
   }

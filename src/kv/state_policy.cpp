@@ -7,14 +7,15 @@ namespace {
 
 // A save copies tens of megabytes and may cost an extra step, so it must spare a later sequence this many blocks.
 constexpr int kLeastGainBlocks = 2;
-// Periodic saves are this far apart, by whichever measure is the shorter.
+// Periodic saves are this far apart, by whichever measure is the shorter. That bounds how much of a long reply the next
+// turn recomputes, and costs little, since every step of a decode reads and writes the state anyway.
 constexpr int kSavePeriodBlocks = 16;
-constexpr int kSavePeriodTokens = 512;
+constexpr int kSavePeriodTokens = 128;
 
 // A recurrent state. A sequence owns one live block, which every step overwrites, so the prefix cache holds copies.
 //
-// A copy is saved after a step that ends exactly at a block boundary: at the sequence's junction, at its prompt's end,
-// and periodically. Each periodic save makes the one before it spare, so a sequence keeps at most three.
+// A copy is saved after a step that ends exactly at a block boundary: at the sequence's junction, near its prompt's
+// end, and periodically. Each periodic save makes the one before it spare, so a sequence keeps at most three.
 class StatePolicy final : public CachePolicy {
  public:
   explicit StatePolicy(const CacheGroup& group)
@@ -36,7 +37,7 @@ class StatePolicy final : public CachePolicy {
     const Landmarks& marks = table.landmarks;
     table.last_save = marks.hit;
     int previous = marks.hit;
-    for (const int mark : {std::min(marks.junction, marks.prompt_end), std::max(marks.junction, marks.prompt_end)}) {
+    for (const int mark : {std::min(marks.junction, marks.turn_end), std::max(marks.junction, marks.turn_end)}) {
       if (mark < previous + kLeastGainBlocks) continue;
       promises_.push_back({&table, mark, keys[mark - 1]});
       previous = mark;

@@ -70,22 +70,42 @@ TEST(Window, TheNextTurnHitsWhetherOrNotItRepeatsTheReply) {
   }
 }
 
-TEST(State, SavesAtThePromptsEndAndAtAJunction) {
+TEST(State, SavesNearThePromptsEndAndAtAJunction) {
   std::vector<int> saves;
   Rig rig(roomy_with({kPaged, kState}, 256));
   record_saves(rig, saves);
-  EXPECT_EQ(hit_of(rig, joined(counting(42), counting(20, 100))), 0);
-  EXPECT_EQ(hit_of(rig, joined(counting(42), counting(20, 200))), 0) << "keys alone are no hit";
-  EXPECT_EQ(hit_of(rig, joined(counting(42), counting(20, 300))), 40);
-  EXPECT_EQ(hit_of(rig, joined(counting(42), counting(20, 100))), 60);
+  EXPECT_EQ(hit_of(rig, joined(counting(42), counting(24, 100))), 0);
+  EXPECT_EQ(hit_of(rig, joined(counting(42), counting(24, 200))), 0) << "keys alone are no hit";
+  EXPECT_EQ(hit_of(rig, joined(counting(42), counting(24, 300))), 40);
+  EXPECT_EQ(hit_of(rig, joined(counting(42), counting(24, 100))), 60);
   EXPECT_THAT(saves, testing::ElementsAre(60, 40, 60, 60));
+}
+
+TEST(State, TheNextTurnOfALongChatRecomputesAtMost128OldTokens) {
+  for (const int lookahead : {0, 1}) {
+    WorkerLimits limits = roomy_with({kPaged, kState}, 1024);
+    limits.vocab_size = 5000;
+    limits.max_model_len = 4200;
+    limits.block_size = 16;
+    limits.block_lookahead = lookahead;
+    // Qwen3.5's template drops the reasoning, and with it up to four tokens at the end of the prompt.
+    for (const int length : {4001, 4004, 4005}) {
+      Rig rig(limits);
+      rig.run(greedy(counting(length), 2));
+      EXPECT_LE(length - 4 - hit_of(rig, joined(counting(length - 4), counting(30))), 16) << length;
+    }
+    // After a tool call, it repeats the whole reply. This one ends a token before its next save.
+    Rig rig(limits);
+    const std::vector<Token> history = joined(counting(3749), rig.run(greedy(counting(3749), 251)).tokens);
+    EXPECT_LE(std::ssize(history) - hit_of(rig, joined(history, counting(30))), 128);
+  }
 }
 
 TEST(State, SkipsASaveThatGainsLessThanTwoBlocks) {
   std::vector<int> saves;
   Rig rig(roomy_with({kPaged, kState}));
   record_saves(rig, saves);
-  for (const int length : {8, 9, 16, 17}) rig.run(greedy(counting(length), 1));
+  for (const int length : {12, 13, 20, 21}) rig.run(greedy(counting(length), 1));
   EXPECT_THAT(saves, testing::ElementsAre(8, 16));
 }
 
@@ -106,7 +126,7 @@ TEST(State, DraftsNeverCarryADecodePastASaveAndOnlyTheLatestIsKept) {
     Rig rig(limits);
     rig.worker->wrong_drafts_in_four = variant / 2 * 2;
     record_saves(rig, saves);
-    std::vector<Token> history = joined(counting(10), rig.run(greedy(counting(10), 220)).tokens);
+    std::vector<Token> history = joined(counting(14), rig.run(greedy(counting(14), 220)).tokens);
     EXPECT_THAT(saves, testing::ElementsAre(8, 72, 136, 200));
     EXPECT_EQ(rig.worker->pages_touched(), 3 * kState.pages_per_block) << "live, the prompt's end, and the latest";
     EXPECT_EQ(hit_of(rig, history), 200);
@@ -119,14 +139,14 @@ TEST(State, ALongPrefillSavesAtTheEndsOfChunks) {
   std::vector<int> saves;
   Rig rig(roomy_with({kState}, 50));
   record_saves(rig, saves);
-  rig.run(greedy(counting(261), 1));
+  rig.run(greedy(counting(265), 1));
   EXPECT_THAT(saves, testing::ElementsAre(100, 200, 260));
   EXPECT_EQ(rig.worker->pages_touched(), 3 * kState.pages_per_block);
 }
 
 TEST(State, RequestsThatArriveTogetherWaitForTheSave) {
   Rig rig(roomy_with({kPaged, kState}, 256));
-  rig.submit_together(std::vector(3, greedy(counting(50), 2)));
+  rig.submit_together(std::vector(3, greedy(counting(54), 2)));
   rig.wait();
   std::vector<Request> sharing;
   for (int i = 0; i < 4; ++i) sharing.push_back(greedy(joined(counting(40, 100), counting(20, 200 + 100 * i)), 2));
@@ -152,7 +172,7 @@ TEST(State, AHitWithNoRoomForACopyTakesTheSavedBlock) {
   limits.max_model_len = 64;
   use_groups(limits, {kPaged, kState}, 0);
   Rig rig(limits);
-  rig.run(greedy(counting(41), 1));
+  rig.run(greedy(counting(45), 1));
   EXPECT_EQ(hit_of(rig, counting(63)), 40);
   EXPECT_EQ(rig.engine->stats().used_pages, 0);
 }

@@ -89,7 +89,7 @@ TEST(Pipeline, ChoicesWaitForTheStateOfAPromptThatIsInFlight) {
   };
   rig.run({.prompt = counting(101), .choices = 4, .max_tokens = 1});
   rig.engine.reset();
-  EXPECT_EQ(computed, 101 + 3);
+  EXPECT_EQ(computed, 101 + 3 * 5) << "the state is saved five tokens before the end";
 }
 
 TEST(Replicas, RequestsGoByLoadAndCachedPrefix) {
@@ -103,10 +103,11 @@ TEST(Replicas, RequestsGoByLoadAndCachedPrefix) {
     const Request second = greedy(counting(101, 300), 4);
     rig.submit_together({first, second});
     rig.wait();
-    const int steps = groups.back().kind == CacheSpec::Kind::state ? 5 : 4;  // a save splits the prompt
+    const bool recurrent = groups.back().kind == CacheSpec::Kind::state;
+    const int steps = recurrent ? 5 : 4;  // a save splits the prompt
     EXPECT_EQ(rig.engine->stats().steps, 1 + 2 * steps) << "each should have had a replica to itself";
-    EXPECT_EQ(rig.run(second).cached_prompt_tokens, 100);
-    EXPECT_EQ(rig.run(first).cached_prompt_tokens, 100);
+    EXPECT_EQ(rig.run(second).cached_prompt_tokens, recurrent ? 96 : 100);
+    EXPECT_EQ(rig.run(first).cached_prompt_tokens, recurrent ? 96 : 100);
   }
 }
 

@@ -71,7 +71,8 @@ TEST(Scheduler, ChoicesComputeTheirPromptOnce) {
     Request request{.prompt = counting(41), .choices = 4, .max_tokens = 1};
     if (scored) request.sampling.prompt_logprobs = 0;
     rig.run(request);
-    EXPECT_EQ(computed, 41 + 3);
+    // A state is saved five tokens before the end.
+    EXPECT_EQ(computed, 41 + 3 * (limits.cache_groups.back().kind == CacheSpec::Kind::state ? 5 : 1));
     EXPECT_EQ(rig.replies[0][3].prompt_logprobs.size(), scored ? 40 : 0);
     EXPECT_NE(rig.replies[0][0].tokens, rig.replies[0][1].tokens);
   }

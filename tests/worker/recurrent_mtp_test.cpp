@@ -103,13 +103,14 @@ TEST_P(RecurrentMtpTest, AConversationKeepsItsBitsWithPrefixHitsAndRejectedDraft
   for (const Quantization quantization : {Quantization::none, Quantization::int8}) {
     WorkerConfig config = small_config(Precision::fast);
     config.device.quantization = quantization;
+    config.max_model_len = 512;
     std::vector<Request> turns;
     std::vector<Reply> expected;
     std::map<int, std::vector<Token>> continuations;
     Engine plain(load_worker(GetParam(), config), nullptr, {.prefix_caching = false});
     std::vector<Token> history = expected_cases(GetParam())[1].at("prompt");
-    for (int turn = 0; turn < 4; ++turn) {
-      turns.push_back(greedy_request(history, 70));
+    for (int turn = 0; turn < 3; ++turn) {
+      turns.push_back(greedy_request(history, 140));
       expected.push_back(serve(plain, {turns.back()})[0]);
       continuations[static_cast<int>(history.size())] = expected.back().tokens;
       history.insert(history.end(), expected.back().tokens.begin(), expected.back().tokens.end());
@@ -121,7 +122,7 @@ TEST_P(RecurrentMtpTest, AConversationKeepsItsBitsWithPrefixHitsAndRejectedDraft
     for (size_t turn = 0; turn < turns.size(); ++turn) EXPECT_EQ(serve(engine, {turns[turn]})[0], expected[turn]);
     const EngineStats stats = engine.stats();
     // More than the earlier prompts hold, so some hits lie in generated text.
-    EXPECT_GT(stats.prefix_cache_hits, turns[0].prompt.size() + turns[1].prompt.size() + turns[2].prompt.size());
+    EXPECT_GT(stats.prefix_cache_hits, turns[0].prompt.size() + turns[1].prompt.size());
     EXPECT_GT(stats.accepted_tokens, 50);
     EXPECT_GT(stats.draft_tokens, stats.accepted_tokens + 50);
     EXPECT_EQ(serve(engine, turns), expected);
