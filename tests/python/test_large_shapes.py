@@ -33,6 +33,22 @@ def test_each_kind_of_layer_at_gemma4_dimensions_beyond_the_window(tmp_path, pre
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("preset", ["qwen3_5_real_layers", "qwen3_5_moe_real_layers"])
+def test_both_kinds_of_layer_at_qwen3_5_dimensions(tmp_path, preset):
+    check_only_case(make_checkpoint(tmp_path, preset), 256)  # transformers takes that many tokens at a time
+
+
+@pytest.mark.slow
+def test_both_kinds_of_layer_at_gemma3_dimensions_beyond_the_window(tmp_path):
+    check_only_case(make_checkpoint(tmp_path, "gemma3_real_layers"), 1024)
+
+
+@pytest.mark.slow
+def test_one_layer_at_mistral_dimensions_beyond_the_window(tmp_path):
+    check_only_case(make_checkpoint(tmp_path, "mistral_real_layer"), 4096)
+
+
+@pytest.mark.slow
 def test_both_kinds_of_layer_at_gpt_oss_dimensions_beyond_the_window(tmp_path):
     check_only_case(make_checkpoint(tmp_path, "gpt_oss_real_layers"), 128)
 

@@ -435,6 +435,16 @@ REAL_LAYER = Preset(
     least_selection_gap=1e-6,
 )
 
+# One layer of each kind at the dimensions of Qwen3.5-27B, where three value heads share each key head. The MLP is cut.
+QWEN3_5_REAL_LAYERS = Preset(
+    config_of("Qwen3_5", "qwen3_5_text", vocab_size=1024, hidden_size=5120, intermediate_size=256)
+    | {"num_attention_heads": 24, "num_key_value_heads": 4, "linear_num_value_heads": 48, "full_attention_interval": 2}
+    | {"rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25}},
+    distributions=QWEN3_5.distributions,
+    prompt_lengths=(300,),
+    new_tokens=4,
+)
+
 # One layer of each kind at the dimensions of Qwen3.5-35B-A3B, which are transformers' defaults, with fewer experts.
 QWEN3_5_MOE_REAL_LAYERS = Preset(
     {"architectures": ["Qwen3_5MoeForCausalLM"], "model_type": "qwen3_5_moe_text", "dtype": "bfloat16"}
@@ -445,6 +455,24 @@ QWEN3_5_MOE_REAL_LAYERS = Preset(
     prompt_lengths=(300,),
     new_tokens=4,
     least_selection_gap=1e-5,
+)
+
+# A window layer and a full one of Gemma 3 4B, whose heads and rope bases are transformers' defaults. The MLP is cut.
+GEMMA3_REAL_LAYERS = Preset(
+    config_of("Gemma3", "gemma3_text", vocab_size=1024, hidden_size=2560, intermediate_size=1024)
+    | {"num_attention_heads": 8, "num_key_value_heads": 4, "max_position_embeddings": 131072}
+    | {"sliding_window": 1024, "sliding_window_pattern": 2, "rope_scaling": LINEAR_ROPE},
+    distributions=GEMMA3_NORMS,
+    prompt_lengths=(1100,),
+    new_tokens=4,
+)
+
+# One layer of Mistral 7B v0.1. The MLP is cut.
+MISTRAL_REAL_LAYER = Preset(
+    config_of("Mistral", "mistral", vocab_size=1024, hidden_size=4096, intermediate_size=256, num_hidden_layers=1)
+    | {"num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 32768, "sliding_window": 4096},
+    prompt_lengths=(4300,),
+    new_tokens=4,
 )
 
 # A window layer and a full one, with transformers' defaults for the heads, the window and the rope. 250 MB.
@@ -493,4 +521,5 @@ MINIMAX_M3_LAYERS = replace(
 PRESETS = SMALL_PRESETS | {"deepseek_v32_real_layer": REAL_LAYER, "gpt_oss_real_layers": GPT_OSS_REAL_LAYERS}
 PRESETS |= {"gemma4_e2b_layers": GEMMA4_E2B_LAYERS, "gemma4_26b_layers": GEMMA4_26B_LAYERS}
 PRESETS |= {"minimax_m3_layers": MINIMAX_M3_LAYERS}
-PRESETS |= {"qwen3_5_moe_real_layers": QWEN3_5_MOE_REAL_LAYERS}
+PRESETS |= {"qwen3_5_real_layers": QWEN3_5_REAL_LAYERS, "qwen3_5_moe_real_layers": QWEN3_5_MOE_REAL_LAYERS}
+PRESETS |= {"gemma3_real_layers": GEMMA3_REAL_LAYERS, "mistral_real_layer": MISTRAL_REAL_LAYER}
