@@ -38,26 +38,38 @@ void CausalConv::write_to(const Forward& pass, const Tensor& in, const Tensor& o
 }
 
 // Queries are also scaled by 1 / sqrt(key_dim), as in attention.
-DeltaRule::DeltaRule(const Loader& load, const DeltaShape& heads)
-    : own_{heads.key_heads / load.share().count, heads.value_heads / load.share().count, heads.key_dim,
-           heads.value_dim},
+DeltaRule::DeltaRule(const Loader& load, const DeltaShape& heads, float log_decay_bound)
+    : own_{heads.key_heads / load.share().count, heads.value_heads / load.share().count, heads.key_dim, heads.value_dim,
+           heads.channel_decays},
+      log_decay_bound_(log_decay_bound),
       query_norm_(to_length(load, heads.key_dim, 1 / std::sqrt(static_cast<float>(heads.key_dim)))),
       key_norm_(to_length(load, heads.key_dim, 1)),
       state_(load.caches.declare_state<StateCache>(own_.value_heads * own_.pieces_per_head(),
                                                    own_.key_dim * DeltaShape::kPieceCols)),
       history_(load.caches.declare_state<RowHistory>(load.unsettled_tokens, update_cols())) {
-  const Range own = load.share().of(heads.value_heads);
-  std::vector<float> rates = load.floats("A_log", heads.value_heads);
-  for (float& rate : rates) rate = std::exp(rate);
-  const std::vector<float> biases = load.floats("dt_bias", heads.value_heads);
+  const int decays = heads.value_heads * heads.decays_per_head();
+  const Range own = load.share().of(decays);
+  std::vector<float> rates;
+  for (const float log_rate : load.floats("A_log", heads.value_heads)) {
+    rates.insert(rates.end(), heads.decays_per_head(), std::exp(log_rate));
+  }
+  const std::vector<float> biases = load.floats("dt_bias", decays);
   rates_ = load.device.load_vector(std::span(rates).subspan(own.first, own.count));
   biases_ = load.device.load_vector(std::span(biases).subspan(own.first, own.count));
 }
 
 DeltaRule::Inputs DeltaRule::take_inputs(const Forward& pass) const {
   const Tensor all = pass.recorder.tensor(pass.tokens, key_cols() + update_cols(), DType::float32);
-  const int gate_cols = 2 * own_.value_heads;
+  const int gate_cols = update_cols() - own_.decay_column(0);
   return {all.columns(0, all.cols - gate_cols), all.columns(all.cols - gate_cols, gate_cols)};
+}
+
+void DeltaRule::activate_gates(Recorder& recorder, const Tensor& gates) const {
+  if (!own_.channel_decays) return recorder.submit("delta_gates", DeltaGatesOp{gates, rates_, biases_});
+  const Tensor decays = gates.columns(0, gates.cols - own_.value_heads);
+  const Tensor betas = gates.columns(decays.cols, own_.value_heads);
+  recorder.submit("delta_gates", ChannelDecaysOp{decays, rates_, biases_, log_decay_bound_});
+  recorder.submit("delta_gates", ActivationOp{{betas, betas}, Activation::sigmoid});
 }
 
 Tensor DeltaRule::operator()(const Forward& pass, const Inputs& inputs) const {
@@ -65,7 +77,7 @@ Tensor DeltaRule::operator()(const Forward& pass, const Inputs& inputs) const {
   const Tensor updates = inputs.qkv.columns(key_cols(), update_cols());  // reaches into the gates
   query_norm_.apply_in_place(pass, queries);
   key_norm_.apply_in_place(pass, updates.columns(0, key_cols()));
-  pass.recorder.submit("delta_gates", DeltaGatesOp{inputs.gates, rates_, biases_});
+  activate_gates(pass, inputs.gates);
   const Tensor out = pass.recorder.activations(pass.tokens, own_.value_heads * own_.value_dim);
   pass.recorder.submit("delta_rule", DeltaRuleOp{queries, updates, out, own_, *state_, *history_, &pass.metadata});
   remember(pass, updates, *history_);

@@ -27,11 +27,12 @@ class DeltaRule {
   // One tensor that the caller fills, so that a token's whole update is one row.
   struct Inputs {
     Tensor qkv;    // queries, keys and values; the first two are L2-normalised here
-    Tensor gates;  // `a` for each value head, then `b` for each, as DeltaGatesOp takes them
+    Tensor gates;  // the projections to the decays of each value head, then to the beta of each
   };
 
-  // `heads` are the whole model's. It reads A_log and dt_bias below the loader's module.
-  DeltaRule(const Loader& load, const DeltaShape& heads);
+  // `heads` are the whole model's. It reads A_log and dt_bias below the loader's module. The bound is for
+  // channel decays alone; see ChannelDecaysOp.
+  DeltaRule(const Loader& load, const DeltaShape& heads, float log_decay_bound = 0);
 
   Inputs take_inputs(const Forward& pass) const;
   Tensor operator()(const Forward& pass, const Inputs& inputs) const;
@@ -39,8 +40,10 @@ class DeltaRule {
  private:
   int key_cols() const { return own_.key_heads * own_.key_dim; }
   int update_cols() const { return own_.beta_column(own_.value_heads); }
+  void activate_gates(Recorder& recorder, const Tensor& gates) const;
 
   DeltaShape own_;
+  float log_decay_bound_;
   Norm query_norm_;
   Norm key_norm_;
   const float* rates_ = nullptr;

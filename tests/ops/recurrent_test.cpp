@@ -134,8 +134,10 @@ class RecurrentRun {
     const DeltaShape& shape = layer_.shape;
     Values row = rig_.normal(update_cols_ + query_cols_ + layer_.channels);
     for (int col = 0; col < shape.value_column(0); ++col) row[col] /= std::sqrt(static_cast<float>(shape.key_dim + 2));
+    for (int col = shape.decay_column(0); col < shape.beta_column(0); ++col) {
+      row[col] = static_cast<float>(rig_.uniform(700, 1000)) / 1000;
+    }
     for (int head = 0; head < shape.value_heads; ++head) {
-      row[shape.decay_column(head)] = static_cast<float>(rig_.uniform(700, 1000)) / 1000;
       row[shape.beta_column(head)] = static_cast<float>(rig_.uniform(0, 1000)) / 1000;
     }
     return row;
@@ -207,7 +209,8 @@ class RecurrentRun {
 TEST_P(OpTest, RecurrentOpsMatchTheReference) {
   for (const RecurrentLayer& layer :
        {RecurrentLayer{{1, 1, 1, 1}, 1, 1}, RecurrentLayer{{2, 4, 7, 45}, 21, 4},
-        RecurrentLayer{{3, 3, 20, 8}, 530, 6, Activation::identity}, RecurrentLayer{{1, 2, 128, 128}, 64, 2}}) {
+        RecurrentLayer{{3, 3, 20, 8}, 530, 6, Activation::identity}, RecurrentLayer{{1, 2, 128, 128}, 64, 2},
+        RecurrentLayer{{2, 2, 37, 45, true}, 3, 2}}) {
     for (const RecurrentSchedule& schedule : {in_chunks(18), with_drafts(false)}) {
       expect_matches_reference(options(Precision::fast), 2e-5, [&](OpRig& rig) {
         return RecurrentRun(rig, layer, {20, 1, 7}).run(schedule);
@@ -217,19 +220,21 @@ TEST_P(OpTest, RecurrentOpsMatchTheReference) {
 }
 
 TEST_P(OpTest, RecurrentBitsIgnoreChunksThreadsAndDrafts) {
-  const auto results = [&](int threads, const RecurrentSchedule& schedule, int block_size = 16) {
-    DeviceOptions device = options(Precision::fast);
-    device.threads = threads;
-    return result_of(device, [&](OpRig& rig) {
-      return RecurrentRun(rig, {{1, 2, 9, 37}, 19, 5}, {19, 3, 12}, block_size).run(schedule);
-    });
-  };
-  const Values whole = results(1, in_chunks(19));
-  EXPECT_EQ(results(7, in_chunks(19)), whole);
-  EXPECT_EQ(results(2, in_chunks(5), 32), whole);
-  EXPECT_EQ(results(3, in_chunks(1)), whole);
-  EXPECT_EQ(results(2, with_drafts(false)), whole);
-  EXPECT_EQ(results(1, with_drafts(true)), whole);
+  for (const RecurrentLayer& layer : {RecurrentLayer{{1, 2, 9, 37}, 19, 5}, RecurrentLayer{{1, 1, 9, 5, true}, 3, 3}}) {
+    const auto results = [&](int threads, const RecurrentSchedule& schedule, int block_size = 16) {
+      DeviceOptions device = options(Precision::fast);
+      device.threads = threads;
+      return result_of(device, [&](OpRig& rig) {
+        return RecurrentRun(rig, layer, {19, 3, 12}, block_size).run(schedule);
+      });
+    };
+    const Values whole = results(1, in_chunks(19));
+    EXPECT_EQ(results(7, in_chunks(19)), whole);
+    EXPECT_EQ(results(2, in_chunks(5), 32), whole);
+    EXPECT_EQ(results(3, in_chunks(1)), whole);
+    EXPECT_EQ(results(2, with_drafts(false)), whole);
+    EXPECT_EQ(results(1, with_drafts(true)), whole);
+  }
 }
 
 // One head with a state of one number, and a filter of two taps, worked by hand.
@@ -264,6 +269,15 @@ TEST_P(OpTest, DeltaGates) {
   rig.run(DeltaGatesOp{gates, rig.copy_in(Values{2, 0.01f}), rig.copy_in(Values{1, 1})});
   EXPECT_THAT(rig.read(gates),
               testing::Pointwise(testing::FloatNear(1e-6f), Values{0.25f, std::exp(-1.0f), 0.5f, 0.75f}));
+}
+
+TEST_P(OpTest, ChannelDecays) {
+  OpRig rig(options(Precision::fast));
+  // The sigmoids are 1/2, 3/4, 0 and 1.
+  const Tensor decays = rig.tensor(rig.rows(1), 4, Values{-1, std::log(3.0f) / 2, -200, 200});
+  rig.run(ChannelDecaysOp{decays, rig.copy_in(Values{5, 2, 1, 1}), rig.copy_in(Values{1, 0, 0, 0}), -4});
+  EXPECT_THAT(rig.read(decays), testing::Pointwise(testing::FloatNear(1e-6f),
+                                                   Values{std::exp(-2.0f), std::exp(-3.0f), 1, std::exp(-4.0f)}));
 }
 
 TEST_P(OpTest, CopyPages) {

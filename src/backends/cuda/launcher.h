@@ -91,6 +91,7 @@ void enqueue(const PooledAttentionOp& op, Launcher& to);
 void enqueue(const RememberOp& op, Launcher& to);
 void enqueue(const CausalConvOp& op, Launcher& to);
 void enqueue(const DeltaGatesOp& op, Launcher& to);
+void enqueue(const ChannelDecaysOp& op, Launcher& to);
 void enqueue(const DeltaRuleOp& op, Launcher& to);
 void enqueue(const CopyPagesOp& op, Launcher& to);
 void enqueue(const StreamWeightsOp& op, Launcher& to);

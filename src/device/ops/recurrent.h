@@ -94,6 +94,30 @@ struct DeltaGatesOp {
   }
 };
 
+// Turns projections into the decays of Kimi Delta Attention (KDA), in place:
+// decay = exp(lower_bound * sigmoid(rate * (x + bias))).
+struct ChannelDecaysOp {
+  static constexpr const char* kName = "ChannelDecaysOp";
+  Tensor decays;
+  const float* rates;   // [decays.cols], exp(A_log) of each channel's head
+  const float* biases;  // [decays.cols], dt_bias
+  float lower_bound;    // of a decay's logarithm
+
+  void operands(Operands& op) const { op.writes(decays); }
+
+  template <class Math = ScalarMath, class T>
+  TALUS_PORTABLE T decay(T x, T rate, T bias) const {
+    return Math::exp(lower_bound * activate<Math>(Activation::sigmoid, rate * (x + bias)));
+  }
+
+  void reference(int row) const {
+    float* const x = decays.floats(row);
+    for (int col = 0; col < decays.cols; ++col) {
+      x[col] = static_cast<float>(decay(double{x[col]}, double{rates[col]}, double{biases[col]}));
+    }
+  }
+};
+
 struct DeltaShape {
   // A head's state is cut into pieces of [key_dim][kPieceCols], the last of them padded. The columns of a state never
   // meet, so a piece can take all of a step's tokens by itself while it stays in a core's first cache.
@@ -103,12 +127,16 @@ struct DeltaShape {
   int value_heads;  // each run of value_heads / key_heads of them shares a key head
   int key_dim;
   int value_dim;
+  bool channel_decays = false;  // each row of a state has a decay of its own, as in KDA
 
+  TALUS_PORTABLE int decays_per_head() const { return channel_decays ? key_dim : 1; }
   TALUS_PORTABLE int pieces_per_head() const { return (value_dim + kPieceCols - 1) / kPieceCols; }
-  // A row of updates is the keys, the values, a decay for each value head, and a beta for each.
+  // A row of updates is the keys, the values, the decays of each value head, and a beta for each.
   TALUS_PORTABLE int key_column(int value_head) const { return value_head / (value_heads / key_heads) * key_dim; }
   TALUS_PORTABLE int value_column(int value_head) const { return key_heads * key_dim + value_head * value_dim; }
-  TALUS_PORTABLE int decay_column(int value_head) const { return value_column(value_heads) + value_head; }
+  TALUS_PORTABLE int decay_column(int value_head) const {
+    return value_column(value_heads) + value_head * decays_per_head();
+  }
   TALUS_PORTABLE int beta_column(int value_head) const { return decay_column(value_heads) + value_head; }
 };
 
@@ -157,11 +185,14 @@ struct DeltaRuleOp {
     for (int position = batch.state_lens[request]; position < batch.seq_lens[request]; ++position) {
       const float* const update = history.row_at(batch, updates, request, position);
       const float* const key = update + shape.key_column(head);
-      const double decay = update[shape.decay_column(head)];
-      const double recalled = decay * plain::dot(key, column.data(), shape.key_dim);
+      const auto decayed = [&](size_t i) {
+        return double{update[shape.decay_column(head) + (shape.channel_decays ? i : 0)]} * column[i];
+      };
+      double recalled = 0;
+      for (size_t i = 0; i < column.size(); ++i) recalled += key[i] * decayed(i);
       const double change = update[shape.beta_column(head)] * (update[shape.value_column(head) + col] - recalled);
       for (size_t i = 0; i < column.size(); ++i) {
-        column[i] = static_cast<float>(decay * column[i] + key[i] * change);
+        column[i] = static_cast<float>(decayed(i) + key[i] * change);
         if (position + 1 == batch.settled_lens[request]) stored[i * kStride] = column[i];
       }
       if (position < batch.cached(request)) continue;
@@ -190,6 +221,6 @@ struct CopyPagesOp {
   }
 };
 
-using RecurrentOps = std::variant<RememberOp, CausalConvOp, DeltaGatesOp, DeltaRuleOp, CopyPagesOp>;
+using RecurrentOps = std::variant<RememberOp, CausalConvOp, DeltaGatesOp, ChannelDecaysOp, DeltaRuleOp, CopyPagesOp>;
 
 }  // namespace talus

@@ -1,5 +1,4 @@
-#include "backends/cuda/kernels/threads.cuh"
-#include "backends/cuda/launcher.h"
+#include "backends/cuda/kernels/columns.cuh"
 
 // A block takes one piece of one request's state, [key_dim][32], through all of the step's tokens. A lane is a column
 // and a warp is 32 rows, so the piece stays in registers, and a warp loads and stores a row as one 128-byte line. The
@@ -33,18 +32,18 @@ struct StatePlace {
 };
 
 // What a piece needs of one token, with zeros past key_dim and value_dim.
-template <int kWarps>
+template <int kWarps, bool kChannelDecays>
 struct alignas(16) DeltaInputs {
   float key[kWarps * kStateRowsPerWarp];
   float query[kWarps * kStateRowsPerWarp];
   float value[kWarp];
-  float decay;
+  float decays[kChannelDecays ? kWarps * kStateRowsPerWarp : 1];
   float beta;
 };
 
-template <int kWarps>
+template <int kWarps, bool kChannelDecays>
 struct DeltaShared {
-  DeltaInputs<kWarps> inputs[2][kStagedTokens];
+  DeltaInputs<kWarps, kChannelDecays> inputs[2][kStagedTokens];
   // Each warp's share of key * S and of query * S. The first alternates between two buffers, so that a token needs
   // only one barrier.
   float recalled[2][kWarps][kWarp];
@@ -60,15 +59,15 @@ __device__ void fetch_or_clear(float* to, const float* row, int col, bool presen
 }
 
 // Starts to fetch the positions from `start` on, a warp for each. A remembered draft has no query.
-template <int kWarps>
+template <int kWarps, bool kChannelDecays>
 __device__ void fetch_delta_inputs(const DeltaRuleArgs& args, const StatePlace& place, int start, int end,
-                                   DeltaInputs<kWarps>* staged) {
+                                   DeltaInputs<kWarps, kChannelDecays>* staged) {
   const DeltaRuleOp& op = args.op;
   const DeltaShape& shape = op.shape;
   const int key_column = shape.key_column(place.head);
   const int lane = lane_index();
   for (int position = start + warp_index(); position < min(start + kStagedTokens, end); position += kWarps) {
-    DeltaInputs<kWarps>& inputs = staged[position - start];
+    auto& inputs = staged[position - start];
     const float* const update = op.history.row_at(args.batch, op.updates, place.request, position);
     const float* const query = position >= place.cached ? op.queries.floats(place.token(position)) : nullptr;
 #pragma unroll
@@ -76,10 +75,13 @@ __device__ void fetch_delta_inputs(const DeltaRuleArgs& args, const StatePlace& 
       const int row = i * kWarp + lane;
       fetch_or_clear(&inputs.key[row], update, key_column + row, row < shape.key_dim);
       fetch_or_clear(&inputs.query[row], query, key_column + row, row < shape.key_dim && query != nullptr);
+      if constexpr (kChannelDecays) {
+        fetch_or_clear(&inputs.decays[row], update, shape.decay_column(place.head) + row, row < shape.key_dim);
+      }
     }
     fetch_or_clear(&inputs.value[lane], update, shape.value_column(place.head) + place.col, !place.padded);
     if (lane == 0) {
-      copy_async(&inputs.decay, update + shape.decay_column(place.head));
+      if constexpr (!kChannelDecays) copy_async(inputs.decays, update + shape.decay_column(place.head));
       copy_async(&inputs.beta, update + shape.beta_column(place.head));
     }
   }
@@ -114,6 +116,11 @@ struct StateColumn {
     return (sums.x + sums.y) + (sums.z + sums.w);
   }
 
+  __device__ void scale(const float* decays) {
+#pragma unroll
+    for (int i = 0; i < kStateRowsPerWarp; ++i) values[i] *= decays[i];
+  }
+
   __device__ void update(float decay, const float* key, float change) {
 #pragma unroll
     for (int i = 0; i < kStateRowsPerWarp; i += 4) {
@@ -135,7 +142,7 @@ __device__ float add_shares(const float (&shares)[kWarps][kWarp]) {
 }
 
 // Blocks go by request, so that those of padding come last.
-template <int kWarps>
+template <int kWarps, bool kChannelDecays>
 __global__ void __launch_bounds__(kWarps* kWarp) delta_rule_kernel(DeltaRuleArgs args) {
   const DeltaRuleOp& op = args.op;
   const MetadataView& batch = args.batch;
@@ -152,7 +159,7 @@ __global__ void __launch_bounds__(kWarps* kWarp) delta_rule_kernel(DeltaRuleArgs
   const int begin = batch.state_lens[request];
   const int settled = batch.settled_lens[request];
   const int end = batch.seq_lens[request];
-  auto& shared = *shared_memory<DeltaShared<kWarps>>();
+  auto& shared = *shared_memory<DeltaShared<kWarps, kChannelDecays>>();
   fetch_delta_inputs(args, place, begin, end, shared.inputs[0]);
 
   const int first_row = warp_index() * kStateRowsPerWarp;
@@ -167,11 +174,13 @@ __global__ void __launch_bounds__(kWarps* kWarp) delta_rule_kernel(DeltaRuleArgs
     fetch_delta_inputs(args, place, start + kStagedTokens, end, shared.inputs[stage ^ 1]);
     const int count = min(end - start, kStagedTokens);
     for (int i = 0; i < count; ++i) {
-      const DeltaInputs<kWarps>& inputs = shared.inputs[stage][i];
+      const auto& inputs = shared.inputs[stage][i];
+      if constexpr (kChannelDecays) column.scale(inputs.decays + first_row);
+      const float head_decay = kChannelDecays ? 1 : inputs.decays[0];
       shared.recalled[i % 2][warp_index()][lane_index()] = column.dot(inputs.key + first_row);
       __syncthreads();
-      const float recalled = inputs.decay * add_shares(shared.recalled[i % 2]);
-      column.update(inputs.decay, inputs.key + first_row, inputs.beta * (inputs.value[lane_index()] - recalled));
+      const float recalled = head_decay * add_shares(shared.recalled[i % 2]);
+      column.update(head_decay, inputs.key + first_row, inputs.beta * (inputs.value[lane_index()] - recalled));
       shared.outputs[i][warp_index()][lane_index()] = column.dot(inputs.query + first_row);
       if (start + i + 1 == settled) column.store(stored, rows);
     }
@@ -184,15 +193,15 @@ __global__ void __launch_bounds__(kWarps* kWarp) delta_rule_kernel(DeltaRuleArgs
 }
 
 // Uses the fewest warps that hold a key.
-template <int kWarps = 1>
+template <bool kChannelDecays, int kWarps = 1>
 void launch_delta_rule(const DeltaRuleOp& op, Launcher& to) {
   if constexpr (kWarps < kMostStateWarps) {
-    if (op.shape.key_dim > kWarps * kStateRowsPerWarp) return launch_delta_rule<2 * kWarps>(op, to);
+    if (op.shape.key_dim > kWarps * kStateRowsPerWarp) return launch_delta_rule<kChannelDecays, 2 * kWarps>(op, to);
   }
   const DeltaRuleArgs args{op, op.metadata->device};
   const int requests = std::min(op.out.rows.capacity, op.metadata->max_requests);
-  to.launch(delta_rule_kernel<kWarps>, dim3(requests * args.pieces()), kWarps * kWarp, args,
-            sizeof(DeltaShared<kWarps>));
+  to.launch(delta_rule_kernel<kWarps, kChannelDecays>, dim3(requests * args.pieces()), kWarps * kWarp, args,
+            sizeof(DeltaShared<kWarps, kChannelDecays>));
 }
 
 __global__ void delta_gates_kernel(DeltaGatesOp op) {
@@ -201,11 +210,24 @@ __global__ void delta_gates_kernel(DeltaGatesOp op) {
   for (int head = thread_index(); head < op.gates.cols / 2; head += thread_count()) op.apply(row, head);
 }
 
+__global__ void channel_decays_kernel(ChannelDecaysOp op) {
+  const int row = blockIdx.x;
+  if (!is_live(op.decays.rows, row)) return;
+  float* const values = op.decays.floats(row);
+  write_columns(values, op.decays.cols, [&](int col) { return op.decay(values[col], op.rates[col], op.biases[col]); });
+}
+
 }  // namespace
 
 bool has_kernel_for(const DeltaRuleOp& op) { return op.shape.key_dim <= kMostStateWarps * kStateRowsPerWarp; }
 
-void enqueue(const DeltaRuleOp& op, Launcher& to) { launch_delta_rule(op, to); }
+void enqueue(const DeltaRuleOp& op, Launcher& to) {
+  op.shape.channel_decays ? launch_delta_rule<true>(op, to) : launch_delta_rule<false>(op, to);
+}
+
+void enqueue(const ChannelDecaysOp& op, Launcher& to) {
+  launch_over_columns(to, channel_decays_kernel, op.decays.rows, op.decays.cols, op);
+}
 
 void enqueue(const DeltaGatesOp& op, Launcher& to) {
   to.launch(delta_gates_kernel, dim3(op.gates.rows.capacity), threads_for(op.gates.cols / 2, 128), op);

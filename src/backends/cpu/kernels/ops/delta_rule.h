@@ -9,6 +9,9 @@
 // A token needs two sweeps over the piece: one to recall `key * S`, and one to update S and compute `query * S`. The
 // update for one token and the recall for the next share a sweep. Each sum has one accumulator and takes the rows in
 // ascending order, shared or not, so a token's bits do not depend on where a step begins.
+//
+// The recall is of the state before its decay. One decay for the head scales the result, and one for each row scales
+// the key beforehand.
 namespace talus::cpu::TALUS_ISA {
 
 constexpr int kPieceCols = DeltaShape::kPieceCols;
@@ -22,7 +25,7 @@ using PieceRow = Floats[kPieceVectors];
 struct DeltaUpdate {
   const float* key;
   const float* query;
-  float decay;
+  const float* decays;  // one, or one for each row
   PieceRow change;
   float* to;
   PieceRow out;
@@ -30,13 +33,14 @@ struct DeltaUpdate {
 
 // Applies `update` if kUpdates. If kRecalls, sets `recalled` to next_key times the resulting state. Also prefetches
 // key_dim cache lines from `upcoming`, which is half a piece.
-template <bool kUpdates, bool kRecalls>
+template <bool kUpdates, bool kRecalls, bool kChannelDecays = false>
 __attribute__((noinline)) void sweep_piece(const float* from, int key_dim, DeltaUpdate& update, const float* next_key,
                                            PieceRow& recalled, const float* upcoming) {
   const float* const key = update.key;
   const float* const query = update.query;
   float* const to = update.to;
-  const Floats decay = splat(update.decay);
+  const float* const decays = update.decays;
+  const Floats head_decay = kUpdates ? splat(*decays) : Floats{};
   for (int first = 0; first < kPieceVectors; first += kSweepVectors) {
     Floats change[kSweepVectors];
     Floats outs[kSweepVectors] = {};
@@ -47,6 +51,7 @@ __attribute__((noinline)) void sweep_piece(const float* from, int key_dim, Delta
     for (size_t i = 0; i < key_dim; ++i) {
       __builtin_prefetch(upcoming + i * (kLineBytes / sizeof(float)), 0, 2);
       const Floats key_i = kUpdates ? splat(key[i]) : Floats{};
+      const Floats decay = kChannelDecays ? splat(decays[i]) : head_decay;
       const Floats query_i = kUpdates ? splat(query[i]) : Floats{};
       const Floats next_key_i = kRecalls ? splat(next_key[i]) : Floats{};
       TALUS_UNROLL
@@ -78,10 +83,21 @@ inline int count_items(const DeltaRuleOp& op) {
   return op.shape.value_heads * op.shape.pieces_per_head() * op.metadata->host.counts->requests;
 }
 
-// Holds the state past the settled tokens, which must not reach the stored one.
-inline size_t scratch_bytes(const DeltaRuleOp& op) { return sizeof(float) * op.shape.key_dim * kPieceCols; }
+// Holds the state past the settled tokens, which must not reach the stored one, and then a decayed key.
+inline size_t scratch_bytes(const DeltaRuleOp& op) { return sizeof(float) * op.shape.key_dim * (kPieceCols + 1); }
 
-inline void run_item(const DeltaRuleOp& op, int item, std::byte* scratch) {
+// The key with which a row of updates recalls from the state before its decay. It may be written to `spare`.
+template <bool kChannelDecays>
+TALUS_INLINE const float* recalling_key(const float* key, const float* decays, int key_dim, float* spare) {
+  if constexpr (!kChannelDecays) return key;
+  for (int i = 0; i < key_dim; i += kLanes) {
+    store_first(spare + i, key_dim - i, load_first(key + i, key_dim - i) * load_first(decays + i, key_dim - i));
+  }
+  return spare;
+}
+
+template <bool kChannelDecays>
+void advance_piece(const DeltaRuleOp& op, int item, std::byte* scratch) {
   const MetadataView& batch = op.metadata->host;
   const DeltaShape& shape = op.shape;
   const int requests = batch.counts->requests;
@@ -92,6 +108,7 @@ inline void run_item(const DeltaRuleOp& op, int item, std::byte* scratch) {
   const int cols = min(kPieceCols, shape.value_dim - first_col);
   const int key_column = shape.key_column(head);
   const int value_column = shape.value_column(head) + first_col;
+  const int decay_column = shape.decay_column(head);
   const int start = batch.state_lens[request];
   const int cached = batch.cached(request);
   const int end = batch.seq_lens[request];
@@ -104,22 +121,28 @@ inline void run_item(const DeltaRuleOp& op, int item, std::byte* scratch) {
   // A decode is bound by memory, so its two sweeps each fetch half of the next item's piece.
   const float* const upcoming = stored_piece(min(item + 1, count_items(op) - 1));
 
+  const auto recall_with = [&](const float* row) {
+    return recalling_key<kChannelDecays>(row + key_column, row + decay_column, shape.key_dim,
+                                         unsettled + shape.key_dim * kPieceCols);
+  };
+
   DeltaUpdate update{};
   PieceRow recalled;
   const float* row = op.history.row_at(batch, op.updates, request, start);
-  sweep_piece<false, true>(state, shape.key_dim, update, row + key_column, recalled, upcoming);
+  sweep_piece<false, true>(state, shape.key_dim, update, recall_with(row), recalled, upcoming);
   for (int position = start; position < end; ++position) {
     const int token = token_of_position_0 + position;
     const bool has_output = position >= cached;  // earlier positions are accepted drafts, which only change the state
     update.key = row + key_column;
     update.query = has_output ? op.queries.floats(token) + key_column : update.key;
-    update.decay = row[shape.decay_column(head)];
+    update.decays = row + decay_column;
     update.to = position < batch.settled_lens[request] ? stored : unsettled;
+    const float head_decay = kChannelDecays ? 1 : *update.decays;
     const float beta = row[shape.beta_column(head)];
     TALUS_UNROLL
     for (int v = 0; v < kPieceVectors; ++v) {
       update.change[v] =
-          (load_first(row + value_column + v * kLanes, cols - v * kLanes) - recalled[v] * update.decay) * beta;
+          (load_first(row + value_column + v * kLanes, cols - v * kLanes) - recalled[v] * head_decay) * beta;
     }
 
     if (has_output && position + 2 < end) {
@@ -127,17 +150,17 @@ inline void run_item(const DeltaRuleOp& op, int item, std::byte* scratch) {
       const float* const later_row = op.updates.floats(token + 2);
       prefetch_floats(later_row + key_column, shape.key_dim);
       prefetch_floats(later_row + value_column, cols);
-      __builtin_prefetch(later_row + shape.decay_column(head));
+      prefetch_floats(later_row + decay_column, kChannelDecays ? shape.key_dim : 1);
       __builtin_prefetch(later_row + shape.beta_column(head));
       prefetch_floats(op.queries.floats(token + 1) + key_column, shape.key_dim);
       prefetch_floats(op.out.floats(token + 1) + head * shape.value_dim + first_col, cols);
     }
     if (position + 1 < end) {
       row = op.history.row_at(batch, op.updates, request, position + 1);
-      sweep_piece<true, true>(state, shape.key_dim, update, row + key_column, recalled, state);
+      sweep_piece<true, true, kChannelDecays>(state, shape.key_dim, update, recall_with(row), recalled, state);
     } else {
-      sweep_piece<true, false>(state, shape.key_dim, update, nullptr, recalled,
-                               upcoming + shape.key_dim * kPieceCols / 2);
+      sweep_piece<true, false, kChannelDecays>(state, shape.key_dim, update, nullptr, recalled,
+                                               upcoming + shape.key_dim * kPieceCols / 2);
     }
     state = update.to;
 
@@ -145,6 +168,20 @@ inline void run_item(const DeltaRuleOp& op, int item, std::byte* scratch) {
     float* const out = op.out.floats(token) + head * shape.value_dim + first_col;
     TALUS_UNROLL
     for (int v = 0; v < kPieceVectors; ++v) store_first(out + v * kLanes, cols - v * kLanes, update.out[v]);
+  }
+}
+
+inline void run_item(const DeltaRuleOp& op, int item, std::byte* scratch) {
+  op.shape.channel_decays ? advance_piece<true>(op, item, scratch) : advance_piece<false>(op, item, scratch);
+}
+
+inline void run_row(const ChannelDecaysOp& op, int row) {
+  float* const values = op.decays.floats(row);
+  for (int col = 0; col < op.decays.cols; col += kLanes) {
+    const int count = op.decays.cols - col;
+    store_first(values + col, count,
+                op.decay<VectorMath>(load_first(values + col, count), load_first(op.rates + col, count),
+                                     load_first(op.biases + col, count)));
   }
 }
 
