@@ -62,7 +62,8 @@ std::unique_ptr<nn::FeedForward> load_deepseek_mlp(const nn::Loader& load, const
   const bool is_mtp = layer == config.layers;
   if (is_mtp || config.routed[layer])
     return std::make_unique<nn::Experts>(load, kExperts, config.hidden_size, config.experts);
-  return std::make_unique<nn::GatedMlp>(load, kMlp, config.hidden_size, config.mlp_width, Activation::silu);
+  return std::make_unique<nn::GatedMlp>(load, kMlp, config.hidden_size, config.mlp_width, Activation::silu, false,
+                                        config.experts.clamp);
 }
 
 MtpInput load_deepseek_mtp_input(const nn::Loader& layer, const DecoderConfig& config, const nn::Embedding& embedding) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "models/language_model.h"
 #include "models/mtp.h"
 #include "nn/residual.h"
 
@@ -48,7 +49,7 @@ class DeepSeekMtpLayer {
 
  private:
   static nn::Loader module(const nn::Loader& root, const DecoderConfig& c) {
-    return root.at("model.layers").at(std::to_string(c.layers));
+    return find_language_model(root).at("layers").at(std::to_string(c.layers));
   }
 
   MtpInput input_;

@@ -9,6 +9,7 @@
   FAMILY(gemma4)               \
   FAMILY(gpt_oss)              \
   FAMILY(glm4_moe)             \
+  FAMILY(glm5_next)            \
   FAMILY(minimax_m2)           \
   FAMILY(minimax_m3)           \
   FAMILY(deepseek_v3)          \

@@ -84,6 +84,7 @@ void enqueue(const AttentionOp& op, Launcher& to);
 void enqueue(const SelectBlocksOp& op, Launcher& to);
 void enqueue(const BlockAttentionOp& op, Launcher& to);
 void enqueue(const SelectOp& op, Launcher& to);
+void enqueue(const ExpandPoolsOp& op, Launcher& to);
 void enqueue(const LatentAttentionOp& op, Launcher& to);
 void enqueue(const StoreFloatRowsOp& op, Launcher& to);
 void enqueue(const PoolOp& op, Launcher& to);

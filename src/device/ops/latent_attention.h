@@ -66,6 +66,36 @@ struct SelectOp {
   }
 };
 
+// Turns a selection of pools into one of positions: those of each chosen pool, and then those of the unfinished pool,
+// up to the token's own. Both are in ascending order, padded with -1.
+struct ExpandPoolsOp {
+  static constexpr const char* kName = "ExpandPoolsOp";
+  Tensor pools;
+  Tensor positions;  // each token's own
+  Tensor out;        // (pools.cols + 1) * length - 1 columns
+  int length;        // of a pool
+
+  void operands(Operands& op) const {
+    op.reads(pools);
+    op.reads(positions);
+    op.writes(out);
+  }
+
+  // Writes the `length` columns from place * length on, for a place from 0 to pools.cols.
+  TALUS_PORTABLE void expand(int row, int place) const {
+    const int end = *positions.ints(row) + 1;
+    const int whole = end / length;
+    const int chosen = whole < pools.cols ? whole : pools.cols;
+    const int first = (place < chosen ? pools.ints(row)[place] : whole + place - chosen) * length;
+    int32_t* const to = out.ints(row) + place * length;
+    for (int i = 0; i < length - (place == pools.cols ? 1 : 0); ++i) to[i] = first + i < end ? first + i : -1;
+  }
+
+  void reference(int row) const {
+    for (int place = 0; place <= pools.cols; ++place) expand(row, place);
+  }
+};
+
 // Attention with absorbed projections, in which a cache row's first `rank` values serve as the value too.
 struct LatentAttentionOp {
   static constexpr const char* kName = "LatentAttentionOp";
@@ -107,6 +137,6 @@ struct LatentAttentionOp {
   }
 };
 
-using LatentAttentionOps = std::variant<StoreLatentOp, StoreIndexKeysOp, SelectOp, LatentAttentionOp>;
+using LatentAttentionOps = std::variant<StoreLatentOp, StoreIndexKeysOp, SelectOp, ExpandPoolsOp, LatentAttentionOp>;
 
 }  // namespace talus

@@ -13,8 +13,6 @@
 namespace talus::models::qwen3_5 {
 namespace {
 
-constexpr int kMaxConvTaps = 16;
-
 enum class Variant { dense, moe, next };
 
 struct Config final : DecoderConfig {
