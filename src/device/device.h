@@ -29,6 +29,8 @@ class Device {
   virtual size_t total_memory() const = 0;
   // Whether an op costs no more for having a capacity far above its live rows.
   virtual bool padding_is_free() const { return true; }
+  // Whether ops can read any memory of this process, such as a mapped file.
+  virtual bool reads_host_memory() const { return false; }
   // Of hidden states and whatever else flows from layer to layer.
   virtual DType activation_dtype() const { return DType::float32; }
 

@@ -9,6 +9,7 @@
 #include "device/ops/experts.h"
 #include "device/ops/latent_attention.h"
 #include "device/ops/linear.h"
+#include "device/ops/ngram.h"
 #include "device/ops/pooled_attention.h"
 #include "device/ops/recurrent.h"
 #include "device/ops/rows.h"
@@ -41,7 +42,7 @@ struct Joined<std::variant<First...>, std::variant<Second...>, Rest...>
 
 // Each topic's header lists its own ops.
 using Op = Joined<RowOps, ElementwiseOps, LinearOps, AttentionOps, BlockAttentionOps, LatentAttentionOps,
-                  PooledAttentionOps, RecurrentOps, ExpertOps, StreamOps, SampleOps, CollectiveOps>::Type;
+                  PooledAttentionOps, RecurrentOps, ExpertOps, StreamOps, NgramOps, SampleOps, CollectiveOps>::Type;
 
 // Operands::weights point into `op`.
 Operands operands_of(Op& op);

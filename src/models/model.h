@@ -11,7 +11,7 @@ namespace talus {
 
 // What one pass of an MTP module hands to the next, for each output row.
 struct MtpState {
-  Tensor hidden;
+  Tensor hidden;   // with the columns that Model::forward writes
   Tensor carried;  // int32 values of the module's own; without data if there are none, and before the first pass
 };
 
@@ -33,7 +33,8 @@ class Model {
  public:
   virtual ~Model() = default;
 
-  // The last pipeline stage writes the normalised final hidden state of each output row to `out`.
+  // The last pipeline stage writes the normalised final hidden state of each output row to `out`, and after it any
+  // ModelConfig::mtp_input_cols.
   virtual void forward(const nn::Forward& pass, const Tensor& out) const = 0;
   // Of the last stage.
   virtual const nn::Embedding& lm_head() const = 0;
@@ -46,6 +47,8 @@ struct ModelConfig : ModelInfo {
   int hidden_size = 0;
   int layers = 0;
   int mtp_layers = 0;
+  int mtp_input_cols = 0;    // what an MTP layer needs of the model besides its final hidden state
+  size_t mapped_values = 0;  // of tables that stay in their files on a device that reads host memory
   bool tied_embeddings = false;
   bool learned_positions = false;  // a table, which unlike rope has nothing at all past max_positions
 

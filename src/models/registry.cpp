@@ -5,6 +5,7 @@
   FAMILY(llama)                \
   FAMILY(qwen3)                \
   FAMILY(qwen3_5)              \
+  FAMILY(qwen4)                \
   FAMILY(gemma3)               \
   FAMILY(gemma4)               \
   FAMILY(gpt_oss)              \

@@ -19,7 +19,8 @@ void remember(const Forward& pass, const Tensor& rows, const RowHistory& history
 
 }  // namespace
 
-CausalConv::CausalConv(const Loader& load, int channels, int taps, const std::vector<Range>& own) : taps_(taps) {
+CausalConv::CausalConv(const Loader& load, int channels, int taps, const std::vector<Range>& own, int dilation)
+    : taps_(taps), dilation_(dilation) {
   const std::vector<float> stored = load.tensors.floats(load.name("weight"), {channels, 1, taps});
   std::vector<float> by_tap;
   for (size_t tap = 0; tap < taps; ++tap) {
@@ -28,12 +29,13 @@ CausalConv::CausalConv(const Loader& load, int channels, int taps, const std::ve
     }
   }
   weight_ = load.device.load_vector(by_tap);
-  history_ =
-      load.caches.declare_state<RowHistory>(taps - 1 + load.unsettled_tokens, static_cast<int>(by_tap.size()) / taps);
+  history_ = load.caches.declare_state<RowHistory>((taps - 1) * dilation + load.unsettled_tokens,
+                                                   static_cast<int>(by_tap.size()) / taps);
 }
 
 void CausalConv::write_to(const Forward& pass, const Tensor& in, const Tensor& out) const {
-  pass.recorder.submit("conv", CausalConvOp{in, out, weight_, taps_, Activation::silu, *history_, &pass.metadata});
+  pass.recorder.submit("conv",
+                       CausalConvOp{in, out, weight_, taps_, Activation::silu, *history_, &pass.metadata, dilation_});
   remember(pass, in, *history_);
 }
 

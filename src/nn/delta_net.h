@@ -11,12 +11,13 @@ namespace talus::nn {
 class CausalConv {
  public:
   // The checkpoint's `weight` is [channels][1][taps], of which this rank has the runs `own`, in that order.
-  CausalConv(const Loader& load, int channels, int taps, const std::vector<Range>& own);
+  CausalConv(const Loader& load, int channels, int taps, const std::vector<Range>& own, int dilation = 1);
 
   void write_to(const Forward& pass, const Tensor& in, const Tensor& out) const;
 
  private:
   int taps_;
+  int dilation_;
   const float* weight_ = nullptr;
   const RowHistory* history_ = nullptr;
 };

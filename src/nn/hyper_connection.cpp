@@ -42,15 +42,20 @@ void StreamWeights::mix(Recorder& recorder, const Tensor& streams, const Tensor&
                   MixStreamsOp{streams, weights.columns(config_.count, weights.cols - config_.count), update});
 }
 
-Tensor mean_of_streams(Recorder& recorder, const Tensor& streams, int count) {
-  const int width = streams.cols / count;
-  const Tensor mean = recorder.activations(streams.rows, width);
+void write_mean_of_streams(Recorder& recorder, const Tensor& streams, const Tensor& mean) {
+  const int width = mean.cols;
+  const int count = streams.cols / width;
   Tensor sum = streams.columns(0, width);
   for (int i = 1; i < count; ++i) {
     recorder.submit("add", AddOp{{mean, sum, streams.columns(i * width, width)}});
     sum = mean;
   }
   recorder.submit("scale", ScaleOp{{mean, sum}, 1 / static_cast<float>(count)});
+}
+
+Tensor mean_of_streams(Recorder& recorder, const Tensor& streams, int count) {
+  const Tensor mean = recorder.activations(streams.rows, streams.cols / count);
+  write_mean_of_streams(recorder, streams, mean);
   return mean;
 }
 

@@ -76,6 +76,7 @@ class HyperHead {
   StreamWeights weights_;
 };
 
+void write_mean_of_streams(Recorder& recorder, const Tensor& streams, const Tensor& mean);
 Tensor mean_of_streams(Recorder& recorder, const Tensor& streams, int count);
 
 }  // namespace talus::nn

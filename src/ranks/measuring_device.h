@@ -24,6 +24,7 @@ class MeasuringDevice final : public Device {
 
   std::string description() const override { return real_.description(); }
   size_t total_memory() const override { return memory_; }
+  bool reads_host_memory() const override { return real_.reads_host_memory(); }
   DType activation_dtype() const override { return real_.activation_dtype(); }
   Buffer allocate(size_t bytes) override { return real_.allocate(bytes); }
   Buffer allocate_mirrored(size_t bytes) override { return real_.allocate_mirrored(bytes); }

@@ -18,17 +18,21 @@ class ModelRunner {
       : placement_(placement),
         model_(checkpoint.config->load(runtime.loader(*checkpoint.tensors, placement, limits.unsettled_tokens))),
         batch_(runtime.add_batch(limits.batch)),
-        hidden_(runtime.lasting_tensor(limits.batch.tokens, checkpoint.config->hidden_size,
+        output_(runtime.lasting_tensor(limits.batch.tokens,
+                                       checkpoint.config->hidden_size + checkpoint.config->mtp_input_cols,
                                        runtime.device().activation_dtype())),
+        hidden_(output_.columns(0, checkpoint.config->hidden_size)),
         pass_(
             runtime.add_pass(batch_, {limits.batch.tokens, limits.decode_tokens}, [this](Recorder& recorder, int rows) {
               const nn::Forward pass(recorder, batch_.metadata(), placement_.tensor, rows);
-              model_->forward(pass, hidden_.with_rows(pass.outputs));
+              model_->forward(pass, output_.with_rows(pass.outputs));
             })) {}
 
   const Model& model() const { return *model_; }
   BatchBuilder& batch() { return batch_; }
   const Tensor& hidden() const { return hidden_; }
+  // The same, followed by whatever else an MTP layer needs.
+  const Tensor& output() const { return output_; }
 
   // Runs what batch() holds. Returns whether a graph was replayed.
   bool run(bool decode) { return pass_.run(agree_on({batch_.counts().tokens, decode}, *placement_.data)); }
@@ -37,6 +41,7 @@ class ModelRunner {
   Placement placement_;
   std::unique_ptr<Model> model_;
   BatchBuilder& batch_;
+  Tensor output_;
   Tensor hidden_;
   Pass& pass_;
 };

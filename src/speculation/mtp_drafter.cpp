@@ -27,11 +27,11 @@ MtpDrafter::MtpDrafter(Runtime& runtime, const DraftTarget& target)
     : placement_(runtime.placement()),
       module_(load_mtp_module(runtime, target)),
       batch_(runtime.add_batch(target.limits.batch)),
-      own_(allocate_mtp_state(runtime, target.runner.hidden(), module_->carried_cols())),
+      own_(allocate_mtp_state(runtime, target.runner.output(), module_->carried_cols())),
       first_pass_(
-          add_pass(runtime, {target.limits.batch.tokens, target.limits.decode_tokens}, {target.runner.hidden()})),
+          add_pass(runtime, {target.limits.batch.tokens, target.limits.decode_tokens}, {target.runner.output()})),
       later_pass_(add_pass(runtime, {target.limits.batch.requests, target.limits.batch.requests}, own_)),
-      sampler_(runtime, target.runner.model().lm_head(), own_.hidden) {}
+      sampler_(runtime, target.runner.model().lm_head(), own_.hidden.columns(0, target.runner.hidden().cols)) {}
 
 Pass& MtpDrafter::add_pass(Runtime& runtime, PassCapacity capacity, const MtpState& in) {
   return runtime.add_pass(batch_, capacity, [this, in](Recorder& recorder, int rows) {

@@ -78,6 +78,21 @@ class FileTensors final : public TensorSource {
     return values;
   }
 
+  std::vector<int64_t> integers(const std::string& name, int count) override {
+    const FileTensor& tensor = files_.at(name);
+    tensor.expect_shape({count});
+    if (tensor.dtype != "I64") tensor.refuse("has type {}; expected I64", tensor.dtype);
+    std::vector<int64_t> values(count);
+    std::memcpy(values.data(), tensor.bytes.data(), tensor.bytes.size());
+    return values;
+  }
+
+  StoredMatrix table_shard(const std::string& table, int index, int rows, int cols) override {
+    StoredMatrix shard = read_table_shard(files_, table, index, rows, cols);
+    progress_.advance(shard.row_bytes * rows);
+    return shard;
+  }
+
   bool same_matrix(const std::string& first, const std::string& second) const override {
     return same_float_values(*find_weight(files_, first), *find_weight(files_, second));
   }

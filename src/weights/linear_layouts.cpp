@@ -234,6 +234,25 @@ StoredMatrix read_mxfp4(const WeightFiles& files, const PublishedQuantization& q
           .owner = lease};
 }
 
+StoredMatrix read_table_shard(const WeightFiles& files, const std::string& table, int index, int rows, int cols) {
+  const std::string module = fmt::format("{}.shard_{}", table, index);
+  const FileTensor& codes = files.at(module + ".weight");
+  codes.file->expect_scattered_reads(codes.bytes);
+  if (codes.dtype != "F8_E4M3") return read_linear(files, {}, module, rows, cols, false).weight;
+  codes.expect_shape({rows, cols});
+  const FileTensor& scale = files.at(table + ".weight_scale");
+  if (scale.elements() != 1) scale.refuse("must hold one value for the whole table");
+  const auto lease = std::make_shared<MatrixLease>(codes);
+  lease->scales = scale.floats();
+  return {.format = kFp8.in_groups(rows, cols),
+          .rows = rows,
+          .cols = cols,
+          .data = codes.bytes.data(),
+          .row_bytes = static_cast<size_t>(cols),
+          .scales = lease->scales.data(),
+          .owner = lease};
+}
+
 void refuse_unread_tensors(const WeightFiles& files, const PublishedQuantization& quantization) {
   if (quantization.method != PublishedQuantization::Method::modelslim) return;
   for (const auto& [name, tensor] : files.all()) {

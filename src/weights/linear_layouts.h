@@ -23,4 +23,7 @@ StoredMatrix read_mxfp4(const WeightFiles& files, const PublishedQuantization& q
 // Refuses tensors that would change the model's output and that no layer reads.
 void refuse_unread_tensors(const WeightFiles& files, const PublishedQuantization& quantization);
 
+// See TensorSource::table_shard.
+StoredMatrix read_table_shard(const WeightFiles& files, const std::string& table, int index, int rows, int cols);
+
 }  // namespace talus

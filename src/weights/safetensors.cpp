@@ -127,12 +127,16 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
 }
 
-// Advice that the kernel declines costs only memory.
-void MappedFile::page_out(std::span<const std::byte> range) const {
+void MappedFile::page_out(std::span<const std::byte> range) const { advise(range, MADV_DONTNEED); }
+
+void MappedFile::expect_scattered_reads(std::span<const std::byte> range) const { advise(range, MADV_RANDOM); }
+
+// Advice that the kernel declines costs only memory or time.
+void MappedFile::advise(std::span<const std::byte> range, int advice) const {
   const auto offset = static_cast<size_t>(range.data() - bytes_.data());
   const size_t begin = offset / kFaultAroundBytes * kFaultAroundBytes;
   const size_t end = std::min(round_up(offset + range.size(), kFaultAroundBytes), bytes_.size());
-  madvise(const_cast<std::byte*>(bytes_.data()) + begin, end - begin, MADV_DONTNEED);
+  madvise(const_cast<std::byte*>(bytes_.data()) + begin, end - begin, advice);
 }
 
 }  // namespace talus

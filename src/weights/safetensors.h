@@ -37,8 +37,12 @@ class MappedFile {
 
   // Takes the range's pages out of the resident set. They can still be read.
   void page_out(std::span<const std::byte> range) const;
+  // From now on, touching a page of the range reads that page alone from the disk, and none after it.
+  void expect_scattered_reads(std::span<const std::byte> range) const;
 
  private:
+  void advise(std::span<const std::byte> range, int advice) const;
+
   std::filesystem::path path_;
   std::span<const std::byte> bytes_;
 };

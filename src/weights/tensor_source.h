@@ -55,6 +55,19 @@ class TensorSource {
     return values;
   }
 
+  // A list of 64-bit integers. Dummy weights return none.
+  virtual std::vector<int64_t> integers(const std::string& /*name*/, int /*count*/) { return {}; }
+
+  // TABLE.shard_INDEX, of a table that is read a row here and a row there for as long as the result lives. FP8 shards
+  // share the one scale TABLE.weight_scale. Dummy weights repeat one row, since a table may be larger than memory.
+  virtual StoredMatrix table_shard(const std::string& table, int /*index*/, int rows, int cols) {
+    StoredMatrix shard = linear(table, 1, cols, false).weight;
+    shard.rows = rows;
+    shard.row_bytes = 0;
+    if (shard.format.quantized()) shard.format.group_rows = rows;
+    return shard;
+  }
+
   // Whether two modules, both present, hold the same unquantised matrix.
   virtual bool same_matrix(const std::string& /*first*/, const std::string& /*second*/) const { return false; }
 

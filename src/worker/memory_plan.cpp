@@ -44,7 +44,9 @@ BatchLimits plan_batches(const ModelInfo& model, const WorkerConfig& config) {
 void check_weights_fit(const Checkpoint& checkpoint, const Device& device, const WorkerConfig& config, int ranks) {
   // The files may hold tensors that are never loaded, such as an MTP layer.
   constexpr double kLeastShareLoaded = 0.9;
-  const size_t stored = checkpoint.tensors->stored_bytes() / ranks;
+  const size_t all = checkpoint.tensors->stored_bytes();
+  const size_t mapped = device.reads_host_memory() ? 2 * checkpoint.config->mapped_values : 0;  // if they are 16-bit
+  const size_t stored = (all - std::min(all, mapped)) / ranks;
   if (config.device.quantization == Quantization::none && kLeastShareLoaded * stored > memory_budget(device, config)) {
     fail("the weights take {}, but the memory budget is {}; try --quantization int8 or int4", format_bytes(stored),
          describe_budget(device, config));

@@ -61,6 +61,7 @@ struct RecurrentLayer {
   int channels;
   int taps;
   Activation activation = Activation::silu;
+  int dilation = 1;
 };
 
 // Runs a convolution and the delta rule over a batch of sequences, each of which follows its own steps.
@@ -76,7 +77,7 @@ class RecurrentRun {
         builder_(rig.device(), {static_cast<int>(lengths.size()), 1000, 1000}),
         weight_(rig.copy_in(rig.normal(static_cast<size_t>(layer.taps) * layer.channels))) {
     const int state_pieces = layer.shape.value_heads * layer.shape.pieces_per_head();
-    const int conv_pieces = layer.taps - 1 + kMostDrafts;
+    const int conv_pieces = (layer.taps - 1) * layer.dilation + kMostDrafts;
     const int tiles = ceil_div(kFirstPiece + std::max(state_pieces, conv_pieces), kPiecesPerTile);
     const int pages_each = ceil_div(tiles * kTileSlots, block_size);
     builder_.allocate(std::array{CacheSpec{CacheSpec::Kind::state}, CacheSpec{CacheSpec::Kind::state, 0, pages_each}},
@@ -174,7 +175,7 @@ class RecurrentRun {
     const AttentionMetadata* const metadata = &builder_.metadata();
     std::vector<Op> ops = {
         CausalConvOp{conv_in, out.columns(0, layer_.channels), weight_, layer_.taps, layer_.activation, conv_history_,
-                     metadata},
+                     metadata, layer_.dilation},
         RememberOp{conv_in, conv_history_, metadata},
         DeltaRuleOp{all_in.columns(update_cols_, query_cols_), updates, out.columns(layer_.channels, out_cols_),
                     layer_.shape, state_, update_history_, metadata}};
@@ -210,7 +211,7 @@ TEST_P(OpTest, RecurrentOpsMatchTheReference) {
   for (const RecurrentLayer& layer :
        {RecurrentLayer{{1, 1, 1, 1}, 1, 1}, RecurrentLayer{{2, 4, 7, 45}, 21, 4},
         RecurrentLayer{{3, 3, 20, 8}, 530, 6, Activation::identity}, RecurrentLayer{{1, 2, 128, 128}, 64, 2},
-        RecurrentLayer{{2, 2, 37, 45, true}, 3, 2}}) {
+        RecurrentLayer{{2, 2, 37, 45, true}, 3, 5, Activation::silu, 3}}) {
     for (const RecurrentSchedule& schedule : {in_chunks(18), with_drafts(false)}) {
       expect_matches_reference(options(Precision::fast), 2e-5, [&](OpRig& rig) {
         return RecurrentRun(rig, layer, {20, 1, 7}).run(schedule);
@@ -220,7 +221,8 @@ TEST_P(OpTest, RecurrentOpsMatchTheReference) {
 }
 
 TEST_P(OpTest, RecurrentBitsIgnoreChunksThreadsAndDrafts) {
-  for (const RecurrentLayer& layer : {RecurrentLayer{{1, 2, 9, 37}, 19, 5}, RecurrentLayer{{1, 1, 9, 5, true}, 3, 3}}) {
+  for (const RecurrentLayer& layer :
+       {RecurrentLayer{{1, 2, 9, 37}, 19, 5}, RecurrentLayer{{1, 1, 9, 5, true}, 3, 3, Activation::silu, 2}}) {
     const auto results = [&](int threads, const RecurrentSchedule& schedule, int block_size = 16) {
       DeviceOptions device = options(Precision::fast);
       device.threads = threads;

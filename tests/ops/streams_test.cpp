@@ -23,6 +23,28 @@ TEST_P(OpTest, StreamsCollapseAndMix) {
   }
 }
 
+TEST_P(OpTest, StreamsMatchAndTakeAnUpdate) {
+  for (const int width : {3, 150, 1100}) {
+    expect_matches_reference(options(Precision::float32), 2e-5, [&](OpRig& rig) {
+      const Rows rows = rig.rows(3);
+      const Tensor streams = rig.random_tensor(rows, 5 * width);
+      const Tensor logits = rig.tensor(rows, 5);
+      rig.run(MatchStreamsOp{logits, streams, rig.random_tensor(rows, streams.cols)});
+      rig.run(AddToStreamsOp{streams, logits, rig.random_tensor(rows, width), 2});
+      return rig.read(streams);
+    });
+  }
+}
+
+TEST_P(OpTest, AMatchIsASignedRootThatKeepsAwayFromZero) {
+  OpRig rig(options(Precision::float32));
+  const Rows rows = rig.rows(1);
+  const Tensor logits = rig.tensor(rows, 4);
+  rig.run(MatchStreamsOp{logits, rig.tensor(rows, 4, {2, 3, 0, -1e-9f}), rig.tensor(rows, 4, {8, -3, 5, 1})});
+  const Values expected{4, -3, 0, -1e-3f};
+  for (size_t i = 0; i < expected.size(); ++i) EXPECT_FLOAT_EQ(rig.read(logits)[i], expected[i]) << i;
+}
+
 // Balancing keeps the ratio ad / bc of a 2 x 2 matrix, here 9, so it ends at p / (1 - p) = 3.
 TEST_P(OpTest, StreamWeightsEndDoublyStochastic) {
   OpRig rig(options(Precision::float32));

@@ -13,6 +13,7 @@ class HostDevice : public Device {
   explicit HostDevice(const DeviceOptions& options);
 
   size_t total_memory() const override { return total_memory_; }
+  bool reads_host_memory() const override { return true; }
   Buffer allocate(size_t bytes) override { return reserve_pages(bytes); }
   Buffer allocate_mirrored(size_t bytes) override { return reserve_pages(bytes); }
   void upload(const Buffer& /*buffer*/, size_t /*bytes*/) override {}

@@ -40,8 +40,8 @@ struct RememberOp {
   }
 };
 
-// A depthwise convolution over positions: out[p] = activation(sum over t of weight[t] * in[p - (taps - 1) + t]), with
-// zeros before position 0. `out` is not `in`.
+// A depthwise convolution over positions: out[p] = activation(sum over t of weight[t] * in[p - (taps - 1 - t) *
+// dilation]), with zeros before position 0. `out` is not `in`.
 struct CausalConvOp {
   static constexpr const char* kName = "CausalConvOp";
   Tensor in;
@@ -51,6 +51,7 @@ struct CausalConvOp {
   Activation activation;
   RowHistory history;  // of `in`
   const AttentionMetadata* metadata;
+  int dilation = 1;
 
   void operands(Operands& op) const {
     op.reads_any_row(in);
@@ -58,11 +59,17 @@ struct CausalConvOp {
     op.writes(out);
   }
 
+  // For the output at `position`: what a tap reads, and the first tap that does not read before position 0.
+  TALUS_PORTABLE int position_of_tap(int position, int tap) const { return position - (taps - 1 - tap) * dilation; }
+  TALUS_PORTABLE int first_tap(int position) const {
+    return position_of_tap(position, 0) >= 0 ? 0 : taps - 1 - position / dilation;
+  }
+
   void reference(int row) const {
     const MetadataView& batch = metadata->host;
     std::vector<double> sums(in.cols);
     for (int tap = 0; tap < taps; ++tap) {
-      const int position = batch.positions[row] - (taps - 1) + tap;
+      const int position = position_of_tap(batch.positions[row], tap);
       if (position < 0) continue;
       const float* const x = history.row_at(batch, in, batch.request_of[row], position);
       for (int col = 0; col < in.cols; ++col) sums[col] += double{weight[tap * in.cols + col]} * x[col];

@@ -3,11 +3,11 @@
 #include "device/activation.h"
 #include "device/ops/plain.h"
 
-// Ops of manifold-constrained hyper-connections (mHC), in which the hidden state is several residual streams. They lie
-// side by side in a row, so 4 streams of 4,096 have 16,384 columns.
+// Ops of manifold-constrained hyper-connections (mHC) and of Qwen4's gated residual, in which the hidden state is
+// several residual streams. They lie side by side in a row, so 4 streams of 4,096 have 16,384 columns.
 namespace talus {
 
-constexpr int kMaxStreams = 4;
+constexpr int kMaxStreams = 4;  // of mHC
 
 // Turns a row's projections into the weights of its n streams, in place. With x = projection * scale + bias,
 //
@@ -143,6 +143,57 @@ struct MixStreamsOp {
   }
 };
 
-using StreamOps = std::variant<StreamWeightsOp, CollapseStreamsOp, MixStreamsOp>;
+// streams[i] += gain * sigmoid(logits[i]) * update
+struct AddToStreamsOp {
+  static constexpr const char* kName = "AddToStreamsOp";
+  Tensor streams;
+  Tensor logits;
+  Tensor update;
+  float gain;
+
+  void operands(Operands& op) const {
+    op.writes(streams);
+    op.reads(logits);
+    op.reads(update);
+  }
+
+  void reference(int row) const {
+    for (int col = 0; col < streams.cols; ++col) {
+      const double weight = gain * activate(Activation::sigmoid, double{logits.floats(row)[col / update.cols]});
+      streams.floats(row)[col] += static_cast<float>(weight * update.floats(row)[col % update.cols]);
+    }
+  }
+};
+
+// logits[i] = the signed square root of queries[i] . keys[i] / sqrt(a stream's width)
+struct MatchStreamsOp {
+  static constexpr const char* kName = "MatchStreamsOp";
+  Tensor logits;
+  Tensor queries;
+  Tensor keys;
+
+  void operands(Operands& op) const {
+    op.writes(logits);
+    op.reads(queries);
+    op.reads(keys);
+  }
+
+  TALUS_PORTABLE int width() const { return keys.cols / logits.cols; }
+
+  // The publisher keeps the root's argument from zero, where its slope is infinite.
+  TALUS_PORTABLE float logit(float product) const {
+    const float match = product / sqrtf(static_cast<float>(width()));
+    return match == 0 ? 0 : copysignf(sqrtf(fmaxf(fabsf(match), 1e-6f)), match);
+  }
+
+  void reference(int row) const {
+    for (int i = 0; i < logits.cols; ++i) {
+      const double product = plain::dot(queries.floats(row) + i * width(), keys.floats(row) + i * width(), width());
+      logits.floats(row)[i] = logit(static_cast<float>(product));
+    }
+  }
+};
+
+using StreamOps = std::variant<StreamWeightsOp, CollapseStreamsOp, MixStreamsOp, AddToStreamsOp, MatchStreamsOp>;
 
 }  // namespace talus

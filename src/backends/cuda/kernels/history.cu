@@ -32,10 +32,10 @@ __global__ void causal_conv_kernel(ConvArgs args) {
   const int row = blockIdx.x;
   if (!is_live(op.out.rows, row)) return;
   const int request = args.batch.request_of[row];
-  const int oldest = args.batch.positions[row] - (op.taps - 1);
+  const int position = args.batch.positions[row];
   float sums[kColsPerThread] = {};
-  for (int tap = max(-oldest, 0); tap < op.taps; ++tap) {
-    const float* const in = op.history.row_at(args.batch, op.in, request, oldest + tap);
+  for (int tap = op.first_tap(position); tap < op.taps; ++tap) {
+    const float* const in = op.history.row_at(args.batch, op.in, request, op.position_of_tap(position, tap));
     const float* const weight = op.weight + tap * op.in.cols;
 #pragma unroll
     for (int i = 0; i < kColsPerThread; ++i) {

@@ -45,6 +45,29 @@ __global__ void mix_streams_kernel(MixStreamsOp op) {
   }
 }
 
+__global__ void add_to_streams_kernel(AddToStreamsOp op) {
+  const int row = blockIdx.x;
+  if (!is_live(op.streams.rows, row)) return;
+  float* const streams = op.streams.floats(row);
+  write_columns(streams, op.streams.cols, [&](int col) {
+    const float weight = op.gain * activate(Activation::sigmoid, op.logits.floats(row)[col / op.update.cols]);
+    return fmaf(weight, op.update.floats(row)[col % op.update.cols], streams[col]);
+  });
+}
+
+// A block takes one stream of one row.
+__global__ void match_streams_kernel(MatchStreamsOp op) {
+  const int row = blockIdx.x;
+  if (!is_live(op.logits.rows, row)) return;
+  const int first = static_cast<int>(blockIdx.y) * op.width();
+  float sum = 0;
+  for (int col = first + thread_index(); col < first + op.width(); col += thread_count()) {
+    sum = fmaf(op.queries.floats(row)[col], op.keys.floats(row)[col], sum);
+  }
+  sum = block_reduce(sum, Sum());
+  if (thread_index() == 0) op.logits.floats(row)[blockIdx.y] = op.logit(sum);
+}
+
 }  // namespace
 
 void enqueue(const StreamWeightsOp& op, Launcher& to) {
@@ -57,6 +80,14 @@ void enqueue(const CollapseStreamsOp& op, Launcher& to) {
 
 void enqueue(const MixStreamsOp& op, Launcher& to) {
   launch_over_columns(to, mix_streams_kernel, op.streams.rows, op.update.cols, op);
+}
+
+void enqueue(const AddToStreamsOp& op, Launcher& to) {
+  launch_over_columns(to, add_to_streams_kernel, op.streams.rows, op.streams.cols, op);
+}
+
+void enqueue(const MatchStreamsOp& op, Launcher& to) {
+  to.launch(match_streams_kernel, dim3(op.logits.rows.capacity, op.logits.cols), threads_for(op.width(), 256), op);
 }
 
 }  // namespace talus::cuda

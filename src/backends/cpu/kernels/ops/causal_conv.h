@@ -29,15 +29,15 @@ void add_conv_taps(const float* const (&inputs)[kTaps], const float* const (&wei
 
 inline void convolve_token(const CausalConvOp& op, int token, int first_channel, int channels) {
   const MetadataView& batch = op.metadata->host;
-  const int position_of_tap_0 = batch.positions[token] - (op.taps - 1);
-  const int first_tap = position_of_tap_0 < 0 ? -position_of_tap_0 : 0;  // earlier taps would read before position 0
+  const int position = batch.positions[token];
+  const int first_tap = op.first_tap(position);
   for (int tap = first_tap; tap < op.taps; tap += kConvPassTaps) {
     with_count<kConvPassTaps>(op.taps - tap, [&]<int kTaps>(std::integral_constant<int, kTaps>) {
       const float* inputs[kTaps];
       const float* weights[kTaps];
       for (int t = 0; t < kTaps; ++t) {
-        inputs[t] =
-            op.history.row_at(batch, op.in, batch.request_of[token], position_of_tap_0 + tap + t) + first_channel;
+        inputs[t] = op.history.row_at(batch, op.in, batch.request_of[token], op.position_of_tap(position, tap + t)) +
+                    first_channel;
         weights[t] = op.weight + (tap + t) * op.in.cols + first_channel;
       }
       add_conv_taps(inputs, weights, channels, tap == first_tap,

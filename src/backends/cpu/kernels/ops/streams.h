@@ -44,4 +44,30 @@ inline void run_row(const MixStreamsOp& op, int row) {
   });
 }
 
+inline void run_row(const AddToStreamsOp& op, int row) {
+  const int width = op.update.cols;
+  const float* const update = op.update.floats(row);
+  for (int i = 0; i < op.logits.cols; ++i) {
+    const Floats weight = op.gain * activate<VectorMath>(Activation::sigmoid, splat(op.logits.floats(row)[i]));
+    float* const stream = op.streams.floats(row) + i * width;
+    for (int col = 0; col < width; col += kLanes) {
+      const int count = width - col;
+      store_first(stream + col, count, fma(weight, load_first(update + col, count), load_first(stream + col, count)));
+    }
+  }
+}
+
+inline void run_row(const MatchStreamsOp& op, int row) {
+  const int width = op.width();
+  for (int i = 0; i < op.logits.cols; ++i) {
+    const float* const query = op.queries.floats(row) + i * width;
+    const float* const key = op.keys.floats(row) + i * width;
+    Floats sum{};
+    for (int col = 0; col < width; col += kLanes) {
+      sum = fma(load_first(query + col, width - col), load_first(key + col, width - col), sum);
+    }
+    op.logits.floats(row)[i] = op.logit(reduce(sum, kAdd)[0]);
+  }
+}
+
 }  // namespace talus::cpu::TALUS_ISA
