@@ -13,7 +13,7 @@ import reference
 import reference_drafts
 import torch
 import transformers
-from checkpoints import minimax_m3
+from checkpoints import glm5_next, minimax_m3, qwen4
 from checkpoints.presets import PRESETS, SMALL_PRESETS, Preset
 from checkpoints.quantize import ModelSlim, Mxfp4
 from safetensors.torch import save_file
@@ -39,10 +39,17 @@ class SelectionGaps(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return result
 
 
+def model_with_head(config: Any) -> Any:
+    if config.model_type != "glm5_next_text":  # which transformers gives a head only beside its vision tower
+        return transformers.AutoModelForCausalLM.from_config(config)
+    head = torch.nn.Linear(config.hidden_size, config.vocab_size, bias=False)
+    return torch.nn.ModuleDict({"model": transformers.Glm5NextTextModel(config), "lm_head": head})
+
+
 def text_model_shapes(preset: Preset, config: Any) -> Iterator[tuple[str, Shape]]:
     """The tensors of transformers' model, with its fused experts split again as publishers store them."""
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config)
+        model = model_with_head(config)
     omitted = ["lm_head"] if config.tie_word_embeddings else []
     if not preset.shared_layers_keep_indexers:
         omitted += [f"model.layers.{layer}.self_attn.indexer." for layer in reference.shared_layers(config)]
@@ -77,7 +84,11 @@ def published_shapes(preset: Preset) -> dict[str, Shape]:
     if preset.tensors_of:
         config = reference.transformers_config(preset.config["text_config"] | {"model_type": preset.tensors_of})
     shapes = dict(text_model_shapes(preset, config))
-    if reference_drafts.has_qwen_mtp(config):
+    if config.model_type == "glm5_next_text":
+        shapes = glm5_next.as_published(config, shapes)
+    elif config.model_type in qwen4.MODEL_TYPES:
+        shapes = qwen4.as_published(config, shapes)
+    elif reference_drafts.has_mtp(config):
         shapes |= dict(qwen_mtp_shapes(config, shapes))
     if config.model_type == "minimax_m3_vl_text":
         shapes = dict(minimax_m3.as_published(shapes))
@@ -144,6 +155,7 @@ def write_checkpoint(preset: Preset, folder: Path) -> None:
             if isinstance(layout, ModelSlim):
                 schemes[f"{module}.{part}"] = layout.scheme(module)
 
+    tensors |= qwen4.hash_constants(reference.transformers_config(preset.config).get_text_config(), preset.prefix[1])
     for pattern, transposed in preset.stacked_experts.items():
         stack_experts(tensors, pattern, transposed)
 
@@ -179,7 +191,7 @@ def main() -> None:
         write_checkpoint(preset, folder)
         model = reference.load_model(folder)
         reference.write_expected(folder, [case_without_near_ties(model, preset, n) for n in preset.prompt_lengths])
-        if reference_drafts.has_qwen_mtp(model.config.get_text_config()):
+        if reference_drafts.has_mtp(model.config.get_text_config()):
             reference_drafts.add_drafts(folder, model)
         print(folder)
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Adds the drafts of a Qwen3.5 or Qwen3-Next MTP layer to a checkpoint's expected.json.
+"""Adds the drafts of the MTP layer of Qwen3-Next, Qwen3.5, Qwen4 or GLM-5.3-Flash to a checkpoint's expected.json.
 
-transformers does not build that layer. This puts one of its decoder layers behind the merge that vLLM defines, and
+transformers' models leave that layer out. This puts one of their decoder layers behind the family's merge, and
 recomputes the whole sequence for every draft, so that no cache is involved.
 """
 
@@ -14,6 +14,7 @@ from typing import Any
 import reference
 import torch
 import transformers
+from checkpoints import qwen4
 from checkpoints.dequantize import read_dequantized
 from torch import Tensor
 
@@ -22,53 +23,122 @@ LEAST_LEAD = 2e-3  # a run of drafts ends before a closer choice, which rounding
 TOP_TOKENS = 5
 
 
-def has_qwen_mtp(config: Any) -> bool:
+def has_mtp(config: Any) -> bool:
+    if config.model_type == "glm5_next_text":
+        return bool(config.num_nextn_predict_layers)
     return bool(config.model_type == "qwen3_next" or getattr(config, "mtp_num_hidden_layers", 0))
 
 
 class QwenMtp:
-    def __init__(self, folder: Path, target: Any) -> None:
+    """A state is a row for each position, and begins with what the head reads."""
+
+    def __init__(self, folder: Path, target: Any, prefix: str = "mtp.") -> None:
         self.target = target
+        self.embed = target.get_input_embeddings()
+        self.config = target.config.get_text_config()
         self.weights = {
-            name.removeprefix("mtp."): torch.from_numpy(array)
+            name.removeprefix(prefix): torch.from_numpy(array)
             for name, array in read_dequantized(folder).items()
-            if name.startswith("mtp.")
+            if name.startswith(prefix)
         }
-        config = copy.deepcopy(target.config.get_text_config())
-        config.num_hidden_layers, config.layer_types = 1, ["full_attention"]
-        self.eps = config.rms_norm_eps
-        state = {name: weight for name, weight in self.weights.items() if name.startswith(("layers.", "norm."))}
-        self.layer_and_norm, report = transformers.MODEL_MAPPING[type(config)].from_pretrained(
+        self.one_layer = self.load_one_layer()
+
+    def load_one_layer(self) -> Any:
+        return self.text_model(self.weights, layer_types=["full_attention"])
+
+    def text_model(self, weights: dict[str, Tensor], **changed_keys: Any) -> Any:
+        config = copy.deepcopy(self.config)
+        config.update({"num_hidden_layers": 1, **changed_keys})
+        model, report = transformers.MODEL_MAPPING[type(config)].from_pretrained(
             None,
             config=config,
-            state_dict=state | {"embed_tokens.weight": target.get_input_embeddings().weight},
+            state_dict=weights | {"embed_tokens.weight": self.embed.weight},
             dtype=torch.float32,
             attn_implementation="eager",
             experts_implementation="eager",
             output_loading_info=True,
         )
         if report["missing_keys"]:
-            raise ValueError(f"the MTP layer of {folder} lacks {sorted(report['missing_keys'])}")
+            raise ValueError(f"the MTP layer lacks {sorted(report['missing_keys'])}")
+        return model
+
+    def unit_rms(self, values: Tensor) -> Tensor:
+        return values * (values.square().mean(-1, keepdim=True) + self.config.rms_norm_eps).rsqrt()
 
     def norm(self, name: str, values: Tensor) -> Tensor:
-        return values * (values.square().mean(-1, keepdim=True) + self.eps).rsqrt() * (1 + self.weights[name])
+        return self.unit_rms(values) * (1 + self.weights[f"{name}.weight"].view(values.shape[1:]))
 
-    def step(self, hidden: Tensor, next_tokens: list[int]) -> Tensor:
-        """The normalised state at the last position, where position i merges hidden[i] and next_tokens[i]."""
-        embeddings = self.target.get_input_embeddings()(torch.tensor(next_tokens))
-        both = [self.norm("pre_fc_norm_embedding.weight", embeddings), self.norm("pre_fc_norm_hidden.weight", hidden)]
-        merged = torch.cat(both, -1) @ self.weights["fc.weight"].T
-        state: Tensor = self.layer_and_norm(inputs_embeds=merged[None], use_cache=False).last_hidden_state[0, -1]
+    def run(self, model: Any, **inputs: Tensor) -> Tensor:
+        state: Tensor = model(**inputs, use_cache=False).last_hidden_state[0]
         return state
 
-    def draft_logprobs(self, hidden: Tensor, tokens: list[int]) -> list[Tensor]:
-        """Of each greedy draft after `tokens`, given the target's final states for all of them but the last."""
+    def target_state(self, tokens: list[int]) -> Tensor:
+        return self.run(self.target.model, input_ids=torch.tensor([tokens]))
+
+    def step(self, state: Tensor, embeddings: Tensor) -> Tensor:
+        """The next state, whose position i merges state[i] and the embedding of token i + 1."""
+        both = [self.norm("pre_fc_norm_embedding", embeddings), self.norm("pre_fc_norm_hidden", state)]
+        return self.run(self.one_layer, inputs_embeds=torch.cat(both, -1)[None] @ self.weights["fc.weight"].T)
+
+    def draft_logprobs(self, state: Tensor, tokens: list[int]) -> list[Tensor]:
+        """Of each greedy draft after `tokens`, given the target's state for all of them but the last."""
         rows = []
         for _ in range(DRAFT_LENGTH):
-            state = self.step(hidden, tokens[1:])
-            rows.append(self.target.lm_head(state).log_softmax(-1))
-            hidden, tokens = torch.cat([hidden, state[None]]), [*tokens, int(rows[-1].argmax())]
+            last = self.step(state, self.embed(torch.tensor(tokens[1:])))[-1]
+            rows.append(self.target.lm_head(last[: self.config.hidden_size]).log_softmax(-1))
+            state, tokens = torch.cat([state, last[None]]), [*tokens, int(rows[-1].argmax())]
         return rows
+
+
+class Qwen4Mtp(QwenMtp):
+    """The streams follow in each row of a state. They are merged as in transformers' MtpLayerHC."""
+
+    def load_one_layer(self) -> Any:
+        return self.text_model(self.weights, layer_types=["indexed_attention"], ple_layer_ids=[])
+
+    def run(self, model: Any, **inputs: Tensor) -> Tensor:
+        mixer = getattr(model, "language_model", model).hyper_connection_mixer
+        streams: list[Tensor] = []
+        with mixer.register_forward_pre_hook(lambda module, args: streams.append(args[0][0])):
+            return torch.cat([super().run(model, **inputs), *streams], -1)
+
+    def step(self, state: Tensor, embeddings: Tensor) -> Tensor:
+        streams = state.unflatten(-1, (-1, self.config.hidden_size))[:, 1:]
+        token = self.norm("pre_fc_norm_embedding", embeddings) @ self.weights["fc_embedding.weight"].T
+        merged = self.norm("pre_fc_norm_hidden", streams) @ self.weights["fc_hidden.weight"].T + token[:, None]
+        with self.one_layer.layers[0].register_forward_pre_hook(lambda module, args: merged.flatten(1)[None]):
+            return self.run(self.one_layer, inputs_embeds=embeddings[None])
+
+
+class GlmMtp(QwenMtp):
+    """DeepSeek's merge, before a layer of GLM-5.3-Flash that has a plain residual."""
+
+    def __init__(self, folder: Path, target: Any) -> None:
+        layer = target.config.get_text_config().num_hidden_layers
+        super().__init__(folder, target, f"model.language_model.layers.{layer}.")
+
+    def load_one_layer(self) -> Any:
+        weights = {f"layers.0.{name}": weight for name, weight in self.weights.items()}
+        weights["norm.weight"] = self.weights["shared_head.norm.weight"]
+        # Hyper-connections with one stream, all of whose weights come out as one.
+        for prefix in ("layers.0.hc_attn_", "layers.0.hc_ffn_"):
+            weights[prefix + "fn"] = torch.zeros(3, self.config.hidden_size)
+            weights |= {prefix + "base": torch.tensor([50.0, 0, 0]), prefix + "scale": torch.ones(3)}
+        kinds = {"layer_types": ["indexed_attention"], "mlp_layer_types": ["sparse"], "indexer_types": ["full"]}
+        return self.text_model(weights, hc_mult=1, hc_eps=0.0, **kinds)
+
+    def step(self, state: Tensor, embeddings: Tensor) -> Tensor:
+        token = self.unit_rms(embeddings) * self.weights["enorm.weight"]
+        token[0] = 0
+        both = torch.cat([token, self.unit_rms(state) * self.weights["hnorm.weight"]], -1)
+        return self.run(self.one_layer, inputs_embeds=both[None] @ self.weights["eh_proj.weight"].T)
+
+
+def load_mtp(folder: Path, target: Any) -> QwenMtp:
+    model_type = target.config.get_text_config().model_type
+    if model_type == "glm5_next_text":
+        return GlmMtp(folder, target)
+    return Qwen4Mtp(folder, target) if model_type in qwen4.MODEL_TYPES else QwenMtp(folder, target)
 
 
 def clear_choices(rows: list[Tensor]) -> list[int]:
@@ -83,12 +153,12 @@ def clear_choices(rows: list[Tensor]) -> list[int]:
 
 def add_drafts(folder: Path, target: Any) -> None:
     """Each case gets `drafts`, whose entry i follows greedy token i, and the first draft's best tokens."""
-    mtp = QwenMtp(folder, target)
+    mtp = load_mtp(folder, target)
     cases = json.loads((folder / "expected.json").read_bytes())["cases"]
     for case in cases:
         tokens = case["prompt"] + case["greedy"]
         with torch.inference_mode():
-            hidden = target.model(input_ids=torch.tensor([tokens]), use_cache=False).last_hidden_state[0]
+            hidden = mtp.target_state(tokens)
             rounds = [mtp.draft_logprobs(hidden[:n], tokens[: n + 1]) for n in range(len(case["prompt"]), len(tokens))]
         logprobs, best = rounds[0][0].topk(TOP_TOKENS)
         case["drafts"] = [clear_choices(rows) for rows in rounds]

@@ -64,3 +64,11 @@ def test_one_layer_at_deepseek_v32_dimensions_beyond_top_k(tmp_path):
     preset = "deepseek_v32_real_layer"
     folder = Path(os.environ.get("TALUS_TEST_REAL_LAYER", tmp_path / preset))
     check_only_case(folder if folder.exists() else make_checkpoint(tmp_path, preset), 2048)  # index_topk
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("preset", "top_k"), [("glm5_next_layers", 2048), ("qwen4_layers", 2048), ("qwen4_dense_layers", 32)]
+)
+def test_recurrent_and_sparse_layers_on_four_streams_beyond_top_k(tmp_path, preset, top_k):
+    check_only_case(make_checkpoint(tmp_path, preset), top_k)

@@ -129,7 +129,8 @@ TEST_P(RecurrentMtpTest, AConversationKeepsItsBitsWithPrefixHitsAndRejectedDraft
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Families, RecurrentMtpTest, testing::Values("qwen3_5", "qwen3_5_moe", "qwen3_next_fp8"),
+INSTANTIATE_TEST_SUITE_P(Families, RecurrentMtpTest,
+                         testing::Values("qwen3_5", "qwen3_5_moe", "qwen3_next_fp8", "qwen4_exp", "glm5_next"),
                          [](const auto& name) { return name.param; });
 
 TEST(Mtp, AnEmbeddingOfItsOwnIsRefusedOnlyWhenDrafting) {

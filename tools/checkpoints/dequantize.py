@@ -107,5 +107,6 @@ def read_dequantized(folder: Path) -> dict[str, Array]:
         for stack in [part.removesuffix("_blocks") for part in parts if part.endswith("_blocks")]:
             parts[stack] = mxfp4_stack(parts.pop(f"{stack}_blocks"), parts.pop(f"{stack}_scales"))
         for part in parts.keys() - QUANTIZATION_PARTS:
-            tensors[f"{module}.{part}"] = parts[part].astype(np.float32, copy=not parts[part].flags.writeable)
+            dtype = np.int64 if parts[part].dtype == np.int64 else np.float32
+            tensors[f"{module}.{part}".lstrip(".")] = parts[part].astype(dtype, copy=not parts[part].flags.writeable)
     return tensors

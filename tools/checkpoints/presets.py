@@ -300,6 +300,27 @@ def minimax_m3(flags: list[int], sparse_attention: dict[str, int], **text_keys: 
     )
 
 
+def glm5_next(layer_types: list[str], **text_keys: Any) -> Preset:
+    """With the publisher's keys. The first layer has an MLP, and the others experts."""
+    layers = len(layer_types)
+    text_keys |= {"num_hidden_layers": layers, "layer_types": layer_types, "index_kpool": 4, "pad_token_id": 201}
+    text_keys |= {"mlp_layer_types": ["dense"] + ["sparse"] * (layers - 1), "eos_token_id": 202, "dtype": "bfloat16"}
+    return Preset(
+        {"architectures": ["Glm5NextForConditionalGeneration"], "model_type": "glm5_next", "text_config": text_keys}
+        | {
+            "vision_config": {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 2, "patch_size": 2}
+            | {"out_hidden_size": 8, "projection_intermediate_size": 8}
+        },
+        prefix=("model.", "model.language_model."),
+        other_tensors={"model.visual.post_layernorm.weight": (8,)},
+        # Some channels forget at once and some in a hundred tokens.
+        distributions={"A_log": (0.0, 0.3), "dt_bias": (-3.5, 2.0), "conv1d.weight": (0.0, 0.5)}
+        | {"_base": (0.0, 1.0), "_ape": (0.0, 1.0)},
+        float32_tensors=("A_log", "dt_bias", "e_score_correction_bias", "_base", "_scale"),
+        **LONG,
+    )
+
+
 # A token sees five blocks of three keys, of which two are local. The limit clamps a fifth of the values.
 MINIMAX_M3 = minimax_m3(
     [0, 1, 1],
@@ -309,6 +330,38 @@ MINIMAX_M3 = minimax_m3(
     **{"vocab_size": 203, "max_position_embeddings": 1024, "rope_theta": 3000},
     **{"dense_intermediate_size": 50, "shared_intermediate_size": 26, "num_local_experts": 5, "num_experts_per_tok": 2},
     **{"swiglu_limit": 1.25, "swiglu_alpha": 2.5, "routed_scaling_factor": 1.5},
+)
+
+KDA, SPARSE_LATENT = "linear_attention", "deepseek_sparse_attention"
+GLM5_NEXT = glm5_next(
+    [KDA, SPARSE_LATENT, KDA],
+    **(FOUR_HEADS | {"hidden_size": 36, "intermediate_size": 34, "num_key_value_heads": 4}),
+    **{"vocab_size": 203, "max_position_embeddings": 1024, "num_nextn_predict_layers": 1, "swiglu_limit": 1.25},
+    **{"q_lora_rank": 20, "kv_lora_rank": 18, "qk_nope_head_dim": 12, "v_head_dim": 10},
+    **{"index_n_heads": 17, "index_head_dim": 10, "index_topk": 20},
+    **{"n_routed_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 14},
+    linear_attn_config={"num_heads": 2, "head_dim": 34, "short_conv_kernel_size": 3, "gate_lower_bound": -4.0},
+)
+
+# The table's last shard is shorter than the others, and each head's rows straddle two shards.
+QWEN4_EXP = replace(
+    QWEN3_5,
+    config={"architectures": ["Qwen4ExpForConditionalGeneration"], "model_type": "qwen4_exp"}
+    | {"vision_config": QWEN3_5.config["vision_config"]}
+    | {
+        "text_config": QWEN3_5.config["text_config"]
+        | QWEN3_5_EXPERTS
+        | {"model_type": "qwen4_exp_text", "shared_expert_intermediate_size": 18, "output_gate_type": "sigmoid"}
+        | {"num_hidden_layers": 3, "layer_types": ["linear_attention", "full_attention", "linear_attention"]}
+        | {"hidden_size": 30, "linear_value_head_dim": 10, "hc_count": 3, "hc_lowrank": 7, "indexer_kv_heads": 1}
+        | {"indexer_n_heads": 17, "indexer_head_dim": 10, "indexer_budget": 20, "indexer_compress_ratio": 4}
+        | {"ple_layer_ids": [1, 3], "ple_embed_dim": 20, "heads_per_ngram": 2, "ple_conv_kernel_size": 3}
+        | {"ngram_vocab_size_base": 50, "make_ngram_vocab_size_divisible_by": 16, "split_ngram_parts": 7}
+    },
+    distributions=QWEN3_5.distributions
+    | dict.fromkeys(("norm_key.weight", "norm_query.weight", "norm_conv.weight"), (0.0, 0.2))
+    | {"input_mix_weight_down.weight": (0.0, 0.4), "block_inject_weight.weight": (0.0, 0.3)},
+    stacked_experts={"model.": False},
 )
 
 GPT2 = Preset(
@@ -405,6 +458,8 @@ SMALL_PRESETS = {
     ),
     "mistral3": MISTRAL3,
     "minimax_m3": MINIMAX_M3,
+    "glm5_next": GLM5_NEXT,
+    "qwen4_exp": QWEN4_EXP,
     "gpt2": GPT2,
     # The hidden size is twice the experts' width, so the shape of gate_up_proj does not show that it is transposed.
     "gpt_oss": Preset(
@@ -523,3 +578,44 @@ PRESETS |= {"gemma4_e2b_layers": GEMMA4_E2B_LAYERS, "gemma4_26b_layers": GEMMA4_
 PRESETS |= {"minimax_m3_layers": MINIMAX_M3_LAYERS}
 PRESETS |= {"qwen3_5_real_layers": QWEN3_5_REAL_LAYERS, "qwen3_5_moe_real_layers": QWEN3_5_MOE_REAL_LAYERS}
 PRESETS |= {"gemma3_real_layers": GEMMA3_REAL_LAYERS, "mistral_real_layer": MISTRAL_REAL_LAYER}
+
+# A layer of each kind, with transformers' defaults for the widths, which are GLM-5.3-Flash's, but narrower MLPs.
+PRESETS["glm5_next_layers"] = replace(
+    glm5_next(
+        [KDA, SPARSE_LATENT],
+        **{"vocab_size": 1024, "intermediate_size": 256, "moe_intermediate_size": 128, "n_routed_experts": 10},
+        num_nextn_predict_layers=0,
+    ),
+    prompt_lengths=(2110,),
+    new_tokens=4,
+    least_selection_gap=1e-6,
+)
+
+# A layer of each kind at the dimensions of Qwen3.8-Flash-Next, with fewer experts and a shorter n-gram table.
+QWEN4_LAYER_KEYS = (
+    {"dtype": "bfloat16", "vocab_size": 1024, "eos_token_id": 202, "mtp_num_hidden_layers": 0}
+    | {"num_hidden_layers": 2, "full_attention_interval": 2, "output_gate_type": "sigmoid"}
+    | {"rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25}}
+)
+PRESETS["qwen4_layers"] = Preset(
+    {"architectures": ["Qwen4MoeForCausalLM"], "model_type": "qwen4_moe_text"}
+    | QWEN4_LAYER_KEYS
+    | {"hidden_size": 2560, "num_attention_heads": 24, "linear_num_value_heads": 48, "indexer_head_dim": 128}
+    | {"num_experts": 12, "moe_intermediate_size": 640, "shared_expert_intermediate_size": 640}
+    | {"ple_layer_ids": [1], "ngram_vocab_size_base": 2000, "split_ngram_parts": 128},
+    prefix=("model.", "model."),
+    distributions=QWEN4_EXP.distributions
+    | {"input_mix_weight_down.weight": (0.0, 0.04), "block_inject_weight.weight": (0.0, 0.03)},
+    prompt_lengths=(2110,),
+    new_tokens=4,
+    least_selection_gap=1e-6,
+)
+# The variant without experts and n-grams, with transformers' defaults for its heads.
+PRESETS["qwen4_dense_layers"] = Preset(
+    {"architectures": ["Qwen4ForCausalLM"], "model_type": "qwen4_text"}
+    | QWEN4_LAYER_KEYS
+    | {"hidden_size": 96, "intermediate_size": 100, "indexer_budget": 32},
+    distributions=QWEN3_5.distributions,
+    prompt_lengths=(90,),
+    new_tokens=4,
+)
