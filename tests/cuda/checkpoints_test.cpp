@@ -23,7 +23,8 @@ std::vector<std::string> cuda_checkpoints() {
             "gemma3",        "gemma3_nested",
             "qwen3_5",       "gpt2",
             "gpt_oss_mxfp4", "gemma4",
-            "gemma4_moe",    "minimax_m3"};
+            "gemma4_moe",    "glm5_next",
+            "qwen4_exp",     "minimax_m3"};
   std::vector<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(kAllCheckpoints))
     names.push_back(entry.path().filename());
@@ -39,7 +40,8 @@ struct ExpectedCase {
 std::vector<ExpectedCase> cases_of(const std::string& name) {
   const bool whole = kAllCheckpoints != nullptr;
   // Longer than the window, or than the indexer's top-k. A cut prompt is only scored.
-  const size_t short_prompt = name.ends_with("_window") || name.starts_with("gemma3") ? 35 : 22;
+  const bool pools = name == "glm5_next" || name == "qwen4_exp";
+  const size_t short_prompt = name.ends_with("_window") || name.starts_with("gemma3") ? 35 : pools ? 29 : 22;
   std::vector<ExpectedCase> cases;
   for (const Json& stored : expected_cases(folder_of(name))) {
     std::vector<Token> prompt = stored.at("prompt");

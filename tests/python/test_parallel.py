@@ -24,6 +24,8 @@ QUICK_LAYOUTS = [
     ("qwen3_5", "-tp 2 -pp 2"),  # split recurrent states, and a first stage with no KV cache
     ("qwen3_5_moe", "-tp 2 -dp 2 -ep"),  # stacked experts, and a gated shared one
     ("qwen3_next_fp8", "-tp 2"),  # projections that are interleaved by key head
+    ("glm5_next", "-tp 2 -pp 2"),  # split channel decays, and streams that cross a cut
+    ("qwen4_exp", "-tp 2 -pp 2"),  # an n-gram table on each stage
     ("gpt2", "-tp 2"),  # cuts inside a fused, transposed matrix, and biases that only one rank may add
     ("gpt_oss_mxfp4", "-tp 2 -pp 2"),  # split sinks, and experts' biases that only one rank may add
 ]
