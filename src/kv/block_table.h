@@ -12,6 +12,7 @@ struct Landmarks {
   int junction = 0;    // where it parts from what the cache has seen, such as the end of a system prompt; at least hit
   int prompt_end = 0;  // the last that an equal prompt could start from
   int turn_end = 0;    // the last that a chat's next turn could start from, if its template rewrites the prompt's end
+  int saved = 0;       // the latest at which another group has saved a state
 };
 
 // The blocks that a running sequence holds in one cache group. Blocks are numbered from the sequence's start.

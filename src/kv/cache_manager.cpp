@@ -115,6 +115,10 @@ void CacheManager::commit_tables(SequenceCache& cache, SequenceStep& step) {
     cache.quiet_positions = std::min(cache.quiet_positions, policies_[i]->quiet_positions(table));
     changed |= table.sent_first != table.first_read || table.sent_end != table.end();
   }
+  const int saved = std::ranges::max_element(cache.tables, {}, &BlockTable::last_save)->last_save;
+  for (size_t i = 0; saved * block_size_ == step.cached + step.count && i < policies_.size(); ++i) {
+    policies_[i]->keep_for_save(cache.tables[i], cache.chain.keys(), saved);
+  }
   step.tables.resize(changed ? policies_.size() : 0);
   for (size_t i = 0; i < step.tables.size(); ++i) describe_changes(cache.tables[i], step.tables[i]);
 }

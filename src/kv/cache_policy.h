@@ -54,7 +54,9 @@ class CachePolicy {
   virtual int advance(BlockTable& table, PrefixKeys keys, int cached, int positions) = 0;
   // The step is now in the plan. Nothing that is planned is ever undone.
   virtual void commit(BlockTable& table, PrefixKeys keys, int cached, int end) = 0;
-  // After a commit: the three functions above would do nothing for a step that reserves no more positions than this.
+  // After every group's commit, if one of them saves a state at this boundary. A hit there needs this group's part too.
+  virtual void keep_for_save(BlockTable& /*table*/, PrefixKeys /*keys*/, int /*boundary*/) {}
+  // After a commit: the functions above would do nothing for a step that reserves no more positions than this.
   virtual int quiet_positions(const BlockTable& /*table*/) const { return 0; }
   virtual void release(BlockTable& table, PrefixKeys keys, int computed) = 0;
 

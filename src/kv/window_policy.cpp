@@ -9,7 +9,7 @@ constexpr int kPromptSlackBlocks = 2;
 // Sliding-window attention. A sequence holds the blocks that its next step reads, and a hit needs only those.
 //
 // Blocks that fall behind the window are spare, so the memory ever touched stops growing at the window. Only the
-// windows at a sequence's junction, at its prompt's end and at its release are kept.
+// windows at a sequence's junction, at its prompt's end, at its saves of a state and at its release are kept.
 class WindowPolicy final : public CachePolicy {
  public:
   using CachePolicy::CachePolicy;
@@ -51,13 +51,14 @@ class WindowPolicy final : public CachePolicy {
   // Blocks are findable before they are written, since this step writes them before any sequence reads them.
   void commit(BlockTable& table, PrefixKeys keys, int /*cached*/, int end) override { publish(table, keys, end); }
 
+  void keep_for_save(BlockTable& table, PrefixKeys keys, int boundary) override {
+    table.landmarks.saved = boundary;  // for a last block that still waits for its key
+    keep_published(table, keys, window_start(boundary));
+  }
+
   void release(BlockTable& table, PrefixKeys keys, int computed) override {
     publish(table, keys, computed);
-    // By key, since another sequence's equal block may have taken the place of this one's.
-    for (int number = window_start(table.published); number < table.published; ++number) {
-      const BlockId block = find(keys[number]);
-      if (block != kNoBlock) group_.pool.set_retention(block, Retention::kept);
-    }
+    keep_published(table, keys, window_start(table.published));
     drop_before(table, table.end());
   }
 
@@ -68,6 +69,7 @@ class WindowPolicy final : public CachePolicy {
   bool is_at_landmark(const BlockTable& table, int number) const {
     const Landmarks& marks = table.landmarks;
     return (number >= window_start(marks.junction) && number < marks.junction) ||
+           (number >= window_start(marks.saved) && number < marks.saved) ||
            (number >= window_start(marks.prompt_end - kPromptSlackBlocks) && number <= marks.prompt_end);
   }
 
@@ -75,6 +77,14 @@ class WindowPolicy final : public CachePolicy {
     for (; can_publish(table, keys, written); ++table.published) {
       const Retention retention = is_at_landmark(table, table.published) ? Retention::kept : Retention::spare;
       group_.index.insert(group_.id, keys[table.published], table.at(table.published), retention);
+    }
+  }
+
+  // By key, since another sequence's equal block may have taken the place of this one's.
+  void keep_published(const BlockTable& table, PrefixKeys keys, int first) {
+    for (int number = first; number < table.published; ++number) {
+      const BlockId block = find(keys[number]);
+      if (block != kNoBlock) group_.pool.set_retention(block, Retention::kept);
     }
   }
 

@@ -101,6 +101,19 @@ TEST(State, TheNextTurnOfALongChatRecomputesAtMost128OldTokens) {
   }
 }
 
+TEST(State, AWindowIsKeptWhereAStateIsSaved) {
+  for (const int lookahead : {0, 1}) {
+    const auto hit_in_a_reply = [&](std::vector<CacheSpec> groups) {
+      WorkerLimits limits = roomy_with(std::move(groups));
+      limits.block_lookahead = lookahead;
+      Rig rig(limits);
+      return hit_of(rig, joined(counting(14), rig.run(greedy(counting(14), 240)).tokens));
+    };
+    EXPECT_EQ(hit_in_a_reply({kPaged, kState}), 200);
+    EXPECT_EQ(hit_in_a_reply({kPaged, kWindow, kState}), 200);
+  }
+}
+
 TEST(State, SkipsASaveThatGainsLessThanTwoBlocks) {
   std::vector<int> saves;
   Rig rig(roomy_with({kPaged, kState}));
