@@ -33,6 +33,7 @@ const std::map<std::string, RoundingErrors> kRoundingErrors = {
     {"glm4_moe", {{0.00045, 0.0012}, {0.056, 0.21}, {0.56, 1.5}}},
     {"glm4_moe_lite", {{0.00066, 0.0017}, {0.075, 0.2}, {0.68, 2}}},
     {"glm4_moe_w8a8_dynamic", {{0.056, 0.2}, {0.08, 0.19}, {0.98, 2.7}}},
+    {"glm5_next", {{0.00073, 0.002}, {0.16, 0.88}, {1.2, 3.4}}},
     {"glm_moe_dsa", {{0.00064, 0.0017}, {0.24, 1.3}, {1.2, 2.6}}},
     {"gpt2", {{0.00051, 0.0015}, {0.065, 0.18}, {0.51, 1.4}}},
     {"gpt_oss", {{0.00078, 0.0022}, {0.06, 0.22}, {0.53, 1.6}}},
@@ -61,6 +62,7 @@ const std::map<std::string, RoundingErrors> kRoundingErrors = {
     {"qwen3_vl_moe", {{0.00065, 0.0019}, {0.068, 0.21}, {0.75, 1.8}}},
     {"qwen3_window", {{0.00079, 0.002}, {0.077, 0.2}, {0.67, 1.8}}},
     {"qwen3_yarn_fp8_channel", {{0.00074, 0.0023}, {0.038, 0.085}, {0.71, 1.8}}},
+    {"qwen4_exp", {{0.00012, 0.00032}, {0.028, 0.088}, {0.21, 0.5}}},
 };
 
 // Other instruction sets round other values, and so draw another sample of the same errors.
