@@ -601,6 +601,7 @@ PRESETS["qwen4_layers"] = Preset(
     {"architectures": ["Qwen4MoeForCausalLM"], "model_type": "qwen4_moe_text"}
     | QWEN4_LAYER_KEYS
     | {"hidden_size": 2560, "num_attention_heads": 24, "linear_num_value_heads": 48, "indexer_head_dim": 128}
+    | {"indexer_n_heads": 20}  # with the published 4, one block in 16 scores zero, and torch breaks such ties at will
     | {"num_experts": 12, "moe_intermediate_size": 640, "shared_expert_intermediate_size": 640}
     | {"ple_layer_ids": [1], "ngram_vocab_size_base": 2000, "split_ngram_parts": 128},
     prefix=("model.", "model."),
