@@ -13,7 +13,7 @@ import reference
 import reference_drafts
 import torch
 import transformers
-from checkpoints import glm5_next, minimax_m3, qwen4
+from checkpoints import deepseek_v4, glm5_next, minimax_m3, qwen4
 from checkpoints.presets import PRESETS, SMALL_PRESETS, Preset
 from checkpoints.quantize import ModelSlim, Mxfp4
 from safetensors.torch import save_file
@@ -88,6 +88,8 @@ def published_shapes(preset: Preset) -> dict[str, Shape]:
         shapes = glm5_next.as_published(config, shapes)
     elif config.model_type in qwen4.MODEL_TYPES:
         shapes = qwen4.as_published(config, shapes)
+    elif config.model_type == "deepseek_v4":
+        shapes = deepseek_v4.as_published(config, shapes)
     elif reference_drafts.has_mtp(config):
         shapes |= dict(qwen_mtp_shapes(config, shapes))
     if config.model_type == "minimax_m3_vl_text":
@@ -100,11 +102,15 @@ def published_shapes(preset: Preset) -> dict[str, Shape]:
 def stored_dtype(preset: Preset, name: str) -> Any:
     keys = preset.config | preset.config.get("text_config", {})
     dtype = keys.get("dtype", keys.get("torch_dtype", "float32"))
+    if name.endswith("tid2eid"):
+        return torch.int64
     return torch.float32 if name.endswith(preset.float32_tensors) else getattr(torch, dtype)
 
 
 def random_tensor(preset: Preset, name: str, shape: Shape) -> Tensor:
     """Scaled so that every tensor moves the logprobs, and these spread over several nats."""
+    if name.endswith("tid2eid"):  # now and then, a token gets the same expert twice
+        return torch.randint(preset.config["n_routed_experts"], shape)
     noise = torch.randn(shape)
     for ending, (mean, deviation) in preset.distributions.items():
         if name.endswith(ending):

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Adds the drafts of the MTP layer of Qwen3-Next, Qwen3.5, Qwen4 or GLM-5.3-Flash to a checkpoint's expected.json.
+"""Adds the drafts of the MTP layer of Qwen, GLM-5.3-Flash or DeepSeek-V4 to a checkpoint's expected.json.
 
 transformers' models leave that layer out. This puts one of their decoder layers behind the family's merge, and
 recomputes the whole sequence for every draft, so that no cache is involved.
@@ -24,7 +24,7 @@ TOP_TOKENS = 5
 
 
 def has_mtp(config: Any) -> bool:
-    if config.model_type == "glm5_next_text":
+    if config.model_type in ("glm5_next_text", "deepseek_v4"):
         return bool(config.num_nextn_predict_layers)
     return bool(config.model_type == "qwen3_next" or getattr(config, "mtp_num_hidden_layers", 0))
 
@@ -134,10 +134,39 @@ class GlmMtp(QwenMtp):
         return self.run(self.one_layer, inputs_embeds=both[None] @ self.weights["eh_proj.weight"].T)
 
 
+class DeepSeekV4Mtp(QwenMtp):
+    """The streams follow in each row of a state. They are merged as in vLLM's module."""
+
+    def __init__(self, folder: Path, target: Any) -> None:
+        super().__init__(folder, target, "mtp.0.")
+
+    def load_one_layer(self) -> Any:
+        weights = {
+            name if name.startswith(("hc_head_", "norm.")) else f"layers.0.{name}": weight
+            for name, weight in self.weights.items()
+        }
+        return self.text_model(weights, layer_types=["sliding_attention"], mlp_layer_types=["moe"])
+
+    def run(self, model: Any, **inputs: Tensor) -> Tensor:
+        streams: list[Tensor] = []
+        with model.hc_head.register_forward_pre_hook(lambda module, args: streams.append(args[0][0].flatten(1))):
+            return torch.cat([super().run(model, **inputs), *streams], -1)
+
+    def step(self, state: Tensor, embeddings: Tensor) -> Tensor:
+        streams = state.unflatten(-1, (-1, self.config.hidden_size))[:, 1:]
+        token = self.unit_rms(embeddings) * self.weights["enorm.weight"] @ self.weights["e_proj.weight"].T
+        token[0] = 0
+        merged = self.unit_rms(streams) * self.weights["hnorm.weight"] @ self.weights["h_proj.weight"].T
+        with self.one_layer.layers[0].register_forward_pre_hook(lambda module, args: (merged + token[:, None])[None]):
+            return self.run(self.one_layer, inputs_embeds=embeddings[None])
+
+
 def load_mtp(folder: Path, target: Any) -> QwenMtp:
     model_type = target.config.get_text_config().model_type
     if model_type == "glm5_next_text":
         return GlmMtp(folder, target)
+    if model_type == "deepseek_v4":
+        return DeepSeekV4Mtp(folder, target)
     return Qwen4Mtp(folder, target) if model_type in qwen4.MODEL_TYPES else QwenMtp(folder, target)
 
 

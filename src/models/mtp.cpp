@@ -12,6 +12,10 @@ Tensor MtpInput::operator()(const nn::Forward& pass, const Tensor& earlier_hidde
   return merge(pass, both);
 }
 
+void save_streams_for_mtp(Recorder& recorder, const Tensor& streams, int hidden_size, const Tensor& out) {
+  if (out.cols > hidden_size) recorder.submit("copy", ScaleOp{{out.columns(hidden_size, streams.cols), streams}, 1});
+}
+
 void require_mtp_module(const nn::Loader& load, std::string_view module) {
   if (load.tensors.has_module(load.name(module))) return;
   fail("speculative method mtp needs the MTP layer's tensors, and the checkpoint has no {}.weight; try ngram",

@@ -14,6 +14,7 @@
   FAMILY(minimax_m2)           \
   FAMILY(minimax_m3)           \
   FAMILY(deepseek_v3)          \
+  FAMILY(deepseek_v4)          \
   FAMILY(gpt2)
 
 namespace talus::models {

@@ -82,7 +82,9 @@ std::shared_ptr<DummyStorage> fill_with_windows(StoredMatrix& matrix, Draw draw)
 class DummyTensors final : public TensorSource {
  public:
   DummyTensors(const WeightFormat& format, bool tied_head, const PublishedQuantization& quantization)
-      : format_(format), tied_(tied_head), mxfp4_(quantization.method == PublishedQuantization::Method::mxfp4) {
+      : format_(format),
+        tied_(tied_head),
+        mxfp4_(quantization.fp4_experts || quantization.method == PublishedQuantization::Method::mxfp4) {
     if (quantization.method == PublishedQuantization::Method::fp8 && !quantization.groups.empty()) {
       fp8_group_ = quantization.groups.front();
     }
@@ -93,7 +95,7 @@ class DummyTensors final : public TensorSource {
   StoredLinear linear(const std::string& module, int rows, int cols, bool bias) override {
     NamedRandom random(module);
     // Embeddings as large as the layers' outputs keep tokens apart, so that routers spread them over the experts.
-    const bool unit = module.ends_with("embed_tokens") && !tied_;
+    const bool unit = (module.ends_with("embed_tokens") || module == "embed") && !tied_;
     const float deviation = unit ? 1 : 1 / std::sqrt(static_cast<float>(cols));
     StoredLinear linear;
     StoredMatrix& matrix = linear.weight;
@@ -126,8 +128,9 @@ class DummyTensors final : public TensorSource {
 
  private:
   static bool published_as_fp8(std::string_view module) {
-    for (const std::string_view kept : {"embed_tokens", "head", ".gate", "weights_proj", "eh_proj", "in_proj_a",
-                                        "in_proj_b", "in_proj_ba", "shared_expert_gate", "mtp.fc"}) {
+    for (const std::string_view kept :
+         {"embed_tokens", "head", ".gate", "weights_proj", "eh_proj", "in_proj_a", "in_proj_b", "in_proj_ba",
+          "shared_expert_gate", "mtp.fc", "embed", "compressor.wkv", "compressor.wgate"}) {
       if (module.ends_with(kept)) return false;
     }
     return true;

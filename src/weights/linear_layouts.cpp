@@ -37,6 +37,20 @@ bool all_zero(const std::vector<float>& values) {
   return std::ranges::all_of(values, [](float value) { return value == 0; });
 }
 
+// One scale for each of `exponents`, which are some of the tensor's bytes.
+std::vector<float> powers_of_two(const FileTensor& tensor, std::span<const std::byte> exponents) {
+  constexpr uint8_t kNotANumber = 255;
+  if (tensor.dtype != "U8" && tensor.dtype != "F8_E8M0") tensor.refuse("has type {}; expected U8", tensor.dtype);
+  if (std::memchr(exponents.data(), kNotANumber, exponents.size()) != nullptr) tensor.refuse("is not finite");
+  std::vector<float> scales(exponents.size());
+  // An exponent of zero means 2^-127, which float32 holds only as a subnormal.
+  std::ranges::transform(exponents, scales.begin(), [](std::byte exponent) {
+    return std::max(std::bit_cast<float>(std::to_integer<uint32_t>(exponent) << 23), 0x1p-127f);
+  });
+  tensor.file->page_out(exponents);
+  return scales;
+}
+
 class LinearReader {
  public:
   LinearReader(const WeightFiles& files, const PublishedQuantization& quantization, const std::string& module)
@@ -47,13 +61,19 @@ class LinearReader {
     matrix.format = codes();
     matrix.rows = rows;
     matrix.cols = cols;
-    weight_.expect_shape({rows, matrix.format == kInt4 ? ceil_div(cols, 8) : cols});
+    const int codes_per_element = matrix.format == kInt4 ? 8 : matrix.format == kMxfp4 ? 2 : 1;
+    weight_.expect_shape({rows, ceil_div(cols, codes_per_element)});
     matrix.data = weight_.bytes.data();
     matrix.row_bytes = weight_.bytes.size() / rows;
     const auto lease = std::make_shared<MatrixLease>(weight_);
     matrix.owner = lease;
 
-    if (matrix.format.bits <= 8) {
+    if (matrix.format == kMxfp4) {
+      const FileTensor& exponents = part("scale");
+      exponents.expect_shape({rows, ceil_div(cols, kMxfp4.group_cols)});
+      lease->scales = powers_of_two(exponents, exponents.bytes);
+      matrix.scales = lease->scales.data();
+    } else if (matrix.format.bits <= 8) {
       lease->scales =
           quantization_.method == PublishedQuantization::Method::modelslim ? modelslim_scales(bias) : grid_scales();
       matrix.scales = lease->scales.data();
@@ -90,6 +110,7 @@ class LinearReader {
       if (dtype == "F32") return kFloat32;
       if (dtype == "F8_E4M3" && (method == fp8 || method == compressed_tensors)) return kFp8;
       if (dtype == "I8" && method == compressed_tensors) return kInt8;
+      if ((dtype == "I8" || dtype == "U8") && quantization_.fp4_experts) return kMxfp4;
     }
     weight_.refuse("has type {}, which {} does not provide for", dtype,
                    method == modelslim ? kModelSlimDescription : "the quantization_config of config.json");
@@ -109,7 +130,8 @@ class LinearReader {
     StoredMatrix& matrix = linear_.weight;
     const bool inverse = has_part("weight_scale_inv") ||
                          (quantization_.method == PublishedQuantization::Method::fp8 && !quantization_.groups.empty());
-    const FileTensor& scales = part(inverse ? "weight_scale_inv" : "weight_scale");
+    const char* const usual_name = inverse ? "weight_scale_inv" : "weight_scale";
+    const FileTensor& scales = part(!has_part(usual_name) && has_part("scale") ? "scale" : usual_name);
     const auto grid = [&matrix](PublishedQuantization::Group group) {
       return std::vector<int64_t>{ceil_div(matrix.rows, group.rows), ceil_div(matrix.cols, group.cols)};
     };
@@ -201,30 +223,20 @@ StoredLinear read_linear(const WeightFiles& files, const PublishedQuantization& 
 StoredMatrix read_mxfp4(const WeightFiles& files, const PublishedQuantization& quantization, const std::string& name,
                         const StackShape& shape, int index) {
   constexpr int kBlockBytes = kMxfp4.group_cols * kMxfp4.bits / 8;
-  constexpr uint8_t kNotANumber = 255;
   FileTensor blocks = files.at(name + "_blocks");
   const FileTensor& exponents = files.at(name + "_scales");
   if (quantization.method != PublishedQuantization::Method::mxfp4) {
     blocks.refuse("is MXFP4, which the quantization_config of config.json does not provide for");
   }
   if (blocks.dtype != "U8") blocks.refuse("has type {}; expected U8", blocks.dtype);
-  if (exponents.dtype != "U8" && exponents.dtype != "F8_E8M0")
-    exponents.refuse("has type {}; expected U8", exponents.dtype);
   const int groups = ceil_div(shape.cols, kMxfp4.group_cols);
   blocks.expect_shape({shape.count, shape.rows, groups, kBlockBytes});
   exponents.expect_shape({shape.count, shape.rows, groups});
 
   const size_t count = static_cast<size_t>(shape.rows) * groups;
   blocks.bytes = blocks.bytes.subspan(index * count * kBlockBytes, count * kBlockBytes);
-  const std::span<const std::byte> own = exponents.bytes.subspan(index * count, count);
-  if (std::memchr(own.data(), kNotANumber, count) != nullptr) exponents.refuse("is not finite");
   const auto lease = std::make_shared<MatrixLease>(blocks);
-  lease->scales.resize(count);
-  // An exponent of zero means 2^-127, which float32 holds only as a subnormal.
-  std::ranges::transform(own, lease->scales.begin(), [](std::byte exponent) {
-    return std::max(std::bit_cast<float>(std::to_integer<uint32_t>(exponent) << 23), 0x1p-127f);
-  });
-  exponents.file->page_out(own);
+  lease->scales = powers_of_two(exponents, exponents.bytes.subspan(index * count, count));
   return {.format = kMxfp4,
           .rows = shape.rows,
           .cols = shape.cols,

@@ -81,6 +81,11 @@ PublishedQuantization read_quantization(const std::filesystem::path& folder, con
       (method.string() == "fp8" ? parse_fp8 : parse_compressed_tensors)(config, quantization);
     }
   }
+  if (quantization.method == PublishedQuantization::Method::fp8) {
+    const JsonField experts = config["expert_dtype"].or_else(keys["expert_dtype"]);
+    experts.allow_only({"fp4", "fp8"});
+    quantization.fp4_experts = experts.has_value() && experts.string() == "fp4";
+  }
   const std::string_view found = kMethodNames.at(static_cast<size_t>(quantization.method));
   if (!expected.empty() && expected != found) {
     fail("--quantization is {}, but by its quantization_config {} is {}", quoted_text(expected), folder.string(),

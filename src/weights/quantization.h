@@ -24,7 +24,8 @@ struct PublishedQuantization {
   };
 
   Method method = Method::none;
-  std::vector<Group> groups;                                       // other than a whole row or a whole matrix
+  bool fp4_experts = false;   // beside FP8: the routed experts are MXFP4, as in DeepSeek-V4
+  std::vector<Group> groups;  // other than a whole row or a whole matrix
   std::unordered_map<std::string, Activations> modelslim_weights;  // by tensor name
 };
 

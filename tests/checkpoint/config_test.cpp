@@ -99,6 +99,14 @@ TEST(Config, RefusalsNameTheFileAndTheKey) {
       {"DeepseekV32", R"("indexer_types": ["full"])", "indexer_types"},
       {"DeepseekV32", R"("num_hidden_layers": 2, "index_topk_pattern": "SF")", "index_topk_pattern"},
       {"DeepseekV32", R"("num_hidden_layers": 2, "index_topk_pattern": "FX")", "index_topk_pattern"},
+      {"DeepseekV4", R"("compress_ratios": [0, 4])", "compress_ratios"},
+      {"DeepseekV4", R"("num_hidden_layers": 1, "compress_ratios": [8])", "compress_ratios[0]"},
+      {"DeepseekV4", R"("mlp_layer_types": ["moe"])", "mlp_layer_types"},
+      {"DeepseekV4", R"("o_groups": 7)", "o_groups"},
+      {"DeepseekV4", R"("qk_rope_head_dim": 33)", "qk_rope_head_dim"},
+      {"DeepseekV4", R"("index_head_dim": 32)", "index_head_dim"},
+      {"DeepseekV4", R"("scoring_func": "sigmoid")", "scoring_func"},
+      {"DeepseekV4", R"("quantization_config": {"quant_method": "fp8"}, "expert_dtype": "int2")", "expert_dtype"},
       {"GlmMoeDsa", R"("index_topk_freq": 2, "index_skip_topk_offset": 0)", "index_skip_topk_offset"},
   };
   for (const auto& each : cases) expect_refusal([&] { config_of(each[0], each[1]); }, {"config.json", each[2]});

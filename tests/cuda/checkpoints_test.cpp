@@ -17,14 +17,15 @@ std::string folder_of(const std::string& name) {
 
 std::vector<std::string> cuda_checkpoints() {
   if (kAllCheckpoints == nullptr)
-    return {"qwen3",         "qwen3_moe_w4a16_group",
-            "deepseek_v32",  "mistral_window",
-            "qwen2_window",  "qwen3_window",
-            "gemma3",        "gemma3_nested",
-            "qwen3_5",       "gpt2",
-            "gpt_oss_mxfp4", "gemma4",
-            "gemma4_moe",    "glm5_next",
-            "qwen4_exp",     "minimax_m3"};
+    return {"qwen3",          "qwen3_moe_w4a16_group",
+            "deepseek_v32",   "mistral_window",
+            "qwen2_window",   "qwen3_window",
+            "gemma3",         "gemma3_nested",
+            "qwen3_5",        "gpt2",
+            "gpt_oss_mxfp4",  "gemma4",
+            "gemma4_moe",     "glm5_next",
+            "qwen4_exp",      "minimax_m3",
+            "deepseek_v4_fp4"};
   std::vector<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(kAllCheckpoints))
     names.push_back(entry.path().filename());
@@ -41,7 +42,8 @@ std::vector<ExpectedCase> cases_of(const std::string& name) {
   const bool whole = kAllCheckpoints != nullptr;
   // Longer than the window, or than the indexer's top-k. A cut prompt is only scored.
   const bool pools = name == "glm5_next" || name == "qwen4_exp";
-  const size_t short_prompt = name.ends_with("_window") || name.starts_with("gemma3") ? 35 : pools ? 29 : 22;
+  const bool far_sighted = name.ends_with("_window") || name.starts_with("gemma3") || name.starts_with("deepseek_v4");
+  const size_t short_prompt = far_sighted ? 35 : pools ? 29 : 22;
   std::vector<ExpectedCase> cases;
   for (const Json& stored : expected_cases(folder_of(name))) {
     std::vector<Token> prompt = stored.at("prompt");

@@ -72,3 +72,8 @@ def test_one_layer_at_deepseek_v32_dimensions_beyond_top_k(tmp_path):
 )
 def test_recurrent_and_sparse_layers_on_four_streams_beyond_top_k(tmp_path, preset, top_k):
     check_only_case(make_checkpoint(tmp_path, preset), top_k)
+
+
+@pytest.mark.slow
+def test_each_kind_of_layer_at_deepseek_v4_dimensions_beyond_top_k(tmp_path):
+    check_only_case(make_checkpoint(tmp_path, "deepseek_v4_real_layers"), 4 * 512)  # index_topk pools

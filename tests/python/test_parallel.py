@@ -28,6 +28,8 @@ QUICK_LAYOUTS = [
     ("qwen4_exp", "-tp 2 -pp 2"),  # an n-gram table on each stage
     ("gpt2", "-tp 2"),  # cuts inside a fused, transposed matrix, and biases that only one rank may add
     ("gpt_oss_mxfp4", "-tp 2 -pp 2"),  # split sinks, and experts' biases that only one rank may add
+    ("deepseek_v4", "-tp 4"),  # ranks that share a group of the output projection
+    ("deepseek_v4_fp4", "-pp 2 -dp 2"),  # streams cross a cut, and token ids go to other replicas' experts
 ]
 
 

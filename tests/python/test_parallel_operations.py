@@ -164,12 +164,19 @@ def test_the_plan_is_what_a_run_allocates(tmp_path):
         assert f"weights {weights}, workspace {workspace}," in server.log()
 
 
-def test_the_plan_gives_mxfp4_its_stored_size(tmp_path):
-    config = json.loads((CHECKPOINTS / "gpt_oss_mxfp4" / "config.json").read_text())
-    larger = {"hidden_size": 1024, "intermediate_size": 1024, "num_local_experts": 32}
+@pytest.mark.parametrize(
+    ("name", "width", "count"),
+    [
+        ("gpt_oss_mxfp4", "intermediate_size", "num_local_experts"),
+        ("deepseek_v4_fp4", "moe_intermediate_size", "n_routed_experts"),
+    ],
+)
+def test_the_plan_gives_mxfp4_its_stored_size(tmp_path, name, width, count):
+    config = json.loads((CHECKPOINTS / name / "config.json").read_text())
+    larger = {"hidden_size": 1024, width: 1024, count: 128}
     (tmp_path / "config.json").write_text(json.dumps(config | larger))
     _, _, _, weights, *_ = planned_ranks(tmp_path)[0]
-    stored = config["num_hidden_layers"] * 32 * 3 * 1024 * 1024 * 17 / 32  # 17 bytes for a block of 32 weights
+    stored = config["num_hidden_layers"] * 128 * 3 * 1024 * 1024 * 17 / 32  # 17 bytes for a block of 32 weights
     assert weights.endswith("MiB")
     assert 1 <= float(weights.split()[0]) * 2**20 / stored <= 1.05
 

@@ -3,7 +3,8 @@
 #include "speculation/mtp_drafter.h"
 #include "worker/references.h"
 
-// MTP on a target that keeps a recurrent state. The expected drafts come from tools/reference_drafts.py.
+// MTP on a target that keeps a recurrent state, or half-filled pools. The expected drafts come from
+// tools/reference_drafts.py.
 namespace talus::test {
 namespace {
 
@@ -130,7 +131,8 @@ TEST_P(RecurrentMtpTest, AConversationKeepsItsBitsWithPrefixHitsAndRejectedDraft
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, RecurrentMtpTest,
-                         testing::Values("qwen3_5", "qwen3_5_moe", "qwen3_next_fp8", "qwen4_exp", "glm5_next"),
+                         testing::Values("qwen3_5", "qwen3_5_moe", "qwen3_next_fp8", "qwen4_exp", "glm5_next",
+                                         "deepseek_v4"),
                          [](const auto& name) { return name.param; });
 
 TEST(Mtp, AnEmbeddingOfItsOwnIsRefusedOnlyWhenDrafting) {

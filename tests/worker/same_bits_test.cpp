@@ -113,7 +113,8 @@ INSTANTIATE_TEST_SUITE_P(Families, SameBitsTest,
                                          "deepseek_v3", "deepseek_v32_mtp", "deepseek_v32_fp8", "glm_moe_dsa",
                                          "mistral_window", "qwen3_window", "gemma3", "gemma4", "gemma4_moe", "qwen3_5",
                                          "qwen3_5_moe", "qwen3_next_fp8", "qwen3_vl_moe", "kimi_k25", "glm4_moe_lite",
-                                         "mixtral", "mistral3", "glm5_next", "qwen4_exp", "gpt2", "gpt_oss_mxfp4"),
+                                         "mixtral", "mistral3", "glm5_next", "qwen4_exp", "gpt2", "gpt_oss_mxfp4",
+                                         "deepseek_v4"),
                          [](const auto& name) { return name.param; });
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include "worker/references.h"
 
-// What the tests of every checkpoint do not show of GLM-5.3-Flash and Qwen4.
+// What the tests of every checkpoint do not show of GLM-5.3-Flash, Qwen4 and DeepSeek-V4.
 namespace talus::test {
 namespace {
 
@@ -26,6 +26,24 @@ TEST(Qwen4, TheNgramTablesTakeNoneOfTheDevicesMemory) {
     return LocalWorker(checkpoint, small_config()).runtime().device().loaded_bytes();
   };
   EXPECT_EQ(loaded_bytes(200'000'000), loaded_bytes(50));
+}
+
+TEST(DeepSeekV4, ExpertsMayBeFp4UnlessTheConfigSaysOtherwise) {
+  const auto error = [](const char* overrides) {
+    return error_of([&] { load_worker("deepseek_v4_fp4", small_config(), overrides); });
+  };
+  EXPECT_NO_THROW(load_worker("deepseek_v4_fp4", small_config(), R"({"expert_dtype": null})"));
+  EXPECT_THAT(error(R"({"expert_dtype": "fp8"})"), testing::HasSubstr("has type I8"));
+}
+
+TEST(DeepSeekV4, AnInt8CacheOrMtpWithoutItsTensorsStopsTheStart) {
+  WorkerConfig config = small_config(Precision::fast);
+  config.device.int8_cache = true;
+  EXPECT_THAT(error_of([&] { load_worker("deepseek_v4", config); }), testing::HasSubstr("--kv-cache-dtype int8"));
+  config = small_config();
+  config.speculation = {.method = DraftMethod::mtp};
+  EXPECT_THAT(error_of([&] { load_worker("deepseek_v4_fp4", config, R"({"num_nextn_predict_layers": 1})"); }),
+              testing::HasSubstr("the checkpoint has no mtp.0.h_proj.weight"));
 }
 
 TEST(StreamFamilies, WhatIsNotImplementedOrContradictsTheTensorsIsRefusedByItsKey) {

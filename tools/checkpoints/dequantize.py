@@ -29,6 +29,8 @@ def decode(dtype: str, data: bytes) -> Array:
         return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
     if dtype == "F8_E4M3":
         return np.take(e4m3_values(), np.frombuffer(data, np.uint8))
+    if dtype == "F8_E8M0":
+        return np.exp2(np.frombuffer(data, np.uint8).astype(np.float32) - 127)
     return np.frombuffer(data, NUMPY_TYPES[dtype])
 
 
@@ -90,6 +92,13 @@ def mxfp4_stack(blocks: Array, exponents: Array) -> Array:
     return np.ascontiguousarray(scaled.reshape(*exponents.shape[:2], -1).swapaxes(1, 2))
 
 
+def deepseek_v4_weight(codes: Array, scales: Array, block: list[int] | None) -> Array:
+    """FP8 in blocks or, if the codes are bytes, two FP4 values in each."""
+    if codes.dtype != np.int8:
+        return scaled_codes({"weight": codes, "weight_scale": scales}, block)["weight"]
+    return mxfp4_stack(codes.view(np.uint8)[None], np.log2(scales)[None].round() + 127)[0].T.copy()
+
+
 def read_dequantized(folder: Path) -> dict[str, Array]:
     """The checkpoint's tensors under the names and shapes that an unquantised one would have."""
     block = scale_block(json.loads((folder / "config.json").read_bytes()).get("quantization_config") or {})
@@ -104,6 +113,8 @@ def read_dequantized(folder: Path) -> dict[str, Array]:
             parts |= modelslim_static(parts)
         elif "weight_scale" in parts or "weight_scale_inv" in parts:
             parts |= scaled_codes(parts, block)
+        elif "scale" in parts and "weight" in parts:
+            parts["weight"] = deepseek_v4_weight(parts["weight"], parts.pop("scale"), block)
         for stack in [part.removesuffix("_blocks") for part in parts if part.endswith("_blocks")]:
             parts[stack] = mxfp4_stack(parts.pop(f"{stack}_blocks"), parts.pop(f"{stack}_scales"))
         for part in parts.keys() - QUANTIZATION_PARTS:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from checkpoints.quantize import BlockFp8, CompressedTensors, Layout, ModelSlim, Mxfp4
+from checkpoints.quantize import BlockFp8, CompressedTensors, Fp8WithFp4Experts, Layout, ModelSlim, Mxfp4
 
 
 @dataclass
@@ -364,6 +364,25 @@ QWEN4_EXP = replace(
     stacked_experts={"model.": False},
 )
 
+DEEPSEEK_V4_KEYS = (
+    {"num_attention_heads": 4, "head_dim": 22, "qk_rope_head_dim": 6, "q_lora_rank": 20, "sliding_window": 13}
+    | {"o_groups": 2, "o_lora_rank": 10, "index_n_heads": 17, "index_head_dim": 10, "index_topk": 5, "hc_mult": 3}
+    | {"n_routed_experts": 5, "num_experts_per_tok": 2, "swiglu_limit": 1.25, "rope_scaling": YARN}
+)
+DEEPSEEK_V4: dict[str, Any] = {
+    "float_modules": ("embed", "head", ".gate", "weights_proj", "compressor.wkv", "wgate", "ape", "_fn", "tid2eid"),
+    "float32_tensors": ("attn_sink", "ape", "gate.bias", "_fn", "_base", "_scale"),
+    "distributions": {"attn_sink": (1.0, 1.0), "ape": (0.0, 1.0), "_base": (0.0, 1.0), "head.weight": (0.0, 0.5)}
+    | {"embed.weight": (0.0, 0.5)},
+}
+
+
+def deepseek_v4_config(**keys: Any) -> dict[str, Any]:
+    config = config_of("DeepseekV4", "deepseek_v4", num_hidden_layers=len(keys["compress_ratios"]), **keys)
+    del config["intermediate_size"]  # to transformers, another name for the experts' width
+    return config
+
+
 GPT2 = Preset(
     {"architectures": ["GPT2LMHeadModel"], "model_type": "gpt2", "activation_function": "gelu_new"}
     | {"vocab_size": 203, "bos_token_id": 202, "eos_token_id": 202, "n_positions": 390, "n_ctx": 390}
@@ -461,6 +480,20 @@ SMALL_PRESETS = {
     "glm5_next": GLM5_NEXT,
     "qwen4_exp": QWEN4_EXP,
     "gpt2": GPT2,
+    # The long prompts fill two pools of 128.
+    "deepseek_v4": Preset(
+        deepseek_v4_config(**DEEPSEEK_V4_KEYS, compress_ratios=[0, 4, 128, 4], num_hash_layers=1)
+        | {"hidden_size": 30, "moe_intermediate_size": 14},
+        prompt_lengths=(2, 37, 245),
+        **DEEPSEEK_V4,
+    ),
+    "deepseek_v4_fp4": Preset(
+        deepseek_v4_config(**DEEPSEEK_V4_KEYS, compress_ratios=[128, 4], num_hash_layers=2)
+        | {"hidden_size": 64, "moe_intermediate_size": 64, "expert_dtype": "fp4", "num_nextn_predict_layers": 0},
+        Fp8WithFp4Experts((16, 32)),
+        prompt_lengths=(2, 37, 245),
+        **DEEPSEEK_V4,
+    ),
     # The hidden size is twice the experts' width, so the shape of gate_up_proj does not show that it is transposed.
     "gpt_oss": Preset(
         config_of("GptOss", "gpt_oss", **GPT_OSS_KEYS)
@@ -574,6 +607,19 @@ MINIMAX_M3_LAYERS = replace(
 )
 
 PRESETS = SMALL_PRESETS | {"deepseek_v32_real_layer": REAL_LAYER, "gpt_oss_real_layers": GPT_OSS_REAL_LAYERS}
+# A layer of each kind, with transformers' defaults for attention, which are V4-Flash's. The prompt has more pools than
+# the indexer keeps.
+PRESETS["deepseek_v4_real_layers"] = Preset(
+    deepseek_v4_config(compress_ratios=[0, 4, 128], num_hash_layers=1, hidden_size=4096, num_attention_heads=64)
+    | {"moe_intermediate_size": 256, "n_routed_experts": 8, "vocab_size": 1024, "expert_dtype": "fp4"}
+    | {"rope_scaling": YARN | {"factor": 16.0, "original_max_position_embeddings": 65536}}
+    | {"max_position_embeddings": 1048576, "num_nextn_predict_layers": 0},
+    Fp8WithFp4Experts((128, 128)),
+    prompt_lengths=(2100,),
+    new_tokens=4,
+    least_selection_gap=5e-6,
+    **DEEPSEEK_V4 | {"distributions": DEEPSEEK_V4["distributions"] | {"head.weight": (0.0, 0.05)}},
+)
 PRESETS |= {"gemma4_e2b_layers": GEMMA4_E2B_LAYERS, "gemma4_26b_layers": GEMMA4_26B_LAYERS}
 PRESETS |= {"minimax_m3_layers": MINIMAX_M3_LAYERS}
 PRESETS |= {"qwen3_5_real_layers": QWEN3_5_REAL_LAYERS, "qwen3_5_moe_real_layers": QWEN3_5_MOE_REAL_LAYERS}

@@ -116,4 +116,17 @@ class Mxfp4:
         return {"_blocks": packed.to(torch.uint8), "_scales": (exponents + 127).to(torch.uint8)}
 
 
+@dataclass
+class Fp8WithFp4Experts(BlockFp8):
+    """DeepSeek-V4's. Every scale is a power of two, and is stored as its exponent."""
+
+    def store(self, module: str, weight: Tensor, bias: Tensor | None) -> dict[str, Tensor]:
+        if ".experts." in module:
+            stack = Mxfp4().store(module, weight.T[None], None)
+            codes = stack["_blocks"][0].flatten(1).view(torch.int8)
+            return {"weight": codes, "scale": stack["_scales"][0].view(torch.float8_e8m0fnu)}
+        codes, scales = scale_blocks(weight, self.block, 256, torch.float8_e8m0fnu)
+        return {"weight": codes.to(torch.float8_e4m3fn), "scale": scales}
+
+
 Layout = BlockFp8 | CompressedTensors | ModelSlim | Mxfp4

@@ -44,6 +44,20 @@ Profiler::Cost cache_cost(const AttentionMetadata& metadata, const CacheLayout& 
   return cost;
 }
 
+// Likewise, where `keys_at(position)` counts a token's keys, and a request reads those of its last token.
+Profiler::Cost pooled_cost(const AttentionMetadata& metadata, const CacheLayout& cache, int operations_per_key,
+                           const auto& keys_at) {
+  const MetadataView& batch = metadata.host;
+  Profiler::Cost cost;
+  for (int token = 0; token < batch.counts->tokens; ++token) {
+    cost.operations += 1.0 * keys_at(batch.positions[token]) * operations_per_key;
+  }
+  for (int request = 0; request < batch.counts->requests; ++request) {
+    cost.bytes += 1.0 * keys_at(batch.seq_lens[request] - 1) * static_cast<double>(cache.row_bytes());
+  }
+  return cost;
+}
+
 // A token costs a multiplication and three multiply-adds for each value of a state, which is read and written once.
 Profiler::Cost state_cost(const DeltaRuleOp& op) {
   const BatchCounts& counts = *op.metadata->host.counts;
@@ -66,7 +80,12 @@ Profiler::Cost cost_of(const Op& any, const DeviceOptions& options) {
     return cache_cost(*op->metadata, layout_of(op->cache, options), 2 * op->queries.cols);
   }
   if (const auto* op = std::get_if<SelectOp>(&any)) {
-    return cache_cost(*op->metadata, layout_of(op->cache, options), 2 * op->queries.cols);
+    return pooled_cost(*op->metadata, layout_of(op->cache, options), 2 * op->queries.cols,
+                       [op](int position) { return (position + 1) / op->cache.pool; });
+  }
+  if (const auto* op = std::get_if<PooledAttentionOp>(&any)) {
+    return pooled_cost(*op->metadata, layout_of(op->keys.recent, options), 4 * op->out.cols,
+                       [op](int position) { return op->keys.keys_at(position); });
   }
   if (const auto* op = std::get_if<LatentAttentionOp>(&any)) {
     const int heads = op->out.cols / op->cache.rank;

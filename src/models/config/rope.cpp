@@ -183,6 +183,30 @@ nn::RopeConfig read_window_rope(const ConfigKeys& keys, int dimensions, std::str
   return RopeScaling(keys, parameters, theta, dimensions).read({}).rope;
 }
 
+WindowAndPoolRopes read_window_and_pool_ropes(const ConfigKeys& keys, int head_dim) {
+  const JsonField fraction = keys["partial_rotary_factor"];
+  const JsonField count = keys["qk_rope_head_dim"];
+  const bool counted = count.has_value() && !fraction.has_value();
+  const int dimensions = require_pairs(
+      fraction.or_else(count).or_else(keys["head_dim"]),
+      counted ? count.integer(2, head_dim) : static_cast<int>(head_dim * fraction.number_or(0.125, 0, 1)));
+  const auto read = [&](const JsonField& parameters, const JsonField& theta) {
+    return RopeScaling(keys, parameters, theta, dimensions).read({});
+  };
+
+  // transformers saves the two in full. DeepSeek's own configs have one object, which scales only the pools' rope.
+  const JsonField main = keys["rope_parameters"]["main"];
+  const JsonField compress = keys["rope_parameters"]["compress"];
+  if (main.has_value() && compress.has_value() && keys.overrides["rope_scaling"].empty()) {
+    return {read(main, keys.overrides["rope_theta"].or_else(main["rope_theta"])).rope,
+            read(compress, keys.overrides["compress_rope_theta"].or_else(compress["rope_theta"]))};
+  }
+  const JsonField scaling = scaling_parameters(keys);
+  ScaledRope pooled = read(scaling, keys["compress_rope_theta"]);
+  if (!scaling["attention_factor"].has_value()) pooled.rope.magnitude = 1;
+  return {read(JsonField::parse("{}", ""), keys["rope_theta"]).rope, pooled};
+}
+
 nn::RopeConfig read_proportional_rope(const ConfigKeys& keys, int head_dim, std::string_view layer_type) {
   keys["rope_scaling"].allow_only({"null"});
   const JsonField parameters = keys["rope_parameters"][layer_type];

@@ -33,4 +33,12 @@ nn::RopeConfig read_window_rope(const ConfigKeys& keys, int dimensions, std::str
 // speeds.
 nn::RopeConfig read_proportional_rope(const ConfigKeys& keys, int head_dim, std::string_view layer_type);
 
+// DeepSeek-V4's two. Layers with only a window have plain rope. Those with pools have another base and any scaling, to
+// which YaRN gives no magnitude unless the config states one.
+struct WindowAndPoolRopes {
+  nn::RopeConfig window;
+  ScaledRope pooled;
+};
+WindowAndPoolRopes read_window_and_pool_ropes(const ConfigKeys& keys, int head_dim);
+
 }  // namespace talus::models

@@ -166,27 +166,25 @@ struct Layer {
 void write_output(const nn::Forward& pass, const Tensor& streams, const nn::StreamReader& reader, int hidden_size,
                   const Tensor& out) {
   reader.write_to(pass, streams, out.columns(0, hidden_size));
-  if (out.cols > hidden_size)
-    pass.recorder.submit("copy", ScaleOp{{out.columns(hidden_size, streams.cols), streams}, 1});
+  save_streams_for_mtp(pass, streams, hidden_size, out);
 }
 
-// It continues the streams themselves: each is normalised and projected, and gets the next token's embedding added.
 class Mtp final : public MtpModule {
  public:
   Mtp(const nn::Loader& load, const Config& c, nn::Embedding embedding)
       : width_(c.hidden_size),
         rope_(load, c.rope),
-        embedding_(std::move(embedding)),
-        embedding_norm_(nn::Norm::rms_plus_one(load.at("pre_fc_norm_embedding"), width_, c.norm_eps)),
-        stream_norm_(load.at("pre_fc_norm_hidden"), c.streams),
-        embedding_proj_(load, "mtp_merge", {{"fc_embedding", width_}}, width_),
-        stream_proj_(load, "mtp_merge", {{"fc_hidden", width_}}, width_),
+        input_{std::move(embedding),
+               nn::Norm::rms_plus_one(load.at("pre_fc_norm_embedding"), width_, c.norm_eps),
+               {load.at("pre_fc_norm_hidden"), c.streams},
+               {load, "mtp_merge", {{"fc_embedding", width_}}, width_},
+               {load, "mtp_merge", {{"fc_hidden", width_}}, width_}},
         layer_(load.at("layers.0"), c, c.layers),
         reader_(load.at("hyper_connection_mixer"), c.streams) {}
 
   void forward(const nn::Forward& pass, const MtpState& in, const MtpState& out) const override {
     const nn::Rotation rope = rope_(pass);
-    Tensor streams = merge(pass, in.hidden.columns(width_, in.hidden.cols - width_));
+    Tensor streams = input_(pass, in.hidden);
     layer_.mix(pass, streams, rope);
     streams = pass.gather_outputs(streams);
     layer_.mlp_residual(pass, streams, *layer_.mlp);
@@ -194,29 +192,9 @@ class Mtp final : public MtpModule {
   }
 
  private:
-  Tensor merge(const nn::Forward& pass, const Tensor& earlier_streams) const {
-    const Tensor streams = pass.recorder.activations(pass.tokens, earlier_streams.cols);
-    const Recorder::Scope scope(pass);
-    const Tensor embedded = pass.recorder.activations(pass.tokens, width_);
-    embedding_.look_up(pass, pass.token_ids(), embedded);
-    const Tensor token = embedding_proj_(pass, embedding_norm_(pass, embedded));
-    pass.recorder.submit("gather", GatherOp{earlier_streams, pass.source_rows(), streams});
-    const Tensor normed = stream_norm_(pass, streams);
-    for (int first = 0; first < streams.cols; first += width_) {
-      const Tensor stream = streams.columns(first, width_);
-      stream_proj_.write_to(pass, normed.columns(first, width_), stream);
-      pass.recorder.submit("add", AddOp{{stream, stream, token}});
-    }
-    return streams;
-  }
-
   int width_;
   nn::Rope rope_;
-  nn::Embedding embedding_;
-  nn::Norm embedding_norm_;
-  nn::StreamNorm stream_norm_;
-  nn::Linear embedding_proj_;
-  nn::Linear stream_proj_;
+  StreamMtpInput<nn::StreamNorm> input_;
   Layer layer_;
   nn::StreamReader reader_;
 };
