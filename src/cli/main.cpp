@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <atomic>
 #include <csignal>
@@ -132,7 +135,17 @@ FlagValues read_values(const CLI::App& app, std::span<const FlagSpec> specs, con
   return values;
 }
 
+// Nobody need read the log of work that runs unattended. Where a standard descriptor starts out closed, the next file
+// or socket would take its number and receive the log.
+void outlive_the_log() {
+  std::signal(SIGPIPE, SIG_IGN);
+  for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(descriptor, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+}
+
 void run_command_line(const std::vector<std::string>& given) {
+  if (!given.empty() && (given.front() == "serve" || given.front() == "batch")) outlive_the_log();
   if (run_as_own_rank(given)) return;
   std::vector<std::string> arguments = given;
   CLI::App app("talus: an LLM inference engine and server that takes vLLM's flags", "talus");

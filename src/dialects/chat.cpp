@@ -4,6 +4,7 @@
 #include "dialects/chat_prompt.h"
 #include "dialects/common_fields.h"
 #include "dialects/endpoints.h"
+#include "dialects/footprint.h"
 #include "dialects/logprobs.h"
 
 namespace talus {
@@ -163,7 +164,7 @@ void stop_at_end_of_turn(const Service& service, const OutputFormats& formats, R
 }  // namespace
 
 std::unique_ptr<Reply> create_chat_completion(Service& service, const ApiCall& call) {
-  const Fields fields = service.read_request(call.body);
+  const Fields fields = service.read_request(call.body, call.memory);
   if (fields.is_set("echo")) reject("echo", "talus supports 'echo' only on /v1/completions.");
   Request request = read_sampling(service, fields);
   request.sampling.logprobs = read_chat_logprobs(fields);
@@ -186,6 +187,7 @@ std::unique_ptr<Reply> create_chat_completion(Service& service, const ApiCall& c
   job.object = job.options.stream ? "chat.completion.chunk" : "chat.completion";
   job.requests.push_back(std::move(request));
   job.writer = std::move(writer);
+  job.writer_bytes = tool_schema_bytes(parsing.tools);
   return start_generation(service, std::move(job), call);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "dialects/footprint.h"
 #include "dialects/limits.h"
 #include "engine/validation.h"
 
@@ -121,11 +122,12 @@ void set_prompt(const Service& service, const Fields& fields, const LengthRules&
   const std::optional<size_t> keep = read_truncation(fields, context - asked.value_or(1));
   if (prompt.text) {
     const bool add_special_tokens = fields.boolean("add_special_tokens").value_or(rules.add_special_tokens);
-    prompt.tokens =
-        encode_bounded(service, rules.prompt_field, *prompt.text, add_special_tokens, keep ? kMaxLooseTextBytes : 0);
+    prompt.tokens = encode_bounded(service, rules.prompt_field, *prompt.text, add_special_tokens,
+                                   keep ? kMaxLooseTextBytes : 0, fields.memory());
   }
   if (keep) truncate_prompt(fields, *keep, prompt.tokens);
   request.prompt = std::move(prompt.tokens);
+  request.prompt.shrink_to_fit();
 
   // Clients look for the words "maximum context length" to tell this error from others.
   const int64_t room = context - std::ssize(request.prompt);
@@ -141,13 +143,14 @@ void set_prompt(const Service& service, const Fields& fields, const LengthRules&
 }
 
 std::vector<Token> encode_bounded(const Service& service, std::string_view field, std::string_view text,
-                                  bool add_special_tokens, size_t spare_bytes) {
+                                  bool add_special_tokens, size_t spare_bytes, const MemoryAccount& memory) {
   const Tokenizer& tokenizer = service.require_tokenizer(field);
   const int context = service.engine().limits().max_model_len;
   if (text.size() > std::max(context * tokenizer.max_token_bytes(), spare_bytes)) {
     reject(std::string(field), "This model's maximum context length is {} tokens, far too few for a text of {} bytes.",
            context, text.size());
   }
+  const MemoryLease scratch(memory, tokenizing_bytes(text));
   return tokenizer.encode(text, add_special_tokens);
 }
 

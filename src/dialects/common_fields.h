@@ -36,6 +36,6 @@ void set_prompt(const Service& service, const Fields& fields, const LengthRules&
 
 // Refuses, without tokenizing it, a text that cannot fit the context, unless it is within `spare_bytes`.
 std::vector<Token> encode_bounded(const Service& service, std::string_view field, std::string_view text,
-                                  bool add_special_tokens, size_t spare_bytes);
+                                  bool add_special_tokens, size_t spare_bytes, const MemoryAccount& memory);
 
 }  // namespace talus

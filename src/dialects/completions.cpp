@@ -2,6 +2,7 @@
 
 #include "dialects/common_fields.h"
 #include "dialects/endpoints.h"
+#include "dialects/footprint.h"
 #include "dialects/limits.h"
 #include "dialects/logprobs.h"
 
@@ -90,7 +91,7 @@ class CompletionWriter : public ChoiceWriter {
 }  // namespace
 
 std::unique_ptr<Reply> create_completion(Service& service, const ApiCall& call) {
-  const Fields fields = service.read_request(call.body);
+  const Fields fields = service.read_request(call.body, call.memory);
   Request shared = read_sampling(service, fields);
   auto writer = std::make_unique<CompletionWriter>(service, fields, shared.choices);
   writer->ask_for_logprobs(shared.sampling);
@@ -101,13 +102,17 @@ std::unique_ptr<Reply> create_completion(Service& service, const ApiCall& call) 
                     .repeats_prompt = writer->repeats_prompt(),
                     .grammar = read_output_format(service, fields)};
   const bool truncates = fields.is_set("truncate_prompt_tokens");
+  MemoryLease copies(call.memory);  // each prompt gets its own stop strings and biases
   for (RawPrompt& prompt : fields.prompts("prompt", kMaxPrompts)) {
     const std::optional<std::string_view> text = truncates ? std::nullopt : prompt.text;
+    copies.resize((job.requests.size() + 1) * settings_bytes(shared));
     Request& request = job.requests.emplace_back(shared);
     set_prompt(service, fields, kCompletionLengths, std::move(prompt), request);
     writer->add_prompt(request.prompt, text);
   }
   job.writer = std::move(writer);
+  if (fields.is_set("echo")) job.writer_bytes = call.body.size();
+  copies.resize(0);  // the reply counts them from here on
   return start_generation(service, std::move(job), call);
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,6 +45,9 @@ struct ServerConfig {
   double drain_seconds = 30;           // --shutdown-timeout: how long SIGTERM waits for open requests
   double stuck_seconds = 300;          // --stuck-step-timeout: a longer step makes /health fail
   double client_timeout_seconds = 60;  // --client-timeout: how long a client may stall a read or a write
+
+  // --request-memory-mib: the budget for all that is held for clients; absent: chosen from the free memory
+  std::optional<size_t> request_memory_bytes;
 };
 
 }  // namespace talus

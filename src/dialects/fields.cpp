@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "dialects/footprint.h"
 #include "dialects/limits.h"
 
 namespace talus {
@@ -22,36 +23,39 @@ bool fits_float(const Json& value) {
   return value.is_number() && std::abs(value.get<double>()) <= std::numeric_limits<float>::max();
 }
 
-// At least the number of values nested in the text. A tree can take 30 times the text's memory, so this comes first.
-size_t count_values(std::string_view json) {
-  size_t count = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < json.size(); ++i) {
-    if (json[i] == '\\') {
-      ++i;
-    } else if (json[i] == '"') {
-      in_string = !in_string;
-    } else if (!in_string && (json[i] == ',' || json[i] == '[' || json[i] == '{')) {
-      ++count;
-    }
+struct ParsedBody {
+  explicit ParsedBody(const MemoryAccount& account) : memory(account) {}
+
+  // A tree can take 30 times its text's memory, so this comes before each is built.
+  void make_room(const JsonCounts& counts) {
+    if (counts.values > kMaxBodyValues) reject("", "The request body has more than {} JSON values.", kMaxBodyValues);
+    memory.resize(parsing_bytes(counts));
   }
-  return count;
-}
+
+  MemoryLease memory;
+  Json tree;
+};
 
 }  // namespace
 
-Fields::Fields(std::string_view body) {
-  if (count_values(body) > kMaxBodyValues) reject("", "The request body has more than {} JSON values.", kMaxBodyValues);
+Fields::Fields(std::string_view body, MemoryAccount memory) : memory_(std::move(memory)) {
+  const auto parsed = std::make_shared<ParsedBody>(memory_);
+  JsonCounts counts;
+  counts.add_text(body);
+  parsed->make_room(counts);
   try {
-    object_ = std::make_shared<const Json>(parse_json(body));
+    parsed->tree = parse_json(body);
   } catch (const Error& error) {
     reject("", "The request body cannot be read: {}", error.what());
   }
-  if (!object_->is_object()) reject("", "The request body must be a JSON object.");
+  if (!parsed->tree.is_object()) reject("", "The request body must be a JSON object.");
+  counts.add_embedded(parsed->tree);
+  parsed->make_room(counts);
+  object_ = std::shared_ptr<const Json>(parsed, &parsed->tree);
 }
 
-Fields::Fields(std::shared_ptr<const Json> object, std::string prefix)
-    : object_(std::move(object)), prefix_(std::move(prefix)) {}
+Fields::Fields(std::shared_ptr<const Json> object, std::string prefix, MemoryAccount memory)
+    : object_(std::move(object)), prefix_(std::move(prefix)), memory_(std::move(memory)) {}
 
 const Json* Fields::find(std::string_view name) const {
   for (const auto& [key, value] : object_->get_ref<const Json::object_t&>()) {
@@ -101,7 +105,7 @@ std::optional<Fields> Fields::object(std::string_view name) const {
   const Json* value = find_as(
       name, [](const Json& v) { return v.is_object(); }, "an object");
   if (value == nullptr) return std::nullopt;
-  return Fields(std::shared_ptr<const Json>(object_, value), fmt::format("{}{}.", prefix_, name));
+  return Fields(std::shared_ptr<const Json>(object_, value), fmt::format("{}{}.", prefix_, name), memory_);
 }
 
 const Json* Fields::array(std::string_view name) const {

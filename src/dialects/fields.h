@@ -10,6 +10,7 @@
 
 #include "base/json.h"
 #include "base/token.h"
+#include "dialects/memory_budget.h"
 
 namespace talus {
 
@@ -23,7 +24,10 @@ struct RawPrompt {
 // field. Views and pointers live as long as any Fields of the same body.
 class Fields {
  public:
-  explicit Fields(std::string_view body);
+  // What it takes to parse and to use the body counts against `memory` while any of those Fields lives.
+  explicit Fields(std::string_view body, MemoryAccount memory = {});
+
+  const MemoryAccount& memory() const { return memory_; }
 
   const Json* find(std::string_view name) const;
   // Whether the field is there with a value other than false, "", [] or {}.
@@ -47,7 +51,7 @@ class Fields {
   std::vector<RawPrompt> prompts(std::string_view name, size_t max_count) const;
 
  private:
-  Fields(std::shared_ptr<const Json> object, std::string prefix);
+  Fields(std::shared_ptr<const Json> object, std::string prefix, MemoryAccount memory);
 
   // The field, which must pass `is_expected` if it is there.
   const Json* find_as(std::string_view name, bool (*is_expected)(const Json&), std::string_view expected) const;
@@ -57,6 +61,7 @@ class Fields {
 
   std::shared_ptr<const Json> object_;
   std::string prefix_;  // such as "stream_options."
+  MemoryAccount memory_;
 };
 
 }  // namespace talus

@@ -2,32 +2,23 @@
 
 #include <ctime>
 
+#include "dialects/footprint.h"
 #include "dialects/limits.h"
 #include "dialects/mailbox.h"
+#include "dialects/queue_places.h"
 
 namespace talus {
 namespace {
 
-constexpr size_t kPieceBytes = 64 << 10;
 constexpr size_t kQuickBacklog = 256;  // about 100 microseconds of formatting
 
-// Places in the server's queue, held for as long as the reply lives.
-class QueuePlaces {
- public:
-  QueuePlaces(Service& service, int count) : open_(service.open_choices), count_(count) {
-    // An idle server takes any request, or one larger than the limit could never run.
-    const int before = open_.fetch_add(count);
-    if (before == 0 || before + count <= service.config.max_queued_requests) return;
-    open_ -= count;
-    throw StatusError(429, "", fmt::format("The server's queue is full ({} open requests). Try again later.", before));
+size_t job_bytes(const GenerationJob& job) {
+  size_t bytes = job.writer_bytes + (job.grammar ? job.grammar->spec.text.size() : 0);
+  for (const Request& request : job.requests) {
+    bytes += request_bytes(request) + (job.repeats_prompt ? request.prompt.size() * sizeof(Token) : 0);
   }
-  QueuePlaces(const QueuePlaces&) = delete;
-  ~QueuePlaces() { open_ -= count_; }
-
- private:
-  std::atomic<int>& open_;
-  int count_;
-};
+  return bytes;
+}
 
 struct Usage {
   int64_t prompt = 0;
@@ -51,6 +42,8 @@ class GenerationReply : public Reply {
  public:
   GenerationReply(Service& service, GenerationJob& job, const ApiCall& call)
       : engine_(service.engine()),
+        job_memory_(call.memory, job_bytes(job)),
+        grammar_memory_(call.memory),
         options_(job.options),
         choices_per_prompt_(job.requests.front().choices),
         repeats_prompt_(job.repeats_prompt),
@@ -59,9 +52,9 @@ class GenerationReply : public Reply {
                              options_.stream ? "data: " : "", json_string(job.id), job.object, std::time(nullptr),
                              json_string(service.model_name()))),
         choices_(job.requests.size() * choices_per_prompt_),
-        places_(service, static_cast<int>(choices_.size())),
+        places_(std::make_shared<QueuePlaces>(service, static_cast<int>(choices_.size()))),
         mailbox_(std::make_shared<Mailbox>(job.requests, options_.stream, call.arrival, service.metrics, call.wake,
-                                           options_.interval)) {
+                                           options_.interval, call.memory)) {
     for (size_t i = 0; i < choices_.size(); ++i) {
       choices_[i].usage.prompt = std::ssize(job.requests[i / choices_per_prompt_].prompt);
     }
@@ -73,22 +66,24 @@ class GenerationReply : public Reply {
 
   ~GenerationReply() override {
     mailbox_->close();
-    if (finished_ == choices_.size()) return;
-    for (const RequestId id : submitted_) engine_.abort(id);
+    places_->abandon();
   }
 
-  bool is_slow() const override {
+  Lane lane() const override {
+    if (filled_last_piece_) return Lane::long_reply;
     const bool prompt_is_due = repeats_prompt_ && started_ < choices_.size();
-    return !unsubmitted_.empty() || !json_.empty() || prompt_is_due || mailbox_->backlog() > kQuickBacklog;
+    return !unsubmitted_.empty() || prompt_is_due || mailbox_->backlog() > kQuickBacklog ? Lane::request : Lane::loop;
   }
 
   ReplyProgress advance(ReplyPiece& piece) override {
     if (!unsubmitted_.empty() && !submit()) return ReplyProgress::waiting;
     if (options_.stream) piece.content_type = "text/event-stream; charset=utf-8";
+    const size_t full = piece.body.size() + kPieceBytes;
     while (true) {
-      json_.read(piece.body, kPieceBytes);
+      json_.read(piece.body, full);
       if (ended_ && json_.empty()) return ReplyProgress::done;
-      if (piece.body.size() >= kPieceBytes) return ReplyProgress::more;
+      filled_last_piece_ = piece.body.size() >= full;
+      if (filled_last_piece_) return ReplyProgress::more;
       output_ = mailbox_->take();
       if (!output_) return ReplyProgress::waiting;
       if (!options_.stream) piece.content_type = kJsonType;
@@ -110,13 +105,19 @@ class GenerationReply : public Reply {
   bool submit() {
     if (ticket_) constraint_.grammar = compiled_grammar(*ticket_, constraint_.field);
     if (ticket_ && !constraint_.grammar) return false;
+    if (ticket_) grammar_memory_.resize(ticket_->added_bytes());
+    int prompt = 0;
     for (Request& request : std::exchange(unsubmitted_, {})) {
       request.constraint = constraint_;
-      OutputSink sink = [mailbox = mailbox_, prompt = static_cast<int>(submitted_.size())](ChoiceOutput&& output) {
-        mailbox->post(prompt, std::move(output));
+      OutputSink sink = [places = places_, mailbox = mailbox_, index = prompt++](ChoiceOutput&& output) {
+        if (output.finished) places->free_one();  // first, so that a client that has its reply finds the place free
+        if (!mailbox->post(index, std::move(output))) places->abandon();
       };
-      submitted_.push_back(engine_.submit(std::move(request), std::move(sink)));
+      places_->add_request(engine_.submit(std::move(request), std::move(sink)));
     }
+    // A reply that waits for its reader must not keep the grammar alive.
+    ticket_.reset();
+    constraint_ = {};
     return true;
   }
 
@@ -164,7 +165,7 @@ class GenerationReply : public Reply {
     ended_ = true;
     const std::string& cause = output_->finished->error;
     const std::string& field = output_->finished->error_field;
-    const int status = field.empty() ? 500 : 400;
+    const int status = mailbox_->refusal_status().value_or(field.empty() ? 500 : 400);
     const std::string error = error_json(status, cause.empty() ? "The engine ended the request early." : cause, field);
     if (options_.stream) return json_.add("data: {}\n\ndata: [DONE]\n\n", error);
     piece.status = status;
@@ -184,23 +185,26 @@ class GenerationReply : public Reply {
   }
 
   Engine& engine_;
+  const MemoryLease job_memory_;
+  MemoryLease grammar_memory_;
   const StreamOptions options_;
   const int choices_per_prompt_;
   const bool repeats_prompt_;
   const std::unique_ptr<ChoiceWriter> writer_;
   const std::string opening_;  // a reply or an event, up to its first choice
   std::vector<Choice> choices_;
-  const QueuePlaces places_;
+  // The engine's sinks share these two.
+  const std::shared_ptr<QueuePlaces> places_;
   const std::shared_ptr<Mailbox> mailbox_;
   Constraint constraint_;
   std::optional<GrammarCompiler::Ticket> ticket_;
   std::vector<Request> unsubmitted_;
-  std::vector<RequestId> submitted_;
 
   std::optional<ChoiceOutput> output_;  // json_ refers to it
   LazyJson json_;
   size_t started_ = 0;
   size_t finished_ = 0;
+  bool filled_last_piece_ = false;
   bool ended_ = false;
 };
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "dialects/json_text.h"
+#include "dialects/memory_budget.h"
 #include "dialects/reply.h"
 #include "dialects/service.h"
 #include "dialects/structured_output.h"
@@ -21,6 +22,7 @@ struct ApiCall {
   bool id_from_client = false;  // then it beats the body's request_id
   std::chrono::steady_clock::time_point arrival;
   Wake wake;
+  MemoryAccount memory;
 };
 
 // What differs between the replies of /v1/completions and /v1/chat/completions. An output stays alive and unchanged
@@ -51,6 +53,7 @@ struct GenerationJob {
   bool repeats_prompt = false;  // so that even a short output may be slow to write
   std::optional<GrammarRequest> grammar;
   std::unique_ptr<ChoiceWriter> writer;
+  size_t writer_bytes = 0;  // what the writer keeps of the request, besides its tokens
 };
 
 // Checks the job, or throws. The reply queues its requests once any grammar is compiled, and aborts them if it is

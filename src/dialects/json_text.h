@@ -35,6 +35,8 @@ class LazyJson {
   // What these refer to must stay alive until the text has been read.
   void add_array(size_t size, ElementWriter write);
   void add_array(std::span<const Token> tokens);
+  // A string in `parts` pieces. The writer appends each as a JSON string of its own, and they are joined.
+  void add_string(size_t parts, ElementWriter write);
 
   bool empty() const { return arrays_.empty() && tail_.empty(); }
   // Moves text from the front to `output`, stopping soon after that has grown to `size`.
@@ -45,6 +47,7 @@ class LazyJson {
     std::string before;
     size_t size = 0;
     ElementWriter write;
+    std::string_view separator = ",";
     size_t next = 0;
   };
 

@@ -8,8 +8,12 @@ namespace talus {
 constexpr size_t kMaxHeaderBytes = 32 << 10;
 constexpr size_t kMaxBodyBytes = 32 << 20;
 constexpr size_t kMaxBodyValues = 1 << 21;
-constexpr size_t kMaxOpenBodyBytes = 512 << 20;  // of all unanswered requests together
+constexpr size_t kMaxPipelinedBytes = 33 << 20;  // room for the largest request, behind a reply
 constexpr size_t kMinUploadBytesPerSecond = 16 << 10;
+
+// The budget of memory_budget.h, unless a flag sets it. A host that is short of memory gets less, down to the second.
+constexpr size_t kDefaultRequestMemory = 1 << 30;
+constexpr size_t kLeastRequestMemory = 64 << 20;
 
 constexpr size_t kMaxPrompts = 2048;
 constexpr size_t kMaxChoicesInReply = 4096;  // prompts times n

@@ -4,6 +4,8 @@
 #include <iterator>
 #include <utility>
 
+#include "dialects/footprint.h"
+
 namespace talus {
 namespace {
 
@@ -24,7 +26,7 @@ void merge_outputs(ChoiceOutput& earlier, ChoiceOutput&& later) {
 }  // namespace
 
 Mailbox::Mailbox(std::span<const Request> requests, bool stream, TimePoint arrival, std::shared_ptr<Metrics> metrics,
-                 Wake wake, int stream_interval)
+                 Wake wake, int stream_interval, MemoryAccount memory)
     : choices_per_prompt_(requests.front().choices),
       stream_(stream),
       stream_interval_(stream_interval),
@@ -32,40 +34,30 @@ Mailbox::Mailbox(std::span<const Request> requests, bool stream, TimePoint arriv
       metrics_(std::move(metrics)),
       wake_(std::move(wake)),
       choices_(requests.size() * choices_per_prompt_),
-      open_choices_(choices_.size()) {
+      open_choices_(choices_.size()),
+      memory_(std::move(memory)) {
   for (const Request& request : requests) prompts_.push_back({request.max_tokens.value_or(0), request.choices});
 }
 
-void Mailbox::post(int prompt, ChoiceOutput&& output) {
+bool Mailbox::post(int prompt, ChoiceOutput&& output) {
   const std::lock_guard lock(mutex_);
   const int index = output.choice += prompt * choices_per_prompt_;
-  Choice& choice = choices_[index];
-  measure(prompts_[prompt], choice, output);
-  if (!wake_) return;
-
-  const bool was_empty = ready_.empty();
-  if (output.finished) --open_choices_;
-  if (is_failure(output)) {
-    failure_ = std::move(output);
-    return wake_();
+  measure(prompts_[prompt], choices_[index], output);
+  if (!wake_ || failure_) return false;
+  try {
+    is_failure(output) ? fail_with(std::move(output)) : keep(index, std::move(output));
+  } catch (const StatusError& refusal) {
+    refusal_status_ = refusal.status();
+    fail_with({.choice = index, .finished = ChoiceSummary{.reason = FinishReason::error, .error = refusal.what()}});
   }
-  if (choice.waiting) {
-    backlog_ -= writing_work(*choice.waiting);
-    merge_outputs(*choice.waiting, std::move(output));
-  } else {
-    choice.waiting = std::move(output);
-  }
-  if (stream_ && is_due(choice) && !std::exchange(choice.is_ready, true)) ready_.push_back(index);
-  backlog_ += writing_work(*choice.waiting);
-  if (!stream_ && open_choices_ == 0 && !failure_) {
-    for (int each = 0; each < choices_.size(); ++each) ready_.push_back(each);
-  }
-  if (was_empty && !ready_.empty()) wake_();
+  return !failure_;
 }
 
 std::optional<ChoiceOutput> Mailbox::take() {
   const std::lock_guard lock(mutex_);
   if (failure_) return failure_;
+  taken_bytes_ = 0;
+  memory_.resize(waiting_bytes_);
   if (ready_.empty()) return std::nullopt;
   Choice& choice = choices_[ready_.front()];
   ready_.pop_front();
@@ -73,6 +65,8 @@ std::optional<ChoiceOutput> Mailbox::take() {
   choice.was_taken = true;
   std::optional<ChoiceOutput> output = std::exchange(choice.waiting, std::nullopt);
   backlog_ -= writing_work(*output);
+  taken_bytes_ = output_bytes(*output);
+  waiting_bytes_ -= taken_bytes_;
   return output;
 }
 
@@ -81,9 +75,45 @@ size_t Mailbox::backlog() const {
   return ready_.empty() ? 0 : backlog_;
 }
 
+std::optional<int> Mailbox::refusal_status() const {
+  const std::lock_guard lock(mutex_);
+  return refusal_status_;
+}
+
 void Mailbox::close() {
   const std::lock_guard lock(mutex_);
   wake_ = nullptr;
+}
+
+void Mailbox::keep(int index, ChoiceOutput&& output) {
+  Choice& choice = choices_[index];
+  if (output.finished) --open_choices_;
+  if (choice.waiting) {
+    backlog_ -= writing_work(*choice.waiting);
+    waiting_bytes_ -= output_bytes(*choice.waiting);
+    merge_outputs(*choice.waiting, std::move(output));
+  } else {
+    choice.waiting = std::move(output);
+  }
+  backlog_ += writing_work(*choice.waiting);
+  waiting_bytes_ += output_bytes(*choice.waiting);
+  memory_.resize(waiting_bytes_ + taken_bytes_);
+
+  const bool was_empty = ready_.empty();
+  if (stream_ && is_due(choice) && !std::exchange(choice.is_ready, true)) ready_.push_back(index);
+  if (!stream_ && open_choices_ == 0) {
+    for (int each = 0; each < choices_.size(); ++each) ready_.push_back(each);
+  }
+  if (was_empty && !ready_.empty()) wake_();
+}
+
+// Nothing but the failure will be taken, so the outputs that wait are freed at once.
+void Mailbox::fail_with(ChoiceOutput&& failure) {
+  failure_ = std::move(failure);
+  for (Choice& choice : choices_) choice.waiting.reset();
+  ready_.clear();
+  memory_.resize(taken_bytes_);
+  wake_();
 }
 
 bool Mailbox::is_due(const Choice& choice) const {

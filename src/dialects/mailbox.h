@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "dialects/memory_budget.h"
 #include "dialects/metrics.h"
 #include "dialects/reply.h"
 #include "engine/request.h"
@@ -22,6 +23,7 @@ inline bool is_failure(const ChoiceOutput& output) {
 
 // Carries one HTTP request's outputs from the engine's thread to its reply, and times them on the way.
 // Outputs of one choice merge while they wait, so a slow reader costs a few bytes a token and never stalls the engine.
+// They count against the client's memory, and when that is refused they give way to a failure.
 class Mailbox {
  public:
   using TimePoint = std::chrono::steady_clock::time_point;
@@ -29,13 +31,16 @@ class Mailbox {
   // Every request has the same number of choices. Without `stream`, nothing comes out until all of them have ended.
   // With it, a choice's outputs between its first and its last wait until they have `stream_interval` tokens.
   Mailbox(std::span<const Request> requests, bool stream, TimePoint arrival, std::shared_ptr<Metrics> metrics,
-          Wake wake, int stream_interval = 1);
+          Wake wake, int stream_interval = 1, MemoryAccount memory = {});
 
-  void post(int prompt, ChoiceOutput&& output);
+  // Returns false if the reply has failed or is gone, so that further outputs would be of no use.
+  bool post(int prompt, ChoiceOutput&& output);
   // The next waiting output, whose `choice` counts through the choices of all prompts. A failure comes out first.
   std::optional<ChoiceOutput> take();
   // Tokens and logprobs that wait, if take() would now yield any: a measure of the work of writing them.
   size_t backlog() const;
+  // The HTTP status of the failure, if that is for lack of memory.
+  std::optional<int> refusal_status() const;
   // Once this returns, the Wake is never called again.
   void close();
 
@@ -53,6 +58,8 @@ class Mailbox {
     int longest_choice = 0;
   };
 
+  void keep(int index, ChoiceOutput&& output);
+  void fail_with(ChoiceOutput&& failure);
   bool is_due(const Choice& choice) const;
   void measure(Prompt& prompt, Choice& choice, const ChoiceOutput& output);
 
@@ -69,7 +76,11 @@ class Mailbox {
   size_t open_choices_;
   std::deque<int> ready_;  // choices that take() may yield
   size_t backlog_ = 0;
+  MemoryLease memory_;
+  size_t waiting_bytes_ = 0;
+  size_t taken_bytes_ = 0;  // of the last output taken, which its reader holds until it takes the next
   std::optional<ChoiceOutput> failure_;
+  std::optional<int> refusal_status_;
 };
 
 }  // namespace talus

@@ -162,12 +162,14 @@ void Metrics::observe_prompt(int choices, int max_tokens, int longest_choice) {
   series_->longest_choice.Observe(longest_choice);
 }
 
-std::string Metrics::render(const EngineStats& stats) const {
+std::string Metrics::render(const EngineStats& stats, size_t request_memory_bytes) const {
   const Series& series = *series_;
   Scrape scrape(series.model_name);
   add_scheduler(scrape, stats, series.limits, series.prefix_caching);
   add_speculation(scrape, stats, series.limits.max_draft_length);
   add_runtime(scrape, stats);
+  scrape.gauge("talus:request_memory_bytes", "Memory held for uploads, open requests and unread replies.",
+               static_cast<double>(request_memory_bytes));
   for (size_t reason = 0; reason < kFinishLabels.size(); ++reason) {
     scrape.counter("vllm:request_success_total", "Sequences finished.", series.finished[reason],
                    {{"finished_reason", kFinishLabels[reason]}});

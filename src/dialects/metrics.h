@@ -22,7 +22,7 @@ class Metrics {
   void observe_prompt(int choices, int max_tokens, int longest_choice);
 
   // The text exposition format.
-  std::string render(const EngineStats& stats) const;
+  std::string render(const EngineStats& stats, size_t request_memory_bytes) const;
 
  private:
   struct Series;

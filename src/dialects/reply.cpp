@@ -12,7 +12,7 @@ class FixedReply : public Reply {
  public:
   explicit FixedReply(ReplyPiece whole) : whole_(std::move(whole)) {}
 
-  bool is_slow() const override { return false; }
+  Lane lane() const override { return Lane::loop; }
 
   ReplyProgress advance(ReplyPiece& piece) override {
     piece = std::move(whole_);
@@ -25,9 +25,9 @@ class FixedReply : public Reply {
 
 class DeferredReply : public Reply {
  public:
-  explicit DeferredReply(std::function<std::unique_ptr<Reply>()> make) : make_(std::move(make)) {}
+  DeferredReply(std::function<std::unique_ptr<Reply>()> make, Lane lane) : first_lane_(lane), make_(std::move(make)) {}
 
-  bool is_slow() const override { return !reply_ || reply_->is_slow(); }
+  Lane lane() const override { return reply_ ? reply_->lane() : first_lane_; }
 
   ReplyProgress advance(ReplyPiece& piece) override {
     if (has_begun_) return reply_->advance(piece);
@@ -48,6 +48,7 @@ class DeferredReply : public Reply {
   }
 
  private:
+  const Lane first_lane_;
   bool has_begun_ = false;
   std::function<std::unique_ptr<Reply>()> make_;
   std::unique_ptr<Reply> reply_;
@@ -83,8 +84,8 @@ std::unique_ptr<Reply> error_reply(int status, std::string_view message, std::st
   return fixed_reply(error_json(status, message, parameter), kJsonType, status);
 }
 
-std::unique_ptr<Reply> deferred_reply(std::function<std::unique_ptr<Reply>()> make) {
-  return std::make_unique<DeferredReply>(std::move(make));
+std::unique_ptr<Reply> deferred_reply(std::function<std::unique_ptr<Reply>()> make, Lane lane) {
+  return std::make_unique<DeferredReply>(std::move(make), lane);
 }
 
 }  // namespace talus

@@ -11,7 +11,19 @@ namespace talus {
 
 constexpr std::string_view kJsonType = "application/json";
 
+// A long reply comes in pieces of about this size, so that its text is never held whole.
+constexpr size_t kPieceBytes = 64 << 10;
+
 enum class ReplyProgress { waiting, more, done };
+
+// The kind of a reply's next step, which decides the threads that run it. The long kinds yield to the engine.
+enum class Lane {
+  loop,         // too short to hold up other connections
+  request,      // reads a request of ordinary size, or writes a reply's first piece
+  long_prompt,  // reads a large request for a completion
+  long_text,    // reads a large request to tokenize or detokenize
+  long_reply    // writes a later piece
+};
 
 struct ReplyPiece {
   // Both are final once content_type is set, which happens no later than the first byte of the body.
@@ -29,8 +41,8 @@ class Reply {
  public:
   virtual ~Reply() = default;
 
-  // Whether the next advance() may take long enough to hold up other connections.
-  virtual bool is_slow() const = 0;
+  // Of the next advance().
+  virtual Lane lane() const = 0;
   // Appends to piece.body. After ReplyProgress::waiting, the reply calls its Wake once it has more.
   virtual ReplyProgress advance(ReplyPiece& piece) = 0;
 };
@@ -53,7 +65,7 @@ std::string error_json(int status, std::string_view message, std::string_view pa
 // `content_type` must outlive the reply.
 std::unique_ptr<Reply> fixed_reply(std::string body, std::string_view content_type = kJsonType, int status = 200);
 std::unique_ptr<Reply> error_reply(int status, std::string_view message, std::string_view parameter = {});
-// Runs `make` as a slow first step. What it throws, or its reply throws before it has a status, becomes an error reply.
-std::unique_ptr<Reply> deferred_reply(std::function<std::unique_ptr<Reply>()> make);
+// Runs `make` as a first step. What it throws, or its reply throws before it has a status, becomes an error reply.
+std::unique_ptr<Reply> deferred_reply(std::function<std::unique_ptr<Reply>()> make, Lane lane = Lane::request);
 
 }  // namespace talus

@@ -52,8 +52,8 @@ const Tokenizer& Service::require_tokenizer(std::string_view parameter) const {
   return *model.tokenizer;
 }
 
-Fields Service::read_request(std::string_view body) const {
-  Fields fields(body);
+Fields Service::read_request(std::string_view body, MemoryAccount memory) const {
+  Fields fields(body, std::move(memory));
   const std::string_view name = fields.string("model").value_or("");
   if (!name.empty() && std::ranges::find(config.model_names, name) == config.model_names.end()) {
     throw StatusError(404, "model",

@@ -26,7 +26,7 @@ class Service {
   // Throws InvalidRequest, blaming `parameter`, if the server has none.
   const Tokenizer& require_tokenizer(std::string_view parameter) const;
   // Parses a request's body, and checks that any model it names is served here.
-  Fields read_request(std::string_view body) const;
+  Fields read_request(std::string_view body, MemoryAccount memory) const;
 
   const ServerConfig config;  // with at least one model name
   const LoadedModel model;

@@ -18,6 +18,7 @@ struct GrammarCompiler::Job {
   std::list<std::function<void()>> waiters;
   std::shared_ptr<const Grammar> grammar;
   std::exception_ptr error;
+  std::stop_source unwanted;
   size_t bytes = 0;
   std::list<Job*>::iterator place;  // in cached_, once there is a grammar
 };
@@ -27,14 +28,20 @@ GrammarCompiler::Ticket::Ticket(GrammarCompiler& compiler, const GrammarSpec& sp
   std::string key = pack_spec(spec);
   const std::lock_guard lock(compiler_.mutex_);
   job_ = compiler_.find_or_queue(std::move(key));
+  is_first_ = job_->waiters.empty() && !job_->grammar;
   waiter_ = job_->waiters.insert(job_->waiters.end(), std::move(on_ready));
 }
 
 GrammarCompiler::Ticket::~Ticket() {
   const std::lock_guard lock(compiler_.mutex_);
   job_->waiters.erase(waiter_);
-  if (job_->waiters.empty() && std::erase(compiler_.queue_, job_) > 0) compiler_.jobs_.erase(job_->key);
+  if (!job_->waiters.empty() || job_->grammar || job_->error) return;
+  std::erase(compiler_.queue_, job_);
+  compiler_.jobs_.erase(job_->key);
+  job_->unwanted.request_stop();
 }
+
+size_t GrammarCompiler::Ticket::added_bytes() const { return is_first_ ? job_->bytes : 0; }
 
 std::shared_ptr<const Grammar> GrammarCompiler::Ticket::get() const {
   const std::lock_guard lock(compiler_.mutex_);
@@ -77,7 +84,7 @@ void GrammarCompiler::work(const std::stop_token& stop) {
     std::shared_ptr<const Grammar> grammar;
     std::exception_ptr error;
     try {
-      grammar = std::make_shared<const Grammar>(process.compile(vocabulary(), job->key, stop));
+      grammar = std::make_shared<const Grammar>(process.compile(vocabulary(), job->key, job->unwanted.get_token()));
       job->bytes = job->key.size() + grammar->compiled.MemorySizeBytes();
       log_line(LogLevel::debug, "Compiled a grammar of " + format_bytes(job->bytes));
     } catch (const std::exception&) {
@@ -86,6 +93,7 @@ void GrammarCompiler::work(const std::stop_token& stop) {
 
     lock.lock();
     --busy_threads_;
+    if (job->unwanted.stop_requested()) continue;
     job->grammar = std::move(grammar);
     job->error = std::move(error);
     settle(*job);

@@ -25,7 +25,7 @@ class GrammarCompiler {
   struct Job;
 
  public:
-  // A claim on one grammar. It must not outlive the compiler, which skips a job that nobody waits for.
+  // A claim on one grammar. It must not outlive the compiler, which stops a job that nobody waits for.
   class Ticket {
    public:
     // `on_ready` is called on another thread, and only if get() would have returned null. It must not use the ticket.
@@ -35,11 +35,14 @@ class GrammarCompiler {
 
     // Null until it is compiled. Throws InvalidRequest, with no field, if the spec is bad.
     std::shared_ptr<const Grammar> get() const;
+    // Once it is compiled: the grammar's memory if this ticket was the first to ask for it, and otherwise 0.
+    size_t added_bytes() const;
 
    private:
     GrammarCompiler& compiler_;
     std::shared_ptr<Job> job_;
     std::list<std::function<void()>>::iterator waiter_;
+    bool is_first_ = false;
   };
 
   // `vocab_size` counts the model's output rows, which may be more or fewer than the tokenizer's entries.

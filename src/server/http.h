@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "dialects/memory_budget.h"
 #include "dialects/reply.h"
 
 namespace talus {
@@ -17,7 +18,8 @@ struct HttpRequest {
   std::string method;   // HEAD arrives as GET
   std::string path;     // without the query
   HttpHeaders headers;  // names in lower case; values hold no line break
-  std::string body;
+  std::string body;     // counts against `memory` until the reply's first advance() returns
+  MemoryAccount memory;
 
   // Empty if absent.
   std::string_view header(std::string_view name) const {
@@ -32,7 +34,7 @@ struct HttpRequest {
 using HttpHandler =
     std::function<std::unique_ptr<Reply>(HttpRequest request, HttpHeaders& response_headers, Wake wake)>;
 
-// HTTP/1.1 on one event loop, with a few threads beside it for the slow steps of replies.
+// HTTP/1.1 on one event loop, with lanes of threads beside it for the slow steps of replies.
 class HttpServer {
  public:
   // Listens at once; connections wait until run(). A client may stall a read or a write for `timeout_seconds`.
@@ -46,12 +48,11 @@ class HttpServer {
   void after(double seconds, std::function<void()> task);
 
   // Serves until SIGTERM or SIGINT. Open requests then have `drain_seconds` to finish, or until a second signal.
-  // No reply outlives the call.
-  void run(HttpHandler handler, double drain_seconds);
+  // No reply outlives the call. `memory_bytes` is the budget for all that is held for clients.
+  void run(HttpHandler handler, size_t memory_bytes, double drain_seconds);
 
  private:
   class Loop;
-  class Connection;
   std::unique_ptr<Loop> loop_;
 };
 

@@ -12,7 +12,24 @@ namespace talus {
 
 namespace http = boost::beast::http;
 
-class RequestReader::Parser : public http::request_parser<http::string_body> {};
+// Beast's string_body reserves whatever Content-Length announces. This one grows only as bytes arrive.
+struct GrowingBody : http::string_body {
+  struct reader : http::string_body::reader {
+    using http::string_body::reader::reader;
+    static void init(const boost::optional<uint64_t>& /*length*/, boost::system::error_code& error) { error = {}; }
+  };
+};
+
+namespace {
+
+// Beast puts no limit on a chunk's extensions or on trailers, so it never sees more than this at once.
+constexpr size_t kParserWindowBytes = 2 * kMaxHeaderBytes;
+// A field as short as five bytes becomes a tree's node.
+constexpr size_t kMemoryPerHeaderByte = 16;
+
+}  // namespace
+
+class RequestReader::Parser : public http::request_parser<GrowingBody> {};
 
 RequestReader::RequestReader() : parser_(std::make_unique<Parser>()) {
   parser_->header_limit(kMaxHeaderBytes);
@@ -21,20 +38,22 @@ RequestReader::RequestReader() : parser_(std::make_unique<Parser>()) {
 
 RequestReader::~RequestReader() = default;
 
-RequestReader::Progress RequestReader::read(std::string& input) {
+RequestReader::Progress RequestReader::read(InputBuffer& input) {
   const bool had_header = parser_->is_header_done();
   boost::system::error_code error;
-  size_t used = 0;
-  while (!error && !parser_->is_done() && used < input.size()) {
-    used += parser_->put(boost::asio::const_buffer(input.data() + used, input.size() - used), error);
+  while (!error && !parser_->is_done() && !input.unread().empty()) {
+    const std::string_view window = input.unread().substr(0, kParserWindowBytes);
+    const bool in_header = !parser_->is_header_done();
+    const size_t used = parser_->put(boost::asio::const_buffer(window.data(), window.size()), error);
+    if (in_header) header_bytes_ += used;
+    input.consume(used);
   }
-  input.erase(0, used);
 
   if (error == http::error::body_limit) {
     throw StatusError(413, "", fmt::format("The request body is larger than {}.", format_bytes(kMaxBodyBytes)));
   }
-  // Beast puts no limit on a chunk's extensions or on trailers.
-  if (error == http::error::header_limit || (error == http::error::need_more && input.size() > kMaxHeaderBytes)) {
+  if (error == http::error::header_limit ||
+      (error == http::error::need_more && input.unread().size() > kMaxHeaderBytes)) {
     throw StatusError(431, "", fmt::format("The request headers are larger than {}.", format_bytes(kMaxHeaderBytes)));
   }
   if (error && error != http::error::need_more) {
@@ -48,7 +67,9 @@ RequestReader::Progress RequestReader::read(std::string& input) {
 
 bool RequestReader::has_begun() const { return parser_->got_some(); }
 
-size_t RequestReader::body_bytes() const { return parser_->get().body().size(); }
+size_t RequestReader::held_bytes() const {
+  return has_begun() ? header_bytes_ * kMemoryPerHeaderByte + parser_->get().body().capacity() : 0;
+}
 
 FramingOptions RequestReader::response_framing() const {
   return {.keep_alive = parser_->keep_alive(),
@@ -57,7 +78,7 @@ FramingOptions RequestReader::response_framing() const {
 }
 
 HttpRequest RequestReader::take() {
-  http::request<http::string_body> message = parser_->release();
+  http::request<GrowingBody> message = parser_->release();
   const std::string_view target = message.target();
   HttpRequest request{.method = message.method() == http::verb::head ? "GET" : std::string(message.method_string()),
                       .path = std::string(target.substr(0, target.find('?'))),

@@ -2,9 +2,9 @@
 
 #include <cstddef>
 #include <memory>
-#include <string>
 
 #include "server/http.h"
+#include "server/input_buffer.h"
 #include "server/response_framer.h"
 
 namespace talus {
@@ -23,9 +23,10 @@ class RequestReader {
 
   // Removes from `input` what it can use, which leaves at most kMaxHeaderBytes unless the request is done.
   // Throws StatusError if the request is malformed or past a limit.
-  Progress read(std::string& input);
+  Progress read(InputBuffer& input);
   bool has_begun() const;
-  size_t body_bytes() const;
+  // The memory of what has arrived so far.
+  size_t held_bytes() const;
 
   // Once it is done, in this order.
   FramingOptions response_framing() const;
@@ -34,6 +35,7 @@ class RequestReader {
  private:
   class Parser;
   std::unique_ptr<Parser> parser_;
+  size_t header_bytes_ = 0;
 };
 
 }  // namespace talus

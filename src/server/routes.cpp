@@ -17,8 +17,9 @@ std::unique_ptr<Reply> report_health(Service& service, const ApiCall& /*call*/) 
   return fault ? error_reply(503, *fault) : fixed_reply("", "text/plain");
 }
 
-std::unique_ptr<Reply> report_metrics(Service& service, const ApiCall& /*call*/) {
-  return fixed_reply(service.metrics->render(service.engine().stats()), "text/plain; version=0.0.4; charset=utf-8");
+std::unique_ptr<Reply> report_metrics(Service& service, const ApiCall& call) {
+  return fixed_reply(service.metrics->render(service.engine().stats(), call.memory.held_by_all()),
+                     "text/plain; version=0.0.4; charset=utf-8");
 }
 
 std::unique_ptr<Reply> report_version(Service& /*service*/, const ApiCall& /*call*/) {
@@ -44,21 +45,27 @@ struct Route {
   std::string_view method;
   std::string_view path;
   std::unique_ptr<Reply> (*answer)(Service&, const ApiCall&);
-  bool on_loop = false;  // quick, and so never queued behind other requests
+  Lane (*lane)(size_t body_bytes);
 };
 
+// A body under these sizes takes some milliseconds at most. The limit for prompts is the higher, since a client that
+// waits for its first token should seldom be slowed.
+Lane prompt_lane(size_t body_bytes) { return body_bytes <= 64 << 10 ? Lane::request : Lane::long_prompt; }
+Lane text_lane(size_t body_bytes) { return body_bytes <= 4 << 10 ? Lane::request : Lane::long_text; }
+Lane loop_lane(size_t /*body_bytes*/) { return Lane::loop; }
+
 constexpr auto kRoutes = std::to_array<Route>({
-    {"POST", "/v1/chat/completions", create_chat_completion},
-    {"POST", "/v1/completions", create_completion},
-    {"POST", "/tokenize", tokenize_text},
-    {"POST", "/detokenize", detokenize_ids},
-    {"GET", "/tokenizer_info", describe_tokenizer},
-    {"GET", "/v1/models", list_models, true},
-    {"GET", "/health", report_health, true},
-    {"GET", "/ping", report_health, true},
-    {"POST", "/ping", report_health, true},
-    {"GET", "/metrics", report_metrics, true},
-    {"GET", "/version", report_version, true},
+    {"POST", "/v1/chat/completions", create_chat_completion, prompt_lane},
+    {"POST", "/v1/completions", create_completion, prompt_lane},
+    {"POST", "/tokenize", tokenize_text, text_lane},
+    {"POST", "/detokenize", detokenize_ids, text_lane},
+    {"GET", "/tokenizer_info", describe_tokenizer, text_lane},
+    {"GET", "/v1/models", list_models, loop_lane},
+    {"GET", "/health", report_health, loop_lane},
+    {"GET", "/ping", report_health, loop_lane},
+    {"POST", "/ping", report_health, loop_lane},
+    {"GET", "/metrics", report_metrics, loop_lane},
+    {"GET", "/version", report_version, loop_lane},
 });
 
 std::unique_ptr<Reply> refuse_route(const HttpRequest& request, HttpHeaders& response_headers) {
@@ -76,7 +83,8 @@ std::unique_ptr<Reply> route_request(Service& service, HttpRequest request, Http
                .id = given_id.empty() ? random_id() : std::string(given_id),
                .id_from_client = !given_id.empty(),
                .arrival = std::chrono::steady_clock::now(),
-               .wake = std::move(wake)};
+               .wake = std::move(wake),
+               .memory = request.memory};
   response_headers.emplace_back("X-Request-Id", call.id);
   if (auto preflight = apply_cors(service.config.cors, request, response_headers)) return preflight;
 
@@ -89,8 +97,9 @@ std::unique_ptr<Reply> route_request(Service& service, HttpRequest request, Http
 
   for (const Route& route : kRoutes) {
     if (route.path != request.path || route.method != request.method) continue;
-    if (route.on_loop) return route.answer(service, call);
-    return deferred_reply([&service, &route, own = std::move(call)] { return route.answer(service, own); });
+    const Lane lane = route.lane(call.body.size());
+    if (lane == Lane::loop) return route.answer(service, call);
+    return deferred_reply([&service, &route, own = std::move(call)] { return route.answer(service, own); }, lane);
   }
   return refuse_route(request, response_headers);
 }

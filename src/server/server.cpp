@@ -1,7 +1,11 @@
 #include "server/server.h"
 
+#include <algorithm>
+
+#include "base/host.h"
 #include "base/log.h"
 #include "dialects/json_text.h"
+#include "dialects/limits.h"
 #include "dialects/service.h"
 #include "server/http.h"
 #include "server/routes.h"
@@ -31,6 +35,12 @@ std::string example_request(const Service& service, const std::string& url) {
                      shell_word(body));
 }
 
+// Called once the model and its cache have taken their share.
+size_t request_memory(const ServerConfig& config) {
+  if (config.request_memory_bytes) return *config.request_memory_bytes;
+  return std::clamp(available_memory() / 2, kLeastRequestMemory, kDefaultRequestMemory);
+}
+
 }  // namespace
 
 void serve(const ServerConfig& config, const EngineConfig& engine_config) {
@@ -46,7 +56,7 @@ void serve(const ServerConfig& config, const EngineConfig& engine_config) {
         if (config.log_stats && request.method == "POST") throughput.resume();
         return route_request(service, std::move(request), response_headers, std::move(wake));
       },
-      config.drain_seconds);
+      request_memory(config), config.drain_seconds);
 }
 
 }  // namespace talus

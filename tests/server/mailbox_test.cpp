@@ -7,11 +7,11 @@ namespace {
 
 // Two prompts with two choices each.
 struct MailboxRig {
-  explicit MailboxRig(bool stream, int interval = 1)
+  explicit MailboxRig(bool stream, int interval = 1, MemoryAccount memory = {})
       : mailbox(
             std::vector<Request>(2, {.choices = 2}), stream, std::chrono::steady_clock::now(),
             std::make_shared<Metrics>("model", WorkerLimits{.max_model_len = 10, .num_pages = 1}, true),
-            [this] { ++wakes; }, interval) {}
+            [this] { ++wakes; }, interval, std::move(memory)) {}
 
   void finish(int prompt, int choice, FinishReason reason = FinishReason::stop) {
     mailbox.post(prompt, {.choice = choice, .finished = ChoiceSummary{.reason = reason}});
@@ -67,6 +67,28 @@ TEST(Mailbox, AFailureWaitsForNoOtherChoice) {
   rig.finish(1, 0, FinishReason::error);
   EXPECT_EQ(rig.wakes, 1);
   EXPECT_TRUE(is_failure(rig.mailbox.take().value()));
+}
+
+TEST(Mailbox, CountsAnOutputUntilItsReaderIsDoneWithIt) {
+  const auto budget = std::make_shared<MemoryBudget>(1 << 20);
+  MailboxRig rig(true, 1, MemoryAccount(budget));
+  rig.mailbox.post(0, {.tokens = std::vector<Token>(1000)});
+  EXPECT_GE(budget->held, 4000);
+  EXPECT_TRUE(rig.mailbox.take());
+  EXPECT_GE(budget->held, 4000);
+  EXPECT_FALSE(rig.mailbox.take());
+  EXPECT_EQ(budget->held, 0);
+}
+
+TEST(Mailbox, OutputsPastTheBudgetGiveWayToAFailure) {
+  const auto budget = std::make_shared<MemoryBudget>(1 << 20);
+  MailboxRig rig(false, 1, MemoryAccount(budget));
+  EXPECT_TRUE(rig.mailbox.post(0, {.tokens = std::vector<Token>(100'000)}));
+  EXPECT_FALSE(rig.mailbox.post(1, {.tokens = std::vector<Token>(100'000)}));
+  EXPECT_EQ(budget->held, 0);
+  EXPECT_EQ(rig.wakes, 1);
+  EXPECT_TRUE(is_failure(rig.mailbox.take().value()));
+  EXPECT_EQ(rig.mailbox.refusal_status(), 413);
 }
 
 TEST(Mailbox, IsSilentOnceClosed) {

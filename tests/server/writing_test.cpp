@@ -39,6 +39,13 @@ TEST(LazyJson, GivesTheSameTextInPiecesOfAnySize) {
   }
 }
 
+TEST(LazyJson, JoinsThePartsOfAString) {
+  const std::vector<std::string> parts = {"a\"", "", "\nb"};
+  LazyJson json;
+  json.add_string(parts.size(), [&](std::string& text, size_t index) { text += json_string(parts[index]); });
+  EXPECT_EQ(read_all(json), json_string("a\"\nb"));
+}
+
 TEST(LazyJson, FormatsOnlyWhatIsRead) {
   LazyJson json;
   size_t written = 0;

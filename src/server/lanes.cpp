@@ -1,0 +1,37 @@
+#include "server/lanes.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <boost/asio/post.hpp>
+#include <utility>
+
+#include "base/host.h"
+
+namespace talus {
+namespace {
+
+constexpr int kRequestThreads = 4;
+// Linux then gives a thread about a tenth of a core that it shares with one of the engine's, and all of a free one.
+constexpr int kLongWorkNiceness = 10;
+
+int long_work_threads() { return std::clamp(usable_cores() / 2, 1, kRequestThreads); }
+
+}  // namespace
+
+Lanes::Lanes()
+    : requests_(kRequestThreads),
+      long_prompts_(long_work_threads()),
+      long_texts_(long_work_threads()),
+      long_replies_(long_work_threads()) {}
+
+void Lanes::run(Lane lane, std::function<void()> step) {
+  if (lane == Lane::request) return boost::asio::post(requests_, std::move(step));
+  auto& pool = lane == Lane::long_prompt ? long_prompts_ : lane == Lane::long_text ? long_texts_ : long_replies_;
+  boost::asio::post(pool, [own = std::move(step)] {
+    [[maybe_unused]] thread_local const int niceness = nice(kLongWorkNiceness);  // on Linux, of this thread alone
+    own();
+  });
+}
+
+}  // namespace talus
