@@ -193,7 +193,7 @@ def test_a_completion_overtakes_long_texts(server, path, padding):
         earlier = [stack.enter_context(send(server, long_text[:-1])) for _ in range(24)]
         for connection in earlier:
             connection.sendall(long_text[-1:])
-        server.request("GET", "/health")
+        wait_for(lambda: answered(earlier))  # by now the others wait for a thread
         server.complete(**SHORT, user="x" * padding)
         assert len(answered(earlier)) < len(earlier) / 2
 
