@@ -3,15 +3,16 @@
 #include <condition_variable>
 #include <limits>
 #include <mutex>
+#include <nlohmann/json.hpp>
 #include <numeric>
 #include <unordered_map>
 
-#include "base/files.h"
 #include "base/log.h"
+#include "base/numeric.h"
 #include "base/progress.h"
-#include "dialects/batch_file.h"
+#include "dialects/batch_input.h"
+#include "dialects/batch_results.h"
 #include "dialects/endpoints.h"
-#include "dialects/limits.h"
 #include "dialects/random_id.h"
 
 namespace talus {
@@ -22,13 +23,39 @@ size_t total_size(std::span<const NumberedLine> lines) {
   return std::accumulate(lines.begin(), lines.end(), size_t{0}, add_size);
 }
 
+// The engine would seed a request by its place in the queue, which differs in a resumed run. A line's id does not.
+// This is not std::hash, whose values may change between builds.
+uint64_t seed_of_line(uint64_t engine_seed, std::string_view custom_id) {
+  uint64_t seed = mix_bits(engine_seed + 1);
+  for (const unsigned char byte : custom_id) seed = mix_bits(seed + byte + 1);
+  return seed;
+}
+
+struct BatchTally {
+  size_t answered = 0;
+  size_t failed = 0;
+  size_t first_failed_line = std::numeric_limits<size_t>::max();
+  std::string first_cause;
+
+  void count(size_t line, const ReplyPiece& reply) {
+    ++(reply.status == 200 ? answered : failed);
+    if (reply.status == 200 || line > first_failed_line) return;
+    first_failed_line = line;
+    first_cause = parse_json(reply.body).at("error").at("message").get<std::string>();
+  }
+};
+
 // Keeps the engine's queue filled from the file, on one thread.
 class BatchRun {
  public:
-  BatchRun(Service& service, std::span<const NumberedLine> lines, BatchResults& results)
-      : service_(service), lines_(lines), results_(results), progress_("Answering requests", total_size(lines)) {}
+  BatchRun(Service& service, std::span<const NumberedLine> lines, BatchResults& results, uint64_t seed)
+      : service_(service),
+        lines_(lines),
+        results_(results),
+        seed_(seed),
+        progress_("Answering requests", total_size(lines)) {}
 
-  void run() {
+  BatchTally run() {
     const WorkerLimits& limits = service_.engine().limits();
     const int window = 2 * limits.max_num_seqs * limits.replicas;
     for (size_t next = 0; next < lines_.size() || !open_.empty();) {
@@ -36,10 +63,8 @@ class BatchRun {
       if (has_room) start(next++);
       for (const size_t index : take_woken(!has_room)) advance(index);
     }
+    return tally_;
   }
-
-  size_t answered = 0;
-  size_t failed = 0;
 
  private:
   struct OpenLine {
@@ -55,26 +80,18 @@ class BatchRun {
   }
 
   std::unique_ptr<Reply> answer(size_t index) {
-    if (lines_[index].text.size() > kMaxBodyBytes) reject("", "The line is over {}.", format_bytes(kMaxBodyBytes));
-    const Fields fields(lines_[index].text);
+    const BatchLine input(lines_[index].text);
     OpenLine& line = open_.at(index);
-    line.custom_id = fields.string("custom_id");
-    if (!line.custom_id) reject("custom_id", "The line needs a 'custom_id'.");
+    line.custom_id = input.custom_id();
     if (!seen_ids_.insert(*line.custom_id).second) reject("custom_id", "An earlier line has the same 'custom_id'.");
     if (results_.has(*line.custom_id)) return fixed_reply("");
-    if (fields.string("method").value_or("POST") != "POST") reject("method", "'method' must be 'POST'.");
-    const std::string_view url = fields.string("url").value_or("");
-    if (url != "/v1/chat/completions" && url != "/v1/completions") {
-      reject("url", "'url' must be '/v1/chat/completions' or '/v1/completions'.");
-    }
-    const std::optional<Fields> body = fields.object("body");
-    if (!body) reject("body", "The line needs a 'body'.");
-    if (body->is_set("stream")) reject("stream", "A batch request cannot 'stream'.");
-    const ApiCall call{.body = dump_json(*fields.find("body")),
+    auto [is_chat, body] = input.call();
+    const ApiCall call{.body = std::move(body),
                        .id = line.request_id,
                        .arrival = std::chrono::steady_clock::now(),
-                       .wake = [this, index] { wake(index); }};
-    return url == "/v1/completions" ? create_completion(service_, call) : create_chat_completion(service_, call);
+                       .wake = [this, index] { wake(index); },
+                       .default_seed = seed_of_line(seed_, *line.custom_id)};
+    return is_chat ? create_chat_completion(service_, call) : create_completion(service_, call);
   }
 
   void advance(size_t index) {
@@ -87,7 +104,7 @@ class BatchRun {
     if (const auto fault = service_.engine().fault()) fail("{}", *fault);
     if (!line.whole.body.empty()) {  // else an earlier run answered it
       results_.write(lines_[index].number, line.custom_id, line.request_id, line.whole);
-      ++(line.whole.status == 200 ? answered : failed);
+      tally_.count(lines_[index].number, line.whole);
     }
     progress_.advance(lines_[index].text.size());
     open_.erase(found);
@@ -108,7 +125,9 @@ class BatchRun {
   Service& service_;
   const std::span<const NumberedLine> lines_;
   BatchResults& results_;
+  const uint64_t seed_;
   Progress progress_;
+  BatchTally tally_;
   std::unordered_set<std::string> seen_ids_;
 
   std::mutex mutex_;  // guards woken_
@@ -121,22 +140,22 @@ class BatchRun {
 
 void run_batch(const BatchConfig& config, ServerConfig server_config, const EngineConfig& engine_config) {
   if (config.input.empty() || config.output.empty()) fail("talus batch needs --input-file and --output-file");
-  const std::string text = read_file(config.input);
-  if (text.substr(0, 4).find('\0') != text.npos) fail("{} is not UTF-8 text; save it as UTF-8", config.input.string());
+  const std::string text = read_batch_input(config.input);
   const std::vector<NumberedLine> lines = split_lines(text);
-  if (lines.empty()) fail("{} has no requests", config.input.string());
   BatchResults results(config.output, config.resume);
 
   server_config.max_queued_requests = std::numeric_limits<int>::max();
   Service service(std::move(server_config), engine_config);
-  const auto [answered, failed] = [&] {
-    BatchRun batch(service, lines, results);
-    batch.run();
-    return std::pair(batch.answered, batch.failed);
-  }();
-  log_line(failed > 0 ? LogLevel::warning : LogLevel::info,
-           fmt::format("{}: {} answered, {} failed, {} kept from before", config.output.string(), answered, failed,
-                       lines.size() - answered - failed));
+  results.drop_failures();
+  const BatchTally tally = BatchRun(service, lines, results, engine_config.seed).run();
+
+  const std::string counts = fmt::format("{}: {} answered, {} failed, {} kept from before", results.name(),
+                                         tally.answered, tally.failed, lines.size() - tally.answered - tally.failed);
+  if (tally.failed == 0) return log_info("{}", counts);
+  const std::string summary =
+      fmt::format("{}; line {} of the input: {}", counts, tally.first_failed_line, tally.first_cause);
+  if (tally.failed == lines.size()) throw Error(summary);
+  log_warning("{}", summary);
 }
 
 }  // namespace talus
