@@ -20,7 +20,7 @@ VENV := .venv/bin
 WITH_PYTHON := -DTALUS_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(VENV)/python
 
 .PHONY: run build test test-slow build-tests build-packages test-packages lint lint-quick lint-symbols lint-tidy clean
-.PHONY: sanitize sanitize-address sanitize-thread test-arm fuzz package wheel test-install
+.PHONY: sanitize sanitize-address sanitize-thread test-arm fuzz package wheel test-install program ranks mpi-packages
 .NOTPARALLEL:
 
 build: build-packages
@@ -28,10 +28,15 @@ build: build-packages
 	$(NINJA) -C build installed_parts
 
 # Only what this host needs to serve.
-run: build-packages
+program: build-packages
 	$(CONFIGURE) -B build -DTALUS_TESTS=OFF -DTALUS_AVX512=$(HOST_AVX512)
 	$(NINJA) -C build program_parts
+
+run: program
 	build/talus serve "$(MODEL)" $(ARGS)
+
+# The same program, able to start several ranks.
+ranks: mpi-packages program
 
 test: build-tests
 	$(CTEST) --test-dir build
@@ -70,6 +75,9 @@ test-install: package wheel
 
 build-packages:
 	@$(INSTALL) $$(cat requirements/debian-build.txt)
+
+mpi-packages:
+	@$(INSTALL) libopenmpi-dev openmpi-bin
 
 test-packages:
 	@$(INSTALL) $$(cat requirements/debian-build.txt requirements/debian-test.txt)

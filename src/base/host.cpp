@@ -25,14 +25,12 @@ std::optional<int64_t> number_in(const path& file, int index = 0) {
   return stream && value >= 0 ? std::optional(value) : std::nullopt;
 }
 
-// The number after `key` in a file of "key number" lines.
+// The number after `key` in a file of "key number" lines. The key may have several words.
 std::optional<int64_t> counter_in(const path& file, std::string_view key) {
   std::ifstream stream(file);
   for (std::string line; std::getline(stream, line);) {
-    std::istringstream words(line);
-    std::string name;
     int64_t value = 0;
-    if (words >> name >> value && name == key) return value;
+    if (line.starts_with(key) && std::istringstream(line.substr(key.size())) >> value) return value;
   }
   return std::nullopt;
 }
@@ -80,7 +78,9 @@ int affinity_cores() {
 
 std::optional<int64_t> memory_headroom(const path& group) {
   const bool v1 = std::filesystem::exists(group / "memory.limit_in_bytes");
-  const auto limit = number_in(group / (v1 ? "memory.limit_in_bytes" : "memory.max"));
+  auto limit = number_in(group / (v1 ? "memory.limit_in_bytes" : "memory.max"));
+  // Past memory.high a process is not killed, but it is throttled until it hardly runs.
+  if (const auto high = number_in(group / "memory.high")) limit = std::min(*high, limit.value_or(*high));
   if (!limit) return std::nullopt;
   int64_t used = number_in(group / (v1 ? "memory.usage_in_bytes" : "memory.current")).value_or(0);
   // The kernel evicts page cache before it enforces the limit.
@@ -88,6 +88,32 @@ std::optional<int64_t> memory_headroom(const path& group) {
     used -= counter_in(group / "memory.stat", v1 ? "total_" + list : list).value_or(0);
   }
   return *limit - std::clamp<int64_t>(used, 0, *limit);
+}
+
+// The bytes that may still be mapped, if anything limits that: ulimit -v, ulimit -d, or a kernel that does not
+// overcommit. These count pages that were never touched, and so all of the KV cache from the start.
+std::optional<int64_t> mapping_headroom(const path& root) {
+  std::optional<int64_t> least;
+  const auto limit = [&least](std::optional<int64_t> bytes, std::optional<int64_t> used_kibibytes) {
+    if (!bytes) return;
+    const int64_t left = *bytes - used_kibibytes.value_or(0) * 1024;
+    least = std::min(left, least.value_or(left));
+  };
+  const path limits = root / "proc/self/limits", status = root / "proc/self/status", meminfo = root / "proc/meminfo";
+  limit(counter_in(limits, "Max address space"), counter_in(status, "VmSize:"));
+  limit(counter_in(limits, "Max data size"), counter_in(status, "VmData:"));
+  if (number_in(root / "proc/sys/vm/overcommit_memory") == 2) {
+    limit(counter_in(meminfo, "CommitLimit:").value_or(0) * 1024, counter_in(meminfo, "Committed_AS:"));
+  }
+  return least;
+}
+
+// A process maps more than its memory plan counts. The last arena of weights is up to 1 GiB of unused space. Of what
+// remains, half is left for requests and for each thread's stack and malloc arena, up to 4 GiB.
+int64_t plannable_part(int64_t mappable) {
+  constexpr int64_t kGiB = int64_t{1} << 30;
+  const int64_t rest = std::max<int64_t>(mappable - kGiB, 0);
+  return rest - std::min(rest / 2, 4 * kGiB);
 }
 
 }  // namespace
@@ -110,6 +136,7 @@ size_t available_memory_under(const path& root) {
   for (const path& group : group_folders(root, "memory")) {
     bytes = std::min(bytes, memory_headroom(group).value_or(bytes));
   }
+  if (const auto mappable = mapping_headroom(root)) bytes = std::min(bytes, plannable_part(*mappable));
   return static_cast<size_t>(bytes);
 }
 

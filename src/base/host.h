@@ -8,7 +8,8 @@ namespace talus {
 // The smaller of the affinity mask and the cgroup's CPU quota, rounded down; at least one.
 int usable_cores();
 
-// Bytes that this process can still commit: the smaller of the host's available memory and the cgroup's headroom.
+// Bytes that this process can still commit: the least of the host's available memory, the cgroup's headroom, and a safe
+// part of what ulimit lets it map.
 size_t available_memory();
 
 // The same two, read from the proc and cgroup files under `root`.

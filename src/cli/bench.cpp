@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <fstream>
 #include <future>
 #include <random>
@@ -127,6 +128,18 @@ std::span<const Flag<BenchConfig>> bench_flags() {
       {{"json", toggle, "Print JSON in place of tables"}, [](C c, V v) { c.json = v.enabled(); }},
   };
   return flags;
+}
+
+void refuse_vllm_benchmark(const std::string& word) {
+  constexpr std::string_view kBenchmarks[] = {"forward", "latency", "mm-processor", "serve",
+                                              "startup", "sweep",   "throughput"};
+  if (std::ranges::count(kBenchmarks, word) == 0 || std::filesystem::is_directory(word)) return;
+  if (word == "serve") {
+    fail(
+        "talus bench has no 'serve'; run 'talus bench MODEL' to measure the engine, or start 'talus serve MODEL' and "
+        "point 'vllm bench serve' at it");
+  }
+  fail("talus bench has no '{}'; run 'talus bench MODEL', which measures start-up, latency and throughput", word);
 }
 
 BenchReport run_bench(const BenchConfig& config, EngineConfig engine_config) {

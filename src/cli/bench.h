@@ -21,6 +21,10 @@ struct BenchConfig {
 
 std::span<const Flag<BenchConfig>> bench_flags();
 
+// `vllm bench` takes a benchmark's name where talus takes the model. If `word` is one, and no folder, this is an Error
+// that says what to run.
+void refuse_vllm_benchmark(const std::string& word);
+
 // Loads the model and runs seeded random prompts through its engine, greedily and without prefix caching.
 BenchReport run_bench(const BenchConfig& config, EngineConfig engine_config);
 

@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <atomic>
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
 #include <thread>
 
@@ -55,6 +56,9 @@ void stop_after_losing_ranks() {
 
 void run_server(const FlagValues& values, const EngineConfig& engine) {
   ServerConfig server = server_config(values);
+  if (server.api_keys.empty() && std::getenv("VLLM_API_KEY") != nullptr) {
+    log_warning("VLLM_API_KEY is empty, so the server asks for no key");
+  }
   server.stuck_seconds = engine.parallel.step_timeout_seconds;
   serve(server, engine);
 }
@@ -147,6 +151,7 @@ void outlive_the_log() {
 void run_command_line(const std::vector<std::string>& given) {
   if (!given.empty() && (given.front() == "serve" || given.front() == "batch")) outlive_the_log();
   if (run_as_own_rank(given)) return;
+  if (given.size() > 1 && given[0] == "bench") refuse_vllm_benchmark(given[1]);
   std::vector<std::string> arguments = given;
   CLI::App app("talus: an LLM inference engine and server that takes vLLM's flags", "talus");
   app.set_version_flag("--version", fmt::format("talus {}", version()));

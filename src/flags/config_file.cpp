@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
+#include "base/log.h"
 #include "flags/spellings.h"
 
 namespace talus {
@@ -67,8 +68,10 @@ FlagValues read_flags(const YAML::Node& root, std::span<const FlagSpec> specs) {
     const auto key = entry.first.as<std::string>();
     const auto flag = find_flag("--" + key, specs);
     if (!flag || flag->spec->name == "config") fail("{} is not a flag that it can set", quoted_text(key));
-    if (entry.second.IsNull()) continue;
     const std::string name(flag->spec->name);
+    const bool is_empty = !entry.second.IsScalar() && entry.second.size() == 0;
+    if (is_empty && name == "api-key") log_warning("api-key is empty in the --config file, so it sets no key");
+    if (entry.second.IsNull()) continue;
     if (!flag->keys.empty()) {
       merge_dotted({name, flag->keys, json_text(entry.second)}, values);
     } else if (auto words = flag_words(*flag, entry.second); !words.empty()) {

@@ -42,9 +42,10 @@ std::span<const Flag<BatchConfig>> batch_flags() {
   using C = BatchConfig&;
   using V = const FlagValue&;
   static const Flag<BatchConfig> flags[] = {
-      {{"input-file", FlagKind::value, "Requests in OpenAI's batch format, one a line", "-i"},
+      {{"input-file", FlagKind::value, "Requests in OpenAI's batch format, one a line; - for standard input", "-i"},
        [](C c, V v) { c.input = v.text(); }},
-      {{"output-file", FlagKind::value, "Where the results go", "-o"}, [](C c, V v) { c.output = v.text(); }},
+      {{"output-file", FlagKind::value, "Where the results go; - for standard output", "-o"},
+       [](C c, V v) { c.output = v.text(); }},
       {{"resume", FlagKind::toggle, "Skip the requests that the output file already answers"},
        [](C c, V v) { c.resume = v.enabled(); }},
   };

@@ -1,6 +1,7 @@
 #include "flags/spellings.h"
 
 #include <algorithm>
+#include <cctype>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
@@ -8,6 +9,14 @@ namespace talus {
 namespace {
 
 Json json_or_string(const std::string& text) { return Json::accept(text) ? parse_json(text) : Json(text); }
+
+// Whether a word is a flag, even a misspelt one. Values such as "-", "-1" and "--- a heading" are not.
+bool looks_like_flag(std::string_view word, std::span<const FlagSpec> specs) {
+  const std::string_view name = word.substr(0, word.find('='));
+  if (name == "-h" || find_flag(name, specs)) return true;
+  return name.size() > 2 && name.starts_with("--") && std::isalpha(static_cast<unsigned char>(name[2])) != 0 &&
+         name.find_first_of(" \t\n") == name.npos;
+}
 
 }  // namespace
 
@@ -34,6 +43,11 @@ std::vector<DottedValue> respell(std::vector<std::string>& arguments, std::span<
     const std::string& argument = arguments[i];
     const size_t equals = std::min(argument.find('='), argument.size());
     const auto flag = find_flag(argument.substr(0, equals), specs);
+    // An unset shell variable leaves a flag with no value, and CLI11 would take the next flag for it.
+    const bool takes_next = flag && flag->spec->kind != FlagKind::toggle && equals == argument.size();
+    if (takes_next && i + 1 < arguments.size() && looks_like_flag(arguments[i + 1], specs)) {
+      fail("{0} needs a value, but a flag follows it; write {0}=VALUE if the value starts with a dash", argument);
+    }
     if (!flag || (flag->negated && equals < argument.size())) {
       plain.push_back(argument);
     } else if (flag->negated) {

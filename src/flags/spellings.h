@@ -24,6 +24,7 @@ struct DottedValue {
 };
 
 // Rewrites the flags of `arguments` in their plain spellings, and takes the dotted ones out.
+// A flag that is followed by another in place of its value is an Error.
 std::vector<DottedValue> respell(std::vector<std::string>& arguments, std::span<const FlagSpec> specs);
 
 // Sets the key inside the flag's object, keeping the other keys.

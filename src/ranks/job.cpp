@@ -11,7 +11,9 @@ std::filesystem::path own_program() { return canonical(helper_program()); }
 
 std::filesystem::path find_mpi_module() {
   if (const auto module = find_companion("libtalus_mpi.so")) return *module;
-  fail("more than one rank needs libtalus_mpi.so, which is built only where libopenmpi-dev is installed");
+  fail(
+      "more than one rank needs libtalus_mpi.so, which is built only where libopenmpi-dev is installed; "
+      "in talus's source folder, run: make ranks");
 }
 
 Job& join_job() {

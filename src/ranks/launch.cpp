@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -23,13 +24,15 @@ constexpr const char* kLeaderVariable = "TALUS_LEADER_SOCKET";  // in a front th
 constexpr int kInheritedChannel = 3;
 
 // Ranks on one host need neither a remote shell nor a network, nor the right to read each other's memory.
-// A deep pipeline moves a long message in few polls, between which its sender may sleep.
-constexpr const char* kOneHostSettings[] = {"OMPI_MCA_plm=isolated",
-                                            "OMPI_MCA_oob_tcp_if_include=lo",
-                                            "OMPI_MCA_pml=ob1",
-                                            "OMPI_MCA_btl=self,vader",
-                                            "OMPI_MCA_btl_vader_single_copy_mechanism=none",
-                                            "OMPI_MCA_pml_ob1_send_pipeline_depth=64"};
+// Open MPI 4 and 5 name some settings differently. Each ignores the other's variables, but would refuse its flags.
+constexpr const char* kOneHostSettings[] = {
+    "OMPI_MCA_oob_tcp_if_include=lo", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader",
+    // A deep pipeline moves a long message in few polls, between which its sender may sleep.
+    "OMPI_MCA_pml_ob1_send_pipeline_depth=64",
+    // Version 4.
+    "OMPI_MCA_plm=isolated", "OMPI_MCA_btl_vader_single_copy_mechanism=none", "OMPI_MCA_orte_execute_quiet=1",
+    // Version 5, which has no isolated launcher, and runs no ssh for ranks on its own host.
+    "PRTE_MCA_plm=ssh", "OMPI_MCA_smsc=^cma"};
 
 // In a session of its own, out of reach of signals to this process's group. Variables already set are kept.
 // A front gets `channel` and this process's input; no other descriptor but the two outputs is passed on.
@@ -59,6 +62,9 @@ pid_t spawn_apart(std::vector<std::string> command, std::vector<std::string> add
   const int error = posix_spawnp(&child, words[0], &actions, &attributes, words.data(), variables.data());
   posix_spawn_file_actions_destroy(&actions);
   posix_spawnattr_destroy(&attributes);
+  if (error == ENOENT && command[0] == "mpirun") {
+    fail("more than one rank needs Open MPI's mpirun on the PATH; on Debian, run: sudo apt-get install openmpi-bin");
+  }
   if (error != 0) fail("cannot start {}: {}", command[0], std::strerror(error));
   return child;
 }
@@ -71,15 +77,15 @@ Channel reach_leader(int ranks, pid_t& mpirun) {
   }
   find_mpi_module();
   const Channel listener = Channel::listen();
-  mpirun = spawn_apart({"mpirun", "--quiet", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n",
-                        std::to_string(ranks), own_program(), kRankCommand, listener.name()},
+  mpirun = spawn_apart({"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n",
+                        std::to_string(ranks), own_program(), kRankCommand, listener.name(), std::to_string(ranks)},
                        {std::begin(kOneHostSettings), std::end(kOneHostSettings)}, nullptr);
   constexpr int kCheckEveryMs = 50;
   while (waitpid(mpirun, nullptr, WNOHANG) == 0) {
     if (!listener.readable(kCheckEveryMs)) continue;
     if (std::optional<Channel> leader = listener.accept()) return std::move(*leader);
   }
-  fail("mpirun could not start {} ranks", ranks);
+  fail("mpirun could not start {} ranks; it must be that of Open MPI 4 or 5", ranks);
 }
 
 // Once the leading rank is gone, mpirun ends the others within about two seconds. One that is stuck itself must not
@@ -120,8 +126,8 @@ RankConnection::~RankConnection() {
 }
 
 bool run_as_own_rank(const std::vector<std::string>& arguments) {
-  if (arguments.size() != 2 || arguments[0] != kRankCommand) return false;
-  run_rank([&] { return Channel::connect(arguments[1]); });
+  if (arguments.size() != 3 || arguments[0] != kRankCommand) return false;
+  run_rank(std::stoi(arguments[2]), [&] { return Channel::connect(arguments[1]); });
   return true;
 }
 
@@ -131,7 +137,7 @@ bool run_as_launched_rank(const std::vector<std::string>& arguments, const Paral
   if (size != layout.ranks()) {
     fail("the launcher started {} processes, but the parallel sizes multiply to {}", size, layout.ranks());
   }
-  run_rank([&] { return start_front(arguments); });
+  run_rank(size, [&] { return start_front(arguments); });
   return true;
 }
 

@@ -132,9 +132,16 @@ void serve_as_rank(Job& job, std::optional<Relay>& relay) {
 
 }  // namespace
 
-void run_rank(const std::function<Channel()>& reach_front) {
+void run_rank(int ranks, const std::function<Channel()>& reach_front) {
   Job& job = join_job();
   try {
+    // A launcher that the library does not understand leaves each process in a world of its own.
+    if (job.world().size() != ranks) {
+      fail(
+          "the launcher started {} processes, but MPI sees a world of {}; use the mpirun of the MPI library that talus "
+          "loads, or srun --mpi=pmix",
+          ranks, job.world().size());
+    }
     std::optional<Relay> relay;
     if (job.world().rank() == kLeadingRank) relay.emplace(job, reach_front());
     serve_as_rank(job, relay);

@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/host.h"
 #include "base/log.h"
@@ -20,6 +21,17 @@ std::string shell_word(std::string_view text) {
   return word + "'";
 }
 
+// A key is never logged, so the example either reads it from the environment or leaves a place for it.
+bool needs_typed_key(const ServerConfig& config) {
+  const char* const key = std::getenv("VLLM_API_KEY");
+  return !config.api_keys.empty() && (key == nullptr || std::ranges::count(config.api_keys, key) == 0);
+}
+
+std::string_view example_authorization(const ServerConfig& config) {
+  if (needs_typed_key(config)) return " -H 'Authorization: Bearer YOUR_KEY'";
+  return config.api_keys.empty() ? "" : R"( -H "Authorization: Bearer $VLLM_API_KEY")";
+}
+
 // A command that this server can answer, given what its model has.
 std::string example_request(const Service& service, const std::string& url) {
   std::string_view route = "/v1/completions";
@@ -31,8 +43,7 @@ std::string example_request(const Service& service, const std::string& url) {
   const std::string body =
       fmt::format(R"({{"model": {}, {}, "max_tokens": 64}})", json_string(service.model_name()), input);
   return fmt::format("curl {} -H 'Content-Type: application/json'{} -d {}", shell_word(url + std::string(route)),
-                     service.config.api_keys.empty() ? "" : R"( -H "Authorization: Bearer $VLLM_API_KEY")",
-                     shell_word(body));
+                     example_authorization(service.config), shell_word(body));
 }
 
 // Called once the model and its cache have taken their share.
@@ -50,6 +61,7 @@ void serve(const ServerConfig& config, const EngineConfig& engine_config) {
   http.after(0, [&] {  // on the loop, so that a signal sent at the sight of this line already drains
     log_info("Serving {} on {}", service.model_name(), http.url());
     log_info("Try: {}", example_request(service, http.url()));
+    if (needs_typed_key(config)) log_info("In that command, replace YOUR_KEY with a key of --api-key");
   });
   http.run(
       [&](HttpRequest request, HttpHeaders& response_headers, Wake wake) {

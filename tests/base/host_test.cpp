@@ -82,6 +82,43 @@ TEST_F(HostTest, PageCacheIsNotUsedMemoryButSharedMemoryIs) {
   EXPECT_EQ(memory(), 0);
 }
 
+TEST_F(HostTest, TheLowerOfMemoryHighAndMaxWins) {
+  join_v2("/");
+  put("sys/fs/cgroup/memory.current", "1000\n");
+  put("sys/fs/cgroup/memory.max", "max\n");
+  put("sys/fs/cgroup/memory.high", "5000\n");
+  EXPECT_EQ(memory(), 4000);
+  put("sys/fs/cgroup/memory.max", "3000\n");
+  EXPECT_EQ(memory(), 2000);
+  put("sys/fs/cgroup/memory.high", "max\n");
+  EXPECT_EQ(memory(), 2000);
+}
+
+TEST_F(HostTest, LimitsOnMappingLeaveRoomToSpare) {
+  constexpr size_t kGiB = size_t{1} << 30;
+  const auto set_limits = [&](const std::string& data, const std::string& address_space) {
+    put("proc/self/limits", "Max data size     " + data +
+                                "  unlimited  bytes\nMax stack size    8388608  unlimited  bytes\n" +
+                                "Max address space " + address_space + "  unlimited  bytes\n");
+  };
+  put("proc/self/status", "VmSize:\t 2097152 kB\nVmData:\t 1048576 kB\n");
+  set_limits("unlimited", "unlimited");
+  EXPECT_EQ(memory(), kHostAvailable);
+  set_limits("unlimited", std::to_string(7 * kGiB));
+  EXPECT_EQ(memory(), 2 * kGiB);
+  set_limits(std::to_string(4 * kGiB), std::to_string(7 * kGiB));
+  EXPECT_EQ(memory(), kGiB);
+  set_limits("unlimited", std::to_string(kGiB));
+  EXPECT_EQ(memory(), 0);
+
+  set_limits("unlimited", "unlimited");
+  put("proc/meminfo", "MemAvailable: 8388608 kB\nCommitLimit: 8388608 kB\nCommitted_AS: 1048576 kB\n");
+  put("proc/sys/vm/overcommit_memory", "0\n");
+  EXPECT_EQ(memory(), kHostAvailable);
+  put("proc/sys/vm/overcommit_memory", "2\n");
+  EXPECT_EQ(memory(), 3 * kGiB);
+}
+
 TEST_F(HostTest, ReadsVersionOneControllers) {
   join_v1();
   put("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
