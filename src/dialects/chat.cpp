@@ -6,6 +6,7 @@
 #include "dialects/endpoints.h"
 #include "dialects/footprint.h"
 #include "dialects/logprobs.h"
+#include "text/parsers/answer_finder.h"
 
 namespace talus {
 namespace {
@@ -176,6 +177,9 @@ std::unique_ptr<Reply> create_chat_completion(Service& service, const ApiCall& c
   if (grammar) grammar->reasoning = opening_reasoning(parsing.formats.reasoning, prompt);
   if (parser_needs_special_tokens(*service.model.tokenizer, parsing.formats)) request.skip_special_tokens = false;
   stop_at_end_of_turn(service, parsing.formats, request);
+  if (parsing.formats.reasoning != ReasoningFormat::none) {
+    request.answer_finder = std::make_shared<const AnswerFinder>(parsing.formats, prompt);
+  }
   set_prompt(service, fields, chat_lengths(fields), {.text = prompt}, request);
   service.engine().validate(request);  // before `n` sizes anything
 

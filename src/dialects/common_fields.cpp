@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <tuple>
 
 #include "dialects/footprint.h"
 #include "dialects/limits.h"
@@ -45,11 +46,17 @@ std::optional<size_t> read_truncation(const Fields& fields, int room) {
   return *keep;
 }
 
-void truncate_prompt(const Fields& fields, size_t keep, std::vector<Token>& tokens) {
+void truncate_prompt(const Fields& fields, size_t keep, std::vector<Token>& tokens, PromptEdges& edges) {
   const std::string_view side = fields.string("truncation_side").value_or("left");
   if (side != "left" && side != "right") reject("truncation_side", "'truncation_side' must be 'left' or 'right'.");
   if (tokens.size() <= keep) return;
-  if (side == "left") std::shift_left(tokens.begin(), tokens.end(), tokens.size() - keep);
+  const size_t cut = tokens.size() - keep;
+  size_t& added_at_cut = side == "left" ? edges.added_before : edges.added_after;
+  size_t& added_at_far_end = side == "left" ? edges.added_after : edges.added_before;
+  edges.cuts_text = cut > added_at_cut;
+  added_at_cut -= std::min(cut, added_at_cut);
+  added_at_far_end = std::min(keep, added_at_far_end);
+  if (side == "left") std::shift_left(tokens.begin(), tokens.end(), cut);
   tokens.resize(keep);
 }
 
@@ -112,20 +119,24 @@ std::string read_request_id(const Fields& fields, const ApiCall& call) {
   return std::string(id);
 }
 
-void set_prompt(const Service& service, const Fields& fields, const LengthRules& rules, RawPrompt prompt,
-                Request& request) {
+PromptEdges set_prompt(const Service& service, const Fields& fields, const LengthRules& rules, RawPrompt prompt,
+                       Request& request) {
   const int context = service.engine().limits().max_model_len;
   const std::optional<int> asked = fields.integer(rules.max_tokens_field);
   if (asked && *asked < 0) {
     reject(std::string(rules.max_tokens_field), "'{}' must not be negative.", rules.max_tokens_field);
   }
   const std::optional<size_t> keep = read_truncation(fields, context - asked.value_or(1));
+  PromptEdges edges;
   if (prompt.text) {
     const bool add_special_tokens = fields.boolean("add_special_tokens").value_or(rules.add_special_tokens);
     prompt.tokens = encode_bounded(service, rules.prompt_field, *prompt.text, add_special_tokens,
                                    keep ? kMaxLooseTextBytes : 0, fields.memory());
+    if (add_special_tokens) {
+      std::tie(edges.added_before, edges.added_after) = service.model.tokenizer->added_token_counts();
+    }
   }
-  if (keep) truncate_prompt(fields, *keep, prompt.tokens);
+  if (keep) truncate_prompt(fields, *keep, prompt.tokens, edges);
   request.prompt = std::move(prompt.tokens);
   request.prompt.shrink_to_fit();
 
@@ -140,6 +151,7 @@ void set_prompt(const Service& service, const Fields& fields, const LengthRules&
   const int fallback = rules.default_max_tokens.value_or(service.defaults.max_new_tokens.value_or(context));
   const int cap = service.config.generation_overrides.max_new_tokens.value_or(context);
   request.max_tokens = std::min({asked.value_or(fallback), cap, static_cast<int>(room)});
+  return edges;
 }
 
 std::vector<Token> encode_bounded(const Service& service, std::string_view field, std::string_view text,

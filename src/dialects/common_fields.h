@@ -30,9 +30,16 @@ struct LengthRules {
   bool add_special_tokens = false;
 };
 
+// How a prompt's tokens differ from those of what the client sent.
+struct PromptEdges {
+  size_t added_before = 0;  // the tokenizer's own, such as BOS, that truncation has left
+  size_t added_after = 0;
+  bool cuts_text = false;  // truncation took some of the client's too
+};
+
 // Tokenizes and truncates a prompt, and sets request.prompt and request.max_tokens so that both fit the context.
-void set_prompt(const Service& service, const Fields& fields, const LengthRules& rules, RawPrompt prompt,
-                Request& request);
+PromptEdges set_prompt(const Service& service, const Fields& fields, const LengthRules& rules, RawPrompt prompt,
+                       Request& request);
 
 // Refuses, without tokenizing it, a text that cannot fit the context, unless it is within `spare_bytes`.
 std::vector<Token> encode_bounded(const Service& service, std::string_view field, std::string_view text,

@@ -2,6 +2,7 @@
 
 #include <ctime>
 
+#include "base/numeric.h"
 #include "dialects/footprint.h"
 #include "dialects/limits.h"
 #include "dialects/mailbox.h"
@@ -24,12 +25,13 @@ struct Usage {
   int64_t prompt = 0;
   int64_t cached = 0;
   int64_t completion = 0;
+  int64_t reasoning = 0;  // a part of the completion
 };
 
 void add_usage(LazyJson& json, const Usage& usage) {
   json.add(R"(,"usage":{{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
-           R"("prompt_tokens_details":{{"cached_tokens":{}}}}})",
-           usage.prompt, usage.completion, usage.prompt + usage.completion, usage.cached);
+           R"("prompt_tokens_details":{{"cached_tokens":{}}},"completion_tokens_details":{{"reasoning_tokens":{}}}}})",
+           usage.prompt, usage.completion, usage.prompt + usage.completion, usage.cached, usage.reasoning);
 }
 
 std::string stop_reason_json(const ChoiceSummary& summary) {
@@ -130,6 +132,7 @@ class GenerationReply : public Reply {
       choice.usage.cached = output.cached_prompt_tokens;
     }
     choice.usage.completion += std::ssize(output.tokens);
+    choice.usage.reasoning += output.reasoning_tokens;
 
     const std::string_view before = options_.stream || output.choice == 0 ? std::string_view(opening_) : ",";
     json_.add(R"({}{{"index":{})", before, output.choice);
@@ -177,6 +180,7 @@ class GenerationReply : public Reply {
     Usage total;
     for (size_t i = 0; i < choices_.size(); ++i) {
       total.completion += choices_[i].usage.completion;
+      total.reasoning += choices_[i].usage.reasoning;
       if (i % choices_per_prompt_ != 0) continue;
       total.prompt += choices_[i].usage.prompt;
       total.cached += choices_[i].usage.cached;
@@ -238,6 +242,9 @@ void check_job(const Engine& engine, const GenerationJob& job) {
 
 std::unique_ptr<Reply> start_generation(Service& service, GenerationJob job, const ApiCall& call) {
   check_job(service.engine(), job);
+  for (size_t i = 0; call.default_seed && i < job.requests.size(); ++i) {
+    if (!job.requests[i].seed) job.requests[i].seed = mix_bits(*call.default_seed + i);
+  }
   return std::make_unique<GenerationReply>(service, job, call);
 }
 

@@ -23,6 +23,7 @@ struct ApiCall {
   std::chrono::steady_clock::time_point arrival;
   Wake wake;
   MemoryAccount memory;
+  std::optional<uint64_t> default_seed;  // for a body with no seed; absent: the engine picks one
 };
 
 // What differs between the replies of /v1/completions and /v1/chat/completions. An output stays alive and unchanged

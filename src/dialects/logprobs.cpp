@@ -25,14 +25,10 @@ std::span<const std::pair<Token, float>> likeliest(const TokenLogprobs& scores, 
   return std::span(scores.top).first(std::min(count, scores.top.size()));
 }
 
-size_t characters_begun(std::string_view utf8) {
-  return std::ranges::count_if(utf8, [](char byte) { return (byte & 0xc0) != 0x80; });
-}
-
 }  // namespace
 
 void LogprobWriter::add_completion(LazyJson& json, ScoredTokens prompt, ScoredTokens output, int alternatives,
-                                   size_t& offset) const {
+                                   std::vector<size_t> offsets) const {
   const auto add_list = [&](std::string_view key, auto write) {
     json.add("{}", key);
     json.add_array(prompt.tokens.size() + output.tokens.size(), [=](std::string& text, size_t i) {
@@ -46,10 +42,10 @@ void LogprobWriter::add_completion(LazyJson& json, ScoredTokens prompt, ScoredTo
   add_list(R"(,"top_logprobs":)", [this, alternatives](std::string& text, ScoredToken at) {
     at.scores != nullptr ? write_alternatives(text, at.token, *at.scores, alternatives) : append(text, "null");
   });
-  add_list(R"(,"text_offset":)", [this, &offset](std::string& text, ScoredToken at) {
-    append(text, "{}", offset);
-    offset += characters_begun(bytes(at.token));
-  });
+  json.add(R"(,"text_offset":)");
+  const size_t count = offsets.size();
+  json.add_array(count,
+                 [offsets = std::move(offsets)](std::string& text, size_t i) { append(text, "{}", offsets[i]); });
   json.add("}}");
 }
 

@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/token.h"
 #include "dialects/json_text.h"
@@ -24,8 +25,9 @@ class LogprobWriter {
   // Tokens are named "token_id:N" if `as_ids` is set or `tokenizer` is null.
   LogprobWriter(const Tokenizer* tokenizer, bool as_ids) : tokenizer_(tokenizer), as_ids_(as_ids || !tokenizer) {}
 
-  // A completion's "logprobs", over `prompt` and then `output`. `offset` is the first token's, and is moved past them.
-  void add_completion(LazyJson& json, ScoredTokens prompt, ScoredTokens output, int alternatives, size_t& offset) const;
+  // A completion's "logprobs", over `prompt` and then `output`. `offsets` has the "text_offset" of each token.
+  void add_completion(LazyJson& json, ScoredTokens prompt, ScoredTokens output, int alternatives,
+                      std::vector<size_t> offsets) const;
   // A chat choice's "logprobs".
   void add_chat(LazyJson& json, ScoredTokens output) const;
   // vLLM's "prompt_logprobs".

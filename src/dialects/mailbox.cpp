@@ -18,6 +18,7 @@ size_t writing_work(const ChoiceOutput& output) {
 
 void merge_outputs(ChoiceOutput& earlier, ChoiceOutput&& later) {
   earlier.tokens.insert(earlier.tokens.end(), later.tokens.begin(), later.tokens.end());
+  earlier.reasoning_tokens += later.reasoning_tokens;
   earlier.text += later.text;
   std::ranges::move(later.logprobs, std::back_inserter(earlier.logprobs));
   earlier.finished = std::move(later.finished);

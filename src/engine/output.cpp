@@ -20,6 +20,7 @@ ChoiceOutput empty_output(const Sequence& sequence) {
 
 void end_choice(Sequence& sequence, FinishReason reason, EngineClock::time_point now, ChoiceOutput& output) {
   if (sequence.detokenizer) {
+    if (sequence.answer_finder) output.text += sequence.answer_finder->held();
     sequence.stop_filter->flush(output.text);
     output.text += sequence.detokenizer->finish();
   }
@@ -45,6 +46,18 @@ void end_if_grammar_has(Sequence& sequence, EngineClock::time_point now, ChoiceO
   }
 }
 
+// Adds a token's text to the output. Returns the stop string that it completes, if that lies in the answer.
+const std::string* append_text(Sequence& sequence, std::string text, bool may_stop, ChoiceOutput& output) {
+  if (sequence.answer_finder) {
+    AnswerFinder::Piece piece = sequence.answer_finder->push(text);
+    output.text += piece.before_answer;
+    output.reasoning_tokens += piece.is_reasoning ? 1 : 0;
+    if (!piece.answer.empty()) sequence.answer_finder.reset();
+    text = std::move(piece.answer);
+  }
+  return sequence.stop_filter->push(text, may_stop, output.text);
+}
+
 void append_token(Sequence& sequence, Token token, EngineClock::time_point now, ChoiceOutput& output) {
   const Request& request = sequence.owner->request;
   sequence.tokens.push_back(token);
@@ -53,7 +66,7 @@ void append_token(Sequence& sequence, Token token, EngineClock::time_point now, 
   const bool is_ending = may_stop && std::ranges::binary_search(request.sampling.ending_tokens, token);
 
   if (sequence.detokenizer && (!is_ending || request.include_stop_in_output)) {
-    if (const auto* stop = sequence.stop_filter->push(sequence.detokenizer->push(token), may_stop, output.text)) {
+    if (const auto* stop = append_text(sequence, sequence.detokenizer->push(token), may_stop, output)) {
       sequence.detokenizer.reset();  // what it holds comes after the stop string
       end_choice(sequence, FinishReason::stop, now, output);
       output.finished->stopped_by = *stop;
@@ -89,6 +102,7 @@ std::optional<ChoiceOutput> apply_result(Sequence& sequence, const SequenceStep&
     output.prompt_logprobs = owner.prompt_logprobs;
     if (tokenizer != nullptr) {
       sequence.detokenizer.emplace(*tokenizer, request.prompt, request.skip_special_tokens);
+      if (request.answer_finder) sequence.answer_finder = *request.answer_finder;
       sequence.stop_filter.emplace(owner.stop_strings, request.include_stop_in_output);
     }
   }

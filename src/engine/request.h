@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -12,6 +13,8 @@
 #include "step/sampling_settings.h"
 
 namespace talus {
+
+class AnswerFinder;
 
 using RequestId = int64_t;
 
@@ -24,6 +27,7 @@ struct Request {
   int choices = 1;
   std::optional<int> max_tokens;  // absent: until the context is full; 0 only scores the prompt
   std::vector<std::string> stop;
+  std::shared_ptr<const AnswerFinder> answer_finder;  // if the reply may open with reasoning, which `stop` skips
   std::vector<Token> stop_tokens;
   bool ignore_eos = false;
   bool include_stop_in_output = false;
@@ -50,6 +54,7 @@ struct ChoiceSummary {
 struct ChoiceOutput {
   int choice = 0;
   std::vector<Token> tokens;
+  int reasoning_tokens = 0;             // how many of those are reasoning
   std::string text;                     // valid UTF-8; lags the tokens while it could begin a stop string
   std::vector<TokenLogprobs> logprobs;  // one per token, if asked for
   // In a choice's first output, if asked for: one per prompt token after the first.

@@ -10,6 +10,7 @@
 #include "grammar/matcher.h"
 #include "kv/cache_manager.h"
 #include "text/detokenizer.h"
+#include "text/parsers/answer_finder.h"
 
 namespace talus {
 
@@ -41,6 +42,7 @@ struct Sequence {
 
   std::optional<Matcher> matcher;  // from the first step that samples under a grammar
   std::optional<Detokenizer> detokenizer;
+  std::optional<AnswerFinder> answer_finder;  // until the answer begins
   std::optional<StopFilter> stop_filter;
   std::optional<EngineClock::time_point> first_scheduled;
   std::optional<EngineClock::time_point> first_output;

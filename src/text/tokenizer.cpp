@@ -136,6 +136,10 @@ std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tok
   return tokens;
 }
 
+std::pair<size_t, size_t> Tokenizer::added_token_counts() const {
+  return {parts_->post_processor->before.size(), parts_->post_processor->after.size()};
+}
+
 std::string Tokenizer::decode(std::span<const Token> tokens, bool skip_special_tokens) const {
   Detokenizer stream(*this, {}, skip_special_tokens);
   std::string text;

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/token.h"
@@ -21,6 +22,9 @@ class Tokenizer {
 
   // `text` is UTF-8; anything else is an InvalidRequest.
   std::vector<Token> encode(std::string_view text, bool add_special_tokens) const;
+
+  // How many tokens add_special_tokens puts before a text, and how many after it.
+  std::pair<size_t, size_t> added_token_counts() const;
 
   // Valid UTF-8. Ids that the tokenizer lacks decode as nothing.
   std::string decode(std::span<const Token> tokens, bool skip_special_tokens) const;

@@ -425,6 +425,14 @@ CHATS = [
 OUTSIDE = os.environ.get("TALUS_TEST_TEMPLATES")
 
 
+def is_repaired(ours, theirs, messages):
+    """Whether talus has kept a part of a past reply that transformers loses or fails on."""
+    if ours is None or not any("reasoning_content" in message for message in messages):
+        return False
+    kept = ("weather", "Both.", CALLS["reasoning_content"], REPLY["reasoning_content"], '"z"')
+    return theirs is None or any(ours.count(text) > theirs.count(text) for text in kept)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(Path(OUTSIDE).glob("*.jinja")) if OUTSIDE else [], ids=lambda path: path.stem)
 def test_outside_template_matches_transformers(ask, path):
@@ -453,8 +461,7 @@ def test_outside_template_matches_transformers(ask, path):
             except (jinja2.TemplateError, TypeError):
                 texts = [None]
             answer = ask(flag=path, messages=messages, tools=tools, variables=variables, add_generation_prompt=prompt)
-            if "Cannot pass both content and thinking" in source and texts == [None]:
-                assert "text" in answer  # talus joins the two
+            if is_repaired(answer.get("text"), texts[0], messages):
                 continue
             assert answer.get("text") == texts[0], answer.get("error")
             rendered += "text" in answer

@@ -61,6 +61,18 @@ std::string read_part(const RequestField& part) {
   return part["text"].text();
 }
 
+// Mistral's clients nest text parts in a thinking part. Others give it a string.
+std::optional<std::string> read_thinking_part(const RequestField& part) {
+  const std::string type = part.is_text() ? "text" : part["type"].optional_text().value_or("text");
+  if (type == "reasoning") return part["text"].text();
+  if (type != "thinking") return std::nullopt;
+  const RequestField thinking = part["thinking"];
+  if (thinking.is_text()) return thinking.text();
+  std::string joined;
+  for (const RequestField& inner : thinking.elements("a string or an array of parts")) joined += read_part(inner);
+  return joined;
+}
+
 RequestField function_of(const RequestField& entry) {
   entry["type"].require(entry["type"].optional_text().value_or("function") == "function", "'function'");
   return entry["function"];
@@ -80,7 +92,11 @@ Message read_message(const RequestField& field) {
     message.texts.push_back(content.text());
   } else {
     for (const RequestField& part : content.elements("a string or an array of parts")) {
-      message.texts.push_back(read_part(part));
+      if (const auto thinking = message.role == "assistant" ? read_thinking_part(part) : std::nullopt) {
+        message.reasoning = message.reasoning ? std::move(*message.reasoning) + "\n" + *thinking : *thinking;
+      } else {
+        message.texts.push_back(read_part(part));
+      }
     }
     message.has_parts = !message.texts.empty();
   }
@@ -88,11 +104,15 @@ Message read_message(const RequestField& field) {
   if (message.role != "assistant") return message;
 
   if (message.text().empty() && field["refusal"]) message.texts = {field["refusal"].text()};
-  message.reasoning = field[field["reasoning"] ? "reasoning" : "reasoning_content"].optional_text();
+  // A client may send the same reasoning in several places, or leave some of them empty.
+  for (const char* name : {"reasoning", "reasoning_content"}) {
+    if (message.reasoning.value_or("").empty() && field[name]) message.reasoning = field[name].text();
+  }
   for (const RequestField& call : field["tool_calls"].elements()) {
     const RequestField function = function_of(call);
-    message.tool_calls.push_back(
-        {call["id"].optional_text(), function["name"].text(), read_past_arguments(function["arguments"])});
+    const RequestField arguments = function["arguments"];
+    message.tool_calls.push_back({call["id"].optional_text(), function["name"].text(), read_past_arguments(arguments),
+                                  arguments.is_text() ? arguments.text() : ""});
   }
   return message;
 }

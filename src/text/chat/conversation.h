@@ -15,7 +15,8 @@ namespace talus::chat {
 struct PastToolCall {
   std::optional<std::string> id;
   std::string name;
-  jinja::Value arguments;  // a dict
+  jinja::Value arguments;      // a dict
+  std::string arguments_text;  // as the client sent them, if that was as text
 };
 
 struct Message {

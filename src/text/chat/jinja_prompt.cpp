@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "text/chat/kimi_tools.h"
+#include "text/jinja/print.h"
 #include "text/jinja/strings.h"
 
 namespace talus::chat {
@@ -20,23 +21,25 @@ void put_text(Members& members, const char* key, const std::optional<std::string
   if (text) put(members, key, Value::string(*text));
 }
 
-Value parts_value(const std::vector<std::string>& texts) {
-  jinja::Items parts;
-  for (const std::string& text : texts) {
-    Members part;
-    put_text(part, "type", "text");
-    put_text(part, "text", text);
-    parts.push_back(Value::dict(std::move(part)));
-  }
-  return Value::list(std::move(parts));
+// A part of the content, whose text has the name of its type.
+Value part_value(const char* type, const std::string& text) {
+  Members part;
+  put_text(part, "type", type);
+  put_text(part, type, text);
+  return Value::dict(std::move(part));
 }
 
-Value calls_value(const std::vector<PastToolCall>& calls) {
+Value arguments_text(const PastToolCall& call) {
+  const bool is_blank = jinja::strip(call.arguments_text, jinja::Side::both).empty();
+  return Value::string(is_blank ? jinja::to_json(call.arguments) : call.arguments_text);
+}
+
+Value calls_value(const std::vector<PastToolCall>& calls, const TurnForm& turns) {
   jinja::Items items;
   for (const PastToolCall& call : calls) {
     Members function, entry;
     put_text(function, "name", call.name);
-    put(function, "arguments", call.arguments);
+    put(function, "arguments", turns.text_arguments ? arguments_text(call) : call.arguments);
     put_text(entry, "id", call.id);
     put_text(entry, "type", "function");
     put(entry, "function", Value::dict(std::move(function)));
@@ -70,14 +73,6 @@ Value with_description(const Value& tool) {
   return Value::dict(std::move(entry));
 }
 
-// gpt-oss may reason and then announce its call. Its template has one place for both, and refuses to get them apart.
-void fold_content_into_reasoning(Message& message) {
-  if (message.tool_calls.empty() || !message.reasoning || message.reasoning->empty()) return;
-  if (const std::string text = message.text(); !text.empty()) message.reasoning->append("\n").append(text);
-  message.texts.clear();
-  message.has_parts = false;
-}
-
 void add_typescript(Conversation& conversation) {
   std::ranges::transform(conversation.tools, conversation.tools.begin(), with_sorted_keys);
   put_text(conversation.variables, "tools_ts_str", declare_in_typescript(conversation.tools));
@@ -94,14 +89,16 @@ JinjaPrompt::JinjaPrompt(std::string_view source, Members special_tokens)
   probe("system", system_form_);
   probe("assistant", assistant_form_);
   probe_tools();
+  turn_form_ =
+      probe_turn_form([this](const Conversation& sample, const TurnForm& turns) { return try_evaluate(sample, turns); },
+                      assistant_form_ != ContentForm::string);
 }
 
-bool JinjaPrompt::takes(const Conversation& conversation) const {
+std::optional<std::string> JinjaPrompt::try_evaluate(const Conversation& conversation, const TurnForm& turns) const {
   try {
-    evaluate(conversation);
-    return true;
+    return evaluate(conversation, turns);
   } catch (const Error&) {
-    return false;
+    return std::nullopt;
   }
 }
 
@@ -110,14 +107,8 @@ void JinjaPrompt::probe_tools() {
   const Message question{.role = "user", .texts = {"?"}};
   const Value tool = try_parse_value(R"({"type": "function", "function": {"name": "f", "description": null,)"
                                      R"("parameters": {"type": "object", "properties": {}}}})");
-  needs_descriptions_ = !takes({{question}, {tool}}) && takes({{question}, {with_description(tool)}});
-
-  Conversation call{
-      {question,
-       {.role = "assistant", .texts = {"a"}, .reasoning = "b", .tool_calls = {{"call00001", "f", Value::dict({})}}}}};
-  if (takes(call)) return;
-  fold_content_into_reasoning(call.messages.back());
-  takes_one_text_with_calls_ = takes(call);
+  needs_descriptions_ =
+      !try_evaluate({{question}, {tool}}, {}) && try_evaluate({{question}, {with_description(tool)}}, {});
 }
 
 // Tries both forms of content on the template. It takes parts if it prints their texts and not their structure.
@@ -128,43 +119,55 @@ void JinjaPrompt::probe(const std::string& role, ContentForm& form) {
   if (role == "assistant") conversation.messages.insert(conversation.messages.begin(), question);
   const auto prints_sample = [&](ContentForm tried) {
     form = tried;
-    try {
-      const std::string text = evaluate(conversation);
-      const size_t first = text.find(sample.texts[0]), second = text.find(sample.texts[1], first);
-      return second != text.npos && text.find("text", first) > second;
-    } catch (const Error&) {
-      return false;
-    }
+    const std::string text = try_evaluate(conversation, {}).value_or("");
+    const size_t first = text.find(sample.texts[0]), second = text.find(sample.texts[1], first);
+    return second != text.npos && text.find("text", first) > second;
   };
   const bool takes_parts = prints_sample(ContentForm::parts), takes_string = prints_sample(ContentForm::string);
   if (takes_parts) form = takes_string ? ContentForm::as_sent : ContentForm::parts;
 }
 
-Value JinjaPrompt::message_value(const Message& message) const {
+Value JinjaPrompt::content_value(const Message& message, const TurnForm& turns) const {
+  const std::string text = message.text();
+  if (turns.null_beside_calls && text.empty() && !message.tool_calls.empty()) return Value::none();
   ContentForm form = ContentForm::string;  // always for tool results, whose parts many templates take for records
   if (message.role == "system" || message.role == "developer") form = system_form_;
   if (message.role == "user") form = user_form_;
   if (message.role == "assistant") form = assistant_form_;
-  const bool as_parts = form == ContentForm::parts || (form == ContentForm::as_sent && message.has_parts);
 
+  jinja::Items parts;
+  if (turns.reasoning_as_part && message.reasoning && !message.reasoning->empty()) {
+    parts.push_back(part_value("thinking", *message.reasoning));
+  }
+  const bool is_empty_reply =
+      message.role == "assistant" && text.empty() && parts.empty() && message.tool_calls.empty();
+  if (turns.empty_reply_as_part && is_empty_reply) return Value::list({part_value("text", "")});
+  const bool as_parts =
+      !parts.empty() || form == ContentForm::parts || (form == ContentForm::as_sent && message.has_parts);
+  if (!as_parts) return Value::string(text);
+  for (const std::string& part : message.texts) parts.push_back(part_value("text", part));
+  return Value::list(std::move(parts));
+}
+
+Value JinjaPrompt::message_value(const Message& message, const TurnForm& turns) const {
   Members members;
   put_text(members, "role", message.role);
-  put(members, "content", as_parts ? parts_value(message.texts) : Value::string(message.text()));
-  if (!message.tool_calls.empty()) put(members, "tool_calls", calls_value(message.tool_calls));
+  put(members, "content", content_value(message, turns));
+  if (!message.tool_calls.empty()) put(members, "tool_calls", calls_value(message.tool_calls, turns));
   for (const char* key : {"reasoning", "reasoning_content", "thinking"}) put_text(members, key, message.reasoning);
   put_text(members, "tool_call_id", message.tool_call_id);
   put_text(members, "name", message.name);
   return Value::dict(std::move(members));
 }
 
-std::string JinjaPrompt::evaluate(const Conversation& conversation) const {
+std::string JinjaPrompt::evaluate(const Conversation& conversation, const TurnForm& turns) const {
   Members variables = conversation.variables;
   for (const auto& [name, token] : special_tokens_) {
     if (jinja::find_member(variables, name) == nullptr) variables.emplace_back(name, token);
   }
   if (jinja::find_member(variables, Value::string("documents")) == nullptr) put(variables, "documents", Value::none());
   jinja::Items messages;
-  for (const Message& message : conversation.messages) messages.push_back(message_value(message));
+  for (const Message& message : conversation.messages) messages.push_back(message_value(message, turns));
   put(variables, "messages", Value::list(std::move(messages)));
   put(variables, "tools", conversation.tools.empty() ? Value::none() : Value::list(conversation.tools));
   put(variables, "add_generation_prompt", Value::boolean(conversation.add_generation_prompt));
@@ -175,8 +178,8 @@ std::string JinjaPrompt::render(Conversation conversation) const {
   if (!knows_developer_) fold_developer_messages(conversation.messages);
   if (takes_typescript_ && !conversation.tools.empty()) add_typescript(conversation);
   if (needs_descriptions_) std::ranges::transform(conversation.tools, conversation.tools.begin(), with_description);
-  if (takes_one_text_with_calls_) std::ranges::for_each(conversation.messages, fold_content_into_reasoning);
-  if (!conversation.continue_final_message) return evaluate(conversation);
+  reshape_turns(conversation.messages, turn_form_);
+  if (!conversation.continue_final_message) return evaluate(conversation, turn_form_);
 
   // A mark shows where the message ends. If its last space is lost, the template trims, and so must we.
   constexpr std::string_view kMark = "CONTINUE_FINAL_MESSAGE_TAG ", kTrimmedMark = kMark.substr(0, kMark.size() - 1);
@@ -184,7 +187,7 @@ std::string JinjaPrompt::render(Conversation conversation) const {
   if (texts.empty()) texts.emplace_back();
   const std::string unfinished(jinja::strip(texts.back(), jinja::Side::both));
   texts.back() += kMark;
-  const std::string text = evaluate(conversation);
+  const std::string text = evaluate(conversation, turn_form_);
   const size_t mark = text.rfind(kTrimmedMark);
   if (mark == text.npos || jinja::find_text(text, unfinished) == text.npos) {
     reject("continue_final_message", "the chat template changes the final message, so it cannot be continued");

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "text/chat/conversation.h"
+#include "text/chat/past_turns.h"
 #include "text/jinja/template.h"
 
 namespace talus::chat {
@@ -22,16 +24,17 @@ class JinjaPrompt {
 
   void probe(const std::string& role, ContentForm& form);
   void probe_tools();
-  bool takes(const Conversation& conversation) const;
-  jinja::Value message_value(const Message& message) const;
-  std::string evaluate(const Conversation& conversation) const;
+  std::optional<std::string> try_evaluate(const Conversation& conversation, const TurnForm& turns) const;
+  jinja::Value content_value(const Message& message, const TurnForm& turns) const;
+  jinja::Value message_value(const Message& message, const TurnForm& turns) const;
+  std::string evaluate(const Conversation& conversation, const TurnForm& turns) const;
 
   jinja::Template template_;
   jinja::Members special_tokens_;
   bool knows_developer_;
   bool takes_typescript_;
-  bool needs_descriptions_ = false;         // it fails on a tool whose description is none
-  bool takes_one_text_with_calls_ = false;  // it fails on calls that come with both reasoning and content
+  bool needs_descriptions_ = false;  // it fails on a tool whose description is none
+  TurnForm turn_form_;
   ContentForm system_form_ = ContentForm::string;
   ContentForm user_form_ = ContentForm::string;
   ContentForm assistant_form_ = ContentForm::string;

@@ -28,6 +28,8 @@ class ElementCall final : public CallReader {
     std::string name;
     ArgumentType type;
     Holds holds = Holds::undecided;
+    size_t items = 0;
+    std::string streamed;  // of a string
   };
 
   Progress begin(CallStream& stream, std::string name) {
@@ -40,7 +42,10 @@ class ElementCall final : public CallReader {
 
   Progress read_contents(CallStream& stream) {
     text_ += stream.input.read_until({syntax_.key_open});
-    if (open_.back().holds == Holds::string) stream.add_arguments(escape_json(std::exchange(text_, {})));
+    if (open_.back().holds == Holds::string) {
+      open_.back().streamed += text_;
+      stream.add_arguments(escape_json(std::exchange(text_, {})));
+    }
     const int match = stream.input.match({syntax_.value_close, syntax_.key_open});
     if (match < 0) return stalled(match);
     state_ = match == 0 ? State::end_tag : State::start_tag;
@@ -59,7 +64,8 @@ class ElementCall final : public CallReader {
       stream.add_arguments(", ");
     }
     if (parent.holds == Holds::object) stream.add_arguments('"' + escape_json(name) + "\": ");
-    const ArgumentType type = parent.holds == Holds::array ? parent.type.item() : parent.type.member(name);
+    const ArgumentType type =
+        parent.holds == Holds::array ? parent.type.item(parent.items++) : parent.type.member(name);
     if (type.is_always_string()) stream.add_arguments("\"");
     open_.push_back({name, type, type.is_always_string() ? Holds::string : Holds::undecided});
     text_.clear();
@@ -74,6 +80,7 @@ class ElementCall final : public CallReader {
     } else {
       stream.add_arguments(open_.size() == 1 ? "{}" : scalar_json(element.type));
     }
+    if (open_.size() > 1) open_[open_.size() - 2].type.narrow(name, element.streamed);
     text_.clear();
     open_.pop_back();
     return open_.empty() ? Progress::done : Progress::advanced;

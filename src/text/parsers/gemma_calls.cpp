@@ -39,7 +39,7 @@ class GemmaCall final : public CallReader {
   struct Container {
     ArgumentType type;
     bool is_object = true;
-    bool has_items = false;
+    size_t items = 0;
   };
 
   Progress move_to(State next) {
@@ -82,8 +82,8 @@ class GemmaCall final : public CallReader {
     }
     if (stream.input.unread().empty()) return Progress::malformed;
     if (container.is_object) return move_to(State::key);
-    stream.add_arguments(std::exchange(container.has_items, true) ? ", " : "");
-    type_ = container.type.item();
+    stream.add_arguments(container.items > 0 ? ", " : "");
+    type_ = container.type.item(container.items++);
     return move_to(State::before_value);
   }
 
@@ -97,7 +97,7 @@ class GemmaCall final : public CallReader {
       return Progress::advanced;
     }
     text_.erase(text_.find_last_not_of(" \t\r\n\"") + 1).erase(0, text_.find_first_not_of('"'));
-    stream.add_arguments((std::exchange(open_.back().has_items, true) ? ", \"" : "\"") + escape_json(text_) + "\": ");
+    stream.add_arguments((open_.back().items++ > 0 ? ", \"" : "\"") + escape_json(text_) + "\": ");
     type_ = open_.back().type.member(text_);
     return move_to(State::before_value);
   }

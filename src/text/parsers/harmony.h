@@ -22,6 +22,7 @@ class HarmonySplitter {
 
   // Adds the reasoning and the calls to `delta`, and returns the text of the answer.
   std::string push(std::string_view text, bool is_last, OutputDelta& delta);
+  bool in_reasoning() const { return state_ == State::body && body_ == Body::reasoning; }
   int call_count() const { return stream_.call_count; }
 
  private:

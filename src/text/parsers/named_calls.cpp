@@ -94,30 +94,38 @@ class NamedCall final : public CallReader {
     if (match == Cursor::kWait || (match == Cursor::kNoMatch && !padded)) return stalled(match);
     if (!begun_) {
       stream.begin_call(name_);
-      // A format that marks its strings needs no schema.
-      if (syntax_.string_value_open.empty()) arguments_ = schemas_.arguments_of(name_);
+      arguments_ = schemas_.arguments_of(name_);
     }
+    // Where the format marks strings, the mark decides unless the schema rules it out.
     const ArgumentType type = arguments_.member(key_);
-    buffered_type_ = match == 1 || type.is_always_string() ? std::nullopt : std::optional(type);
+    const bool marked_string = match == 1;
+    marked_json_ = !marked_string && !syntax_.string_value_open.empty();
+    const bool is_string = marked_string ? type.may_be_string() : !marked_json_ && type.is_always_string();
+    buffered_type_ = is_string ? std::nullopt : std::optional(type);
     stream.add_arguments((begun_ ? ", \"" : "{\"") + escape_json(key_) + (buffered_type_ ? "\": " : "\": \""));
     begun_ = true;
-    key_.clear();
     return move_to(State::value);
   }
 
   // A string streams. Any other value waits for its end, which decides whether it is JSON.
   Progress read_value(CallStream& stream) {
     const Cursor::Markers ends = {syntax_.value_close, line_ends_[0], line_ends_[1], line_ends_[2]};
-    value_ += stream.input.read_until(ends);
-    if (!buffered_type_) stream.add_arguments(escape_json(std::exchange(value_, {})));
+    const std::string_view piece = stream.input.read_until(ends);
+    value_ += piece;
+    if (!buffered_type_) stream.add_arguments(escape_json(piece));
     const int match = stream.input.peek(ends);
     if (match == Cursor::kWait) return Progress::waiting;
     if (match == Cursor::kNoMatch) {
-      stream.add_arguments(value_);
+      stream.add_arguments(buffered_type_ ? value_ : "");
       return Progress::malformed;
     }
     if (match < 2) stream.input.match(ends);  // the others belong to what follows
-    stream.add_arguments(buffered_type_ ? buffered_type_->encode(std::exchange(value_, {})) : "\"");
+    if (buffered_type_) {
+      stream.add_arguments(marked_json_ ? buffered_type_->encode_json(value_) : buffered_type_->encode(value_));
+    } else {
+      stream.add_arguments("\"");
+    }
+    arguments_.narrow(std::exchange(key_, {}), std::exchange(value_, {}));
     return move_to(State::before_argument);
   }
 
@@ -129,6 +137,7 @@ class NamedCall final : public CallReader {
   std::string name_, key_, value_;
   ArgumentType arguments_;
   std::optional<ArgumentType> buffered_type_;
+  bool marked_json_ = false;
   bool begun_ = false;
 };
 

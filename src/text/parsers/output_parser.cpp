@@ -1,10 +1,7 @@
 #include "text/parsers/output_parser.h"
 
-#include <variant>
-
 #include "text/parsers/call_splitter.h"
-#include "text/parsers/harmony.h"
-#include "text/parsers/reasoning.h"
+#include "text/parsers/first_stage.h"
 
 namespace talus {
 
@@ -21,32 +18,19 @@ void OutputDelta::append(const OutputDelta& later) {
 }
 
 struct OutputParser::Stages {
-  using FirstStage = std::variant<parsers::ReasoningSplitter, parsers::HarmonySplitter>;
-
-  static FirstStage first_stage(const ParserRequest& request) {
-    const OutputFormats& formats = request.formats;
-    if (formats.reasoning == ReasoningFormat::harmony || formats.tools == ToolFormat::harmony) {
-      return parsers::HarmonySplitter(formats, request.prompt);
-    }
-    return parsers::ReasoningSplitter(formats, request.prompt);
-  }
-
   Stages(const ParserRequest& request, const parsers::ToolSchemas& schemas)
-      : first(first_stage(request)), calls(request, schemas) {}
+      : first(request.formats, request.prompt), calls(request, schemas) {}
 
   OutputDelta push(std::string_view text, bool is_last) {
     OutputDelta delta;
-    const std::string answer = std::visit([&](auto& stage) { return stage.push(text, is_last, delta); }, first);
+    const std::string answer = first.push(text, is_last, delta);
     delta.append(calls.push(answer, is_last));
     return delta;
   }
 
-  int call_count() const {
-    const auto* harmony = std::get_if<parsers::HarmonySplitter>(&first);
-    return calls.call_count() + (harmony != nullptr ? harmony->call_count() : 0);
-  }
+  int call_count() const { return first.call_count() + calls.call_count(); }
 
-  FirstStage first;
+  parsers::FirstStage first;
   parsers::CallSplitter calls;
 };
 

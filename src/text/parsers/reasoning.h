@@ -15,6 +15,7 @@ class ReasoningSplitter {
 
   // Adds the reasoning to `delta`, and returns the text of the answer.
   std::string push(std::string_view text, bool is_last, OutputDelta& delta);
+  bool in_reasoning() const { return state_ == State::reasoning || (state_ == State::start && opened_); }
 
  private:
   enum class State { start, reasoning, answer };

@@ -1,0 +1,168 @@
+#include "text/chat/past_turns.h"
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+#include <span>
+#include <utility>
+
+namespace talus::chat {
+namespace {
+
+// The end of an id is its most random part.
+void shorten_id(std::optional<std::string>& id) {
+  constexpr size_t kLength = 9;
+  if (!id || id->size() == kLength) return;
+  std::erase_if(*id, [](unsigned char byte) { return std::isalnum(byte) == 0; });
+  *id = std::string(kLength, '0').append(*id).substr(id->size());
+}
+
+void clear_content(Message& message) {
+  message.texts.clear();
+  message.has_parts = false;
+}
+
+// gpt-oss may reason and then announce its call. Its template has one place for both, and refuses to get them apart.
+void fold_content_into_reasoning(Message& message) {
+  if (message.tool_calls.empty() || !message.reasoning || message.reasoning->empty()) return;
+  if (const std::string text = message.text(); !text.empty()) message.reasoning->append("\n").append(text);
+  clear_content(message);
+}
+
+void put_content_apart(std::vector<Message>& messages) {
+  for (Message& message : std::exchange(messages, {})) {
+    if (!message.tool_calls.empty() && message.text().find_first_not_of(" \t\r\n") != std::string::npos) {
+      messages.push_back({.role = message.role, .texts = message.texts, .has_parts = message.has_parts});
+    }
+    if (!message.tool_calls.empty()) clear_content(message);
+    messages.push_back(std::move(message));
+  }
+}
+
+// Adds a message for each of the reply's calls, and after it the results that have its id. The first keeps the reply's
+// texts. Results with no such id answer the calls that are left, in order.
+void add_call_by_call(Message reply, std::span<Message> results, std::vector<Message>& messages) {
+  std::vector<PastToolCall> calls = std::exchange(reply.tool_calls, {});
+  std::multimap<std::string, size_t> unanswered;
+  for (size_t i = 0; i < calls.size(); ++i) unanswered.emplace(calls[i].id.value_or(""), i);
+  std::vector<Message*> answers(calls.size()), strays;
+  for (Message& result : results) {
+    const std::string id = result.tool_call_id.value_or("");
+    const auto call = unanswered.lower_bound(id);
+    if (call == unanswered.end() || call->first != id) {
+      strays.push_back(&result);
+      continue;
+    }
+    answers[call->second] = &result;
+    unanswered.erase(call);
+  }
+
+  auto stray = strays.begin();
+  for (size_t i = 0; i < calls.size(); ++i) {
+    reply.tool_calls.push_back(std::move(calls[i]));
+    messages.push_back(std::exchange(reply, {.role = "assistant"}));
+    if (answers[i] == nullptr && stray != strays.end()) answers[i] = *stray++;
+    if (answers[i] != nullptr) messages.push_back(std::move(*answers[i]));
+  }
+  for (; stray != strays.end(); ++stray) messages.push_back(std::move(**stray));
+}
+
+void put_calls_apart(std::vector<Message>& messages) {
+  std::vector<Message> given = std::exchange(messages, {});
+  for (auto next = given.begin(); next != given.end();) {
+    Message& message = *next++;
+    if (message.tool_calls.size() < 2) {
+      messages.push_back(std::move(message));
+      continue;
+    }
+    const auto end = std::find_if(next, given.end(), [](const Message& later) { return later.role != "tool"; });
+    add_call_by_call(std::move(message), {std::exchange(next, end), end}, messages);
+  }
+}
+
+// A question and a reply, with a result for each of its calls, and the texts that a prompt must then hold.
+struct SampleTurn {
+  Conversation conversation = {.messages = {{.role = "user", .texts = {"?"}}, {.role = "assistant"}}};
+  std::vector<std::string> texts;
+
+  Message& reply() { return conversation.messages[1]; }
+
+  SampleTurn& with_call(const std::string& id) {
+    const std::string argument = "argument of " + id, json = R"({"key": ")" + argument + "\"}";
+    conversation.tools = {try_parse_value(R"({"type": "function", "function": {"name": "f", "description": "d",)"
+                                          R"("parameters": {"type": "object", "required": ["key"], "properties":)"
+                                          R"({"key": {"type": "string", "description": "d"}}}}})")};
+    reply().tool_calls.push_back({id, "f", try_parse_value(json), json});
+    conversation.messages.push_back({.role = "tool", .texts = {"result of " + id}, .tool_call_id = id});
+    texts.push_back(argument);
+    return *this;
+  }
+
+  SampleTurn& with_content() {
+    reply().texts = {texts.emplace_back("sample content")};
+    return *this;
+  }
+
+  // Many templates leave reasoning out by design, so it is seldom `required`.
+  SampleTurn& with_reasoning(bool required) {
+    reply().reasoning = "sample reasoning";
+    if (required) texts.push_back(*reply().reasoning);
+    return *this;
+  }
+
+  // Some templates check the order of roles, which only later turns can break.
+  SampleTurn& with_next_question() {
+    if (!reply().tool_calls.empty()) conversation.messages.push_back({.role = "assistant", .texts = {"!"}});
+    conversation.messages.push_back({.role = "user", .texts = {"?"}});
+    return *this;
+  }
+};
+
+}  // namespace
+
+TurnForm probe_turn_form(const TrialRender& render, bool takes_parts) {
+  TurnForm form;
+  const auto keeps = [&](SampleTurn sample, const TurnForm& tried) {
+    reshape_turns(sample.conversation.messages, tried);
+    const std::optional<std::string> prompt = render(sample.conversation, tried);
+    const auto has = [&](const std::string& text) { return prompt->find(text) != std::string::npos; };
+    // A template that expects text may print a dict as Python spells it, which is not JSON.
+    return prompt && std::ranges::all_of(sample.texts, has) && !has("{'key'");
+  };
+  const auto adopt_if_needed = [&](const SampleTurn& sample, std::initializer_list<bool TurnForm::*> differences) {
+    if (keeps(sample, form)) return;
+    TurnForm tried = form;
+    for (const auto difference : differences) tried.*difference = true;
+    if (keeps(sample, tried)) form = tried;
+  };
+
+  const SampleTurn call = SampleTurn().with_call("call00001");
+  adopt_if_needed(call, {&TurnForm::text_arguments});
+  adopt_if_needed(call, {&TurnForm::null_beside_calls});
+  adopt_if_needed(call, {&TurnForm::text_arguments, &TurnForm::null_beside_calls});
+  adopt_if_needed(SampleTurn().with_call("call_with_a_long_id"), {&TurnForm::short_ids});
+  adopt_if_needed(SampleTurn(call).with_call("call00002"), {&TurnForm::one_call_a_turn});
+
+  const SampleTurn announced = SampleTurn(call).with_content().with_reasoning(false);
+  adopt_if_needed(announced, {&TurnForm::content_in_reasoning});
+  if (!keeps(announced, form)) adopt_if_needed(SampleTurn(announced).with_next_question(), {&TurnForm::content_apart});
+
+  if (takes_parts) {
+    adopt_if_needed(SampleTurn().with_content().with_reasoning(true), {&TurnForm::reasoning_as_part});
+    adopt_if_needed(SampleTurn().with_next_question(), {&TurnForm::empty_reply_as_part});
+  }
+  return form;
+}
+
+void reshape_turns(std::vector<Message>& messages, const TurnForm& form) {
+  if (form.content_in_reasoning) std::ranges::for_each(messages, fold_content_into_reasoning);
+  if (form.content_apart) put_content_apart(messages);
+  if (form.one_call_a_turn) put_calls_apart(messages);
+  if (!form.short_ids) return;
+  for (Message& message : messages) {
+    shorten_id(message.tool_call_id);
+    for (PastToolCall& call : message.tool_calls) shorten_id(call.id);
+  }
+}
+
+}  // namespace talus::chat

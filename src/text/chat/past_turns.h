@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "text/chat/conversation.h"
+
+// Clients send past replies back in OpenAI's one form, but templates expect them in many, and drop or refuse the
+// others.
+namespace talus::chat {
+
+// How a template's form of a reply differs from the usual one.
+struct TurnForm {
+  // These change the messages, in reshape_turns:
+  bool short_ids = false;             // a call's id has nine characters (Mistral)
+  bool content_in_reasoning = false;  // calls come with reasoning or content, but not both (gpt-oss)
+  bool content_apart = false;         // a message with calls has no place for content (Llama 3, DeepSeek-R1)
+  bool one_call_a_turn = false;       // each call is followed by its result (Llama 3, gpt-oss)
+  // These change how one message is spelled:
+  bool text_arguments = false;       // arguments are JSON text, not a dict (DeepSeek-V3)
+  bool null_beside_calls = false;    // calls are printed only if the content is none (DeepSeek-R1)
+  bool reasoning_as_part = false;    // reasoning is a "thinking" part of the content (Ministral)
+  bool empty_reply_as_part = false;  // a reply with no text still needs a part (Ministral)
+};
+
+// What the template prints for messages that are spelled in this form. Nothing if it fails.
+using TrialRender = std::function<std::optional<std::string>(const Conversation&, const TurnForm&)>;
+
+// Tries sample replies on a template. A difference is taken only if something is lost without it and kept with it.
+// `takes_parts` says whether the template prints a reply whose content is a list of text parts.
+TurnForm probe_turn_form(const TrialRender& render, bool takes_parts);
+
+void reshape_turns(std::vector<Message>& messages, const TurnForm& form);
+
+}  // namespace talus::chat
