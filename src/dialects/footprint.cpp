@@ -74,11 +74,15 @@ size_t settings_bytes(const Request& request) {
   return bytes;
 }
 
+size_t prompt_scores_bytes(const Request& request) {
+  const std::optional<int> alternatives = request.sampling.prompt_logprobs;
+  return alternatives ? logprobs_bytes(request.prompt.size(), *alternatives) : 0;
+}
+
 size_t request_bytes(const Request& request) {
   constexpr size_t kChoiceBytes = 1 << 10;  // its records in the engine, the mailbox and the reply
-  const std::optional<int> alternatives = request.sampling.prompt_logprobs;
   return settings_bytes(request) + request.choices * kChoiceBytes + request.prompt.size() * sizeof(Token) +
-         (alternatives ? logprobs_bytes(request.prompt.size(), *alternatives) : 0);
+         prompt_scores_bytes(request);
 }
 
 size_t output_bytes(const ChoiceOutput& output) {

@@ -32,6 +32,8 @@ size_t tokenizing_bytes(std::string_view text);
 size_t tool_schema_bytes(const Json* tools);
 // The lists among a request's settings, which each of its prompts has a copy of.
 size_t settings_bytes(const Request& request);
+// The logprobs of its prompt, which the first output of each choice has a copy of.
+size_t prompt_scores_bytes(const Request& request);
 // A checked request in the engine and in its reply, without its outputs.
 size_t request_bytes(const Request& request);
 size_t output_bytes(const ChoiceOutput& output);

@@ -38,6 +38,11 @@ Mailbox::Mailbox(std::span<const Request> requests, bool stream, TimePoint arriv
       open_choices_(choices_.size()),
       memory_(std::move(memory)) {
   for (const Request& request : requests) prompts_.push_back({request.max_tokens.value_or(0), request.choices});
+  // One step makes the first outputs of many choices, so room for them cannot wait until they are posted.
+  for (size_t i = 0; i < choices_.size(); ++i) {
+    waiting_bytes_ += choices_[i].reserved_bytes = prompt_scores_bytes(requests[i / choices_per_prompt_]);
+  }
+  memory_.resize(waiting_bytes_);
 }
 
 bool Mailbox::post(int prompt, ChoiceOutput&& output) {
@@ -97,6 +102,7 @@ void Mailbox::keep(int index, ChoiceOutput&& output) {
     choice.waiting = std::move(output);
   }
   backlog_ += writing_work(*choice.waiting);
+  waiting_bytes_ -= std::exchange(choice.reserved_bytes, 0);
   waiting_bytes_ += output_bytes(*choice.waiting);
   memory_.resize(waiting_bytes_ + taken_bytes_);
 

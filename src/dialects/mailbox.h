@@ -30,6 +30,7 @@ class Mailbox {
 
   // Every request has the same number of choices. Without `stream`, nothing comes out until all of them have ended.
   // With it, a choice's outputs between its first and its last wait until they have `stream_interval` tokens.
+  // Throws StatusError if `memory` has no room for the logprobs of the prompts.
   Mailbox(std::span<const Request> requests, bool stream, TimePoint arrival, std::shared_ptr<Metrics> metrics,
           Wake wake, int stream_interval = 1, MemoryAccount memory = {});
 
@@ -48,6 +49,7 @@ class Mailbox {
   struct Choice {
     std::optional<ChoiceOutput> waiting;
     std::optional<TimePoint> last_token;
+    size_t reserved_bytes = 0;  // for its first output, as a part of waiting_bytes_
     bool is_ready = false;
     bool was_taken = false;
   };

@@ -166,6 +166,12 @@ def test_a_stream_that_outgrows_the_budget_is_aborted():
     assert (json.loads(error.removeprefix("data: "))["error"]["code"], done) == (413, "data: [DONE]")
 
 
+def test_prompt_scores_are_refused_before_they_are_computed(tight):
+    fields = {"prompt": [1] * 4000, "n": 128, "max_tokens": 1, "echo": True, "logprobs": 20}  # would hold 100 MiB
+    assert tight.request("POST", "/v1/completions", fields).status == 413
+    assert tight.metric("talus:steps_total") == 0
+
+
 @pytest.mark.parametrize(
     ("path", "fields"),
     [
