@@ -28,6 +28,13 @@ void set_quantization(EngineConfig& config, const FlagValue& value) {
   if (config.worker.device.quantization == Quantization::none) config.checkpoint.quantization = value.text();
 }
 
+// Mistral publishes its own files beside the usual ones, with the same weights.
+void set_load_format(EngineConfig& config, const FlagValue& value) {
+  config.checkpoint.dummy_weights =
+      value.choice<bool>({{"auto", false}, {"safetensors", false}, {"mistral", false}, {"dummy", true}});
+  if (value.text() == "mistral") log_warning("--load-format mistral is read as auto: talus reads model*.safetensors");
+}
+
 void set_cache_type(EngineConfig& config, const FlagValue& value) {
   config.worker.device.int8_cache =
       value.choice<bool>({{"auto", false}, {"int8", true}, {"float16", false}, {"bfloat16", false}});
@@ -89,8 +96,10 @@ DraftMethod draft_method(const JsonField& object) {
                             {"deepseek_mtp", DraftMethod::mtp},
                             {"glm4_moe_mtp", DraftMethod::mtp},
                             {"glm4_moe_lite_mtp", DraftMethod::mtp},
+                            {"glm5_next_mtp", DraftMethod::mtp},
                             {"qwen3_next_mtp", DraftMethod::mtp},
                             {"qwen3_5_mtp", DraftMethod::mtp},
+                            {"qwen4_exp_mtp", DraftMethod::mtp},
                             {"ngram", DraftMethod::ngram},
                             {"draft_model", DraftMethod::draft_model}});
 }
@@ -138,10 +147,7 @@ std::span<const Flag<EngineConfig>> engine_flags() {
        [](C c, V v) { c.checkpoint.revision = v.text(); }},
       {{"download-dir", value, "Where hub models are kept [Hugging Face's cache]"},
        [](C c, V v) { c.checkpoint.download_dir = v.text(); }},
-      {{"load-format", value, "auto, safetensors, or dummy for random weights [auto]"},
-       [](C c, V v) {
-         c.checkpoint.dummy_weights = v.choice<bool>({{"auto", false}, {"safetensors", false}, {"dummy", true}});
-       }},
+      {{"load-format", value, "auto, safetensors, or dummy for random weights [auto]"}, set_load_format},
       {{"hf-overrides", json, "Keys that replace those of config.json"},
        [](C c, V v) {
          if (!v.object().empty()) c.checkpoint.hf_overrides = v.text();

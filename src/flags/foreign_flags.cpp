@@ -29,6 +29,8 @@ std::span<const ForeignFlag> foreign_flags() {
   constexpr std::string_view kNoTls = "talus serves plain HTTP; end TLS at a proxy";
   constexpr std::string_view kNoLora = "LoRA adapters are not supported";
   constexpr std::string_view kNoRequestLog = "talus does not log each request";
+  constexpr std::string_view kOwnKernels = "talus has one set of kernels for each device";
+  constexpr std::string_view kOnlyText = "prompts are text";
   static const ForeignFlag flags[] = {
       {{"data-parallel-size-local", value, kByLauncher, "-dpl"}, per_host},
       {{"data-parallel-rank", value, kByLauncher, "-dpn"}, per_host, "0"},
@@ -72,7 +74,16 @@ std::span<const ForeignFlag> foreign_flags() {
       {{"logprobs-mode", value, "logprobs are those of the unadjusted logits"}, refused, "raw_logprobs"},
       {{"runner", value, "talus only generates"}, refused, "generate"},
       {{"task", value, "talus only generates"}, refused, "generate"},
-      {{"limit-mm-per-prompt", json, "prompts are text"}, ignored},
+      {{"language-model-only", toggle, kOnlyText}, ignored, "true"},
+      {{"limit-mm-per-prompt", json, kOnlyText}, ignored},
+      {{"mm-encoder-tp-mode", value, kOnlyText}, ignored},
+      {{"mm-processor-cache-type", value, kOnlyText}, ignored},
+      {{"skip-mm-profiling", toggle, kOnlyText}, ignored, "true"},
+      {{"config-format", value, "talus reads config.json"}, ignored, "auto"},
+      {{"reasoning-config", json, "reasoning has no budget, and --reasoning-parser names its format"}, ignored},
+      {{"mamba-ssm-cache-dtype", value, "a recurrent state is always float32"}, ignored, "float32"},
+      {{"attention-backend", value, kOwnKernels}, ignored},
+      {{"moe-backend", value, kOwnKernels}, ignored},
       {{"hf-token", value, "set HF_TOKEN"}, refused, "true"},
       {{"tokenizer-revision", value, "the tokenizer follows --revision; for another, give its folder as --tokenizer"},
        refused},

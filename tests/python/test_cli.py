@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from conftest import CHECKPOINTS, PATIENCE, ROOT, TALUS, Server
+from conftest import CHECKPOINTS, PATIENCE, ROOT, TALUS, Server, cases
 
 MODEL = CHECKPOINTS / "qwen3"
 CHAT = ["chat", MODEL, "--chat-template", "{% for m in messages %}{{ m.content }};{% endfor %}", "--temperature", 0]
@@ -85,6 +85,24 @@ def test_a_vllm_launch_script_starts():
         assert [(model["id"], model["max_model_len"]) for model in models] == [("first", 64), ("second", 64)]
         assert "--trust-remote-code is ignored" in server.log()
         assert "enable_cpu_binding" in server.log()
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("qwen3_5", "--language-model-only --mm-encoder-tp-mode data --mamba-ssm-cache-dtype float16"),
+        ("mistral3", "--tokenizer_mode mistral --config_format mistral --load_format mistral"),
+        ("qwen4_exp", "-sc.method qwen4_exp_mtp -sc.num_speculative_tokens 2 --moe-backend marlin"),
+        ("glm5_next", '-sc.method glm5_next_mtp -sc.num_speculative_tokens 2 --reasoning-config {"a":""}'),
+    ],
+)
+def test_the_flags_of_a_familys_vllm_recipe_leave_its_reply_as_it_is(name, flags):
+    case = cases(name)[0]
+    with Server(CHECKPOINTS / name, "--skip-tokenizer-init", "--dtype", "float32", *flags.split()) as server:
+        reply = server.complete(
+            prompt=case["prompt"], max_tokens=4, temperature=0, ignore_eos=True, return_token_ids=True
+        )
+    assert reply["choices"][0]["token_ids"] == case["greedy"][:4]
 
 
 def test_the_command_line_overrides_the_config_file(tmp_path):
