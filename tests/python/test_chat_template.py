@@ -334,6 +334,14 @@ def test_special_tokens(ask, tmp_path):
         assert ask(folder=tmp_path, flag=template, messages=[user("a")]) == {"text": expected}
 
 
+def test_a_folder_with_only_tekken_json_has_mistrals_special_tokens(ask, tmp_path):
+    (tmp_path / "tekken.json").write_text("{}")
+    fields = {"folder": tmp_path, "flag": "{{ bos_token }}a{{ eos_token }}", "messages": [user("a")]}
+    assert ask(**fields) == {"text": "<s>a</s>"}
+    (tmp_path / "tokenizer_config.json").write_text('{"eos_token": "<end>"}')
+    assert ask(**fields) == {"text": "<s>a<end>"}
+
+
 ARGUMENTS = {"z": 'Zürich "old"\ntown', "a": 3, "more": {"x": [1.5, True, None]}}
 SYSTEM = {"role": "system", "content": "Be brief."}
 CALLS = {"role": "assistant", "content": "", "reasoning_content": "Look it up.", "tool_calls": [call(ARGUMENTS)]}

@@ -61,6 +61,14 @@ void add_special_tokens(const Value& settings, jinja::Members& tokens) {
   }
 }
 
+// Mistral's own tokenizer fixes these, so its checkpoints may have no file that names them.
+void add_tekken_tokens(jinja::Members& tokens) {
+  for (const auto& [role, token] : {std::pair("bos_token", "<s>"), std::pair("eos_token", "</s>")}) {
+    const Value name = Value::string(role);
+    if (jinja::find_member(tokens, name) == nullptr) tokens.emplace_back(name, Value::string(token));
+  }
+}
+
 }  // namespace
 
 TemplateFiles::TemplateFiles(std::filesystem::path folder)
@@ -90,6 +98,7 @@ jinja::Members TemplateFiles::special_tokens() const {
   add_special_tokens(config_, tokens);
   add_special_tokens(setting(config_, "extra_special_tokens"), tokens);
   if (!config_wins) add_special_tokens(Value::dict(from_map), tokens);
+  if (is_present(folder_ / "tekken.json")) add_tekken_tokens(tokens);
   return tokens;
 }
 
