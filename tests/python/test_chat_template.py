@@ -360,6 +360,32 @@ def test_a_strict_template_takes_what_clients_send(ask):
     assert answer == {"text": "////Météo[Look it up.\nWait.|][Look it up.|][Read it.|Mild.]"}
 
 
+def test_a_template_that_joins_an_enums_default_to_text_gets_it_as_json(ask):
+    template = (
+        "{% for tool in tools or [] %}{% for spec in tool.function.parameters.properties.values() %}"
+        "{{ '=' + spec.default if spec.enum or spec.oneOf else spec.default is string }};{% endfor %}{% endfor %}"
+    )
+    properties = {"a": {"enum": [1, 2], "default": 2}, "b": {"enum": ["x"], "default": "x"}, "c": {"default": 3}}
+    properties |= {"d": {"oneOf": [{"type": "null"}], "default": None}}
+    tools = [{"function": {"name": "f", "parameters": {"properties": properties}}}]
+    assert ask(flag=template, messages=[user("a")], tools=tools) == {"text": "=2;=x;False;=null;"}
+    lenient = template.replace("+", "~")
+    assert ask(flag=lenient, messages=[user("a")], tools=tools) == {"text": "=2;=x;False;=None;"}
+
+
+@pytest.mark.parametrize("roles", [("system", "developer"), ("developer", "system"), ("system", "system")])
+def test_later_instructions_join_the_first_only_if_the_template_would_drop_them(ask, roles):
+    first, second = ({"role": role, "content": text} for role, text in zip(roles, "ac", strict=True))
+    only_first = (
+        "{% for m in messages %}{% if loop.first or m.role not in ['system', 'developer'] %}"
+        "{{ m.role }}:{{ m.content }};{% endif %}{% endfor %}"
+    )
+    assert ask(flag=only_first, messages=[first, user("b"), second]) == {"text": "system:a\n\nc;user:b;"}
+    assert ask(flag=only_first, messages=[first, user("b")]) == {"text": f"{roles[0]}:a;user:b;"}
+    anywhere = only_first.replace("loop.first", "true")
+    assert ask(flag=anywhere, messages=[first, user("b"), second]) == {"text": f"{roles[0]}:a;user:b;{roles[1]}:c;"}
+
+
 def test_tools_in_typescript(ask):
     def render(parameters):
         tool = {"function": {"name": "f", "description": "One.\n\nTwo.", "parameters": parameters}}

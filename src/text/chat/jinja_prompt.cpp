@@ -48,14 +48,15 @@ Value calls_value(const std::vector<PastToolCall>& calls, const TurnForm& turns)
   return Value::list(std::move(items));
 }
 
+bool is_developer(const Message& message) { return message.role == "developer"; }
+bool is_instruction(const Message& message) { return message.role == "system" || is_developer(message); }
+
 // As in vLLM: developer messages count as system messages, and all of those become one, placed first.
-void fold_developer_messages(std::vector<Message>& messages) {
-  const auto is_developer = [](const Message& message) { return message.role == "developer"; };
-  if (std::none_of(messages.begin(), messages.end(), is_developer)) return;
+void merge_instructions(std::vector<Message>& messages) {
   std::vector<Message> folded(1);
   std::string instructions;
   for (Message& message : messages) {
-    if (!is_developer(message) && message.role != "system") {
+    if (!is_instruction(message)) {
       folded.push_back(std::move(message));
     } else if (const std::string text = message.text(); !text.empty()) {
       instructions += (instructions.empty() ? "" : "\n\n") + text;
@@ -65,12 +66,39 @@ void fold_developer_messages(std::vector<Message>& messages) {
   messages = std::move(folded);
 }
 
+// Undefined unless `object` is a dict with that key.
+Value entry_of(const Value& object, const char* key) {
+  const Value* found =
+      object.is(jinja::Type::dict) ? jinja::find_member(object.members(), Value::string(key)) : nullptr;
+  return found != nullptr ? *found : Value();
+}
+
+Value with_entry(const Value& object, const char* key, Value value) {
+  Members members = object.members();
+  put(members, key, std::move(value));
+  return Value::dict(std::move(members));
+}
+
 Value with_description(const Value& tool) {
-  Members entry = tool.members(), function = jinja::find_member(entry, Value::string("function"))->members();
-  if (jinja::find_member(function, Value::string("description"))->is_text()) return tool;
-  put_text(function, "description", "");
-  put(entry, "function", Value::dict(std::move(function)));
-  return Value::dict(std::move(entry));
+  const Value function = entry_of(tool, "function");
+  if (entry_of(function, "description").is_text()) return tool;
+  return with_entry(tool, "function", with_entry(function, "description", Value::string("")));
+}
+
+// gpt-oss's template adds the default of a choice to a string, whatever its type.
+Value with_text_defaults(const Value& tool) {
+  const Value function = entry_of(tool, "function"), parameters = entry_of(function, "parameters");
+  const Value properties = entry_of(parameters, "properties");
+  if (!properties.is(jinja::Type::dict)) return tool;
+  Members changed = properties.members();
+  for (auto& [name, schema] : changed) {
+    const Value fallback = entry_of(schema, "default");
+    const bool is_choice = entry_of(schema, "enum").truth() || entry_of(schema, "oneOf").truth();
+    if (!is_choice || fallback.is_text() || fallback.is(jinja::Type::undefined)) continue;
+    schema = with_entry(schema, "default", Value::string(jinja::to_json(fallback)));
+  }
+  const Value repaired = with_entry(parameters, "properties", Value::dict(std::move(changed)));
+  return with_entry(tool, "function", with_entry(function, "parameters", repaired));
 }
 
 void add_typescript(Conversation& conversation) {
@@ -88,6 +116,7 @@ JinjaPrompt::JinjaPrompt(std::string_view source, Members special_tokens)
   probe("user", user_form_);  // first, since the other probes contain user messages
   probe("system", system_form_);
   probe("assistant", assistant_form_);
+  probe_instructions();
   probe_tools();
   turn_form_ =
       probe_turn_form([this](const Conversation& sample, const TurnForm& turns) { return try_evaluate(sample, turns); },
@@ -102,13 +131,27 @@ std::optional<std::string> JinjaPrompt::try_evaluate(const Conversation& convers
   }
 }
 
+void JinjaPrompt::probe_instructions() {
+  const Conversation sample{.messages = {{.role = "system", .texts = {"<first>"}},
+                                         {.role = knows_developer_ ? "developer" : "system", .texts = {"<second>"}},
+                                         {.role = "user", .texts = {"?"}}}};
+  const std::string text = try_evaluate(sample, {}).value_or("");
+  drops_later_instructions_ = text.find("<first>") != text.npos && text.find("<second>") == text.npos;
+}
+
 // A repair is made only if the template fails without it and works with it.
 void JinjaPrompt::probe_tools() {
   const Message question{.role = "user", .texts = {"?"}};
-  const Value tool = try_parse_value(R"({"type": "function", "function": {"name": "f", "description": null,)"
-                                     R"("parameters": {"type": "object", "properties": {}}}})");
-  needs_descriptions_ =
-      !try_evaluate({{question}, {tool}}, {}) && try_evaluate({{question}, {with_description(tool)}}, {});
+  const auto needs = [&](Value (*repair)(const Value&), std::string_view description, std::string_view properties) {
+    const Value tool =
+        try_parse_value(fmt::format(R"({{"type": "function", "function": {{"name": "f", "description": {},)"
+                                    R"("parameters": {{"type": "object", "properties": {}}}}}}})",
+                                    description, properties));
+    return !try_evaluate({{question}, {tool}}, {}) && try_evaluate({{question}, {repair(tool)}}, {});
+  };
+  needs_descriptions_ = needs(with_description, "null", "{}");
+  needs_text_defaults_ =
+      needs(with_text_defaults, R"("d")", R"({"n": {"type": "integer", "enum": [1, 2], "default": 1}})");
 }
 
 // Tries both forms of content on the template. It takes parts if it prints their texts and not their structure.
@@ -131,7 +174,7 @@ Value JinjaPrompt::content_value(const Message& message, const TurnForm& turns) 
   const std::string text = message.text();
   if (turns.null_beside_calls && text.empty() && !message.tool_calls.empty()) return Value::none();
   ContentForm form = ContentForm::string;  // always for tool results, whose parts many templates take for records
-  if (message.role == "system" || message.role == "developer") form = system_form_;
+  if (is_instruction(message)) form = system_form_;
   if (message.role == "user") form = user_form_;
   if (message.role == "assistant") form = assistant_form_;
 
@@ -175,10 +218,15 @@ std::string JinjaPrompt::evaluate(const Conversation& conversation, const TurnFo
 }
 
 std::string JinjaPrompt::render(Conversation conversation) const {
-  if (!knows_developer_) fold_developer_messages(conversation.messages);
+  std::vector<Message>& messages = conversation.messages;
+  if ((!knows_developer_ && std::ranges::any_of(messages, is_developer)) ||
+      (drops_later_instructions_ && std::any_of(messages.begin() + 1, messages.end(), is_instruction))) {
+    merge_instructions(messages);
+  }
   if (takes_typescript_ && !conversation.tools.empty()) add_typescript(conversation);
   if (needs_descriptions_) std::ranges::transform(conversation.tools, conversation.tools.begin(), with_description);
-  reshape_turns(conversation.messages, turn_form_);
+  if (needs_text_defaults_) std::ranges::transform(conversation.tools, conversation.tools.begin(), with_text_defaults);
+  reshape_turns(messages, turn_form_);
   if (!conversation.continue_final_message) return evaluate(conversation, turn_form_);
 
   // A mark shows where the message ends. If its last space is lost, the template trims, and so must we.

@@ -23,6 +23,7 @@ class JinjaPrompt {
   enum class ContentForm { string, as_sent, parts };
 
   void probe(const std::string& role, ContentForm& form);
+  void probe_instructions();
   void probe_tools();
   std::optional<std::string> try_evaluate(const Conversation& conversation, const TurnForm& turns) const;
   jinja::Value content_value(const Message& message, const TurnForm& turns) const;
@@ -33,7 +34,9 @@ class JinjaPrompt {
   jinja::Members special_tokens_;
   bool knows_developer_;
   bool takes_typescript_;
-  bool needs_descriptions_ = false;  // it fails on a tool whose description is none
+  bool needs_descriptions_ = false;        // it fails on a tool whose description is none
+  bool needs_text_defaults_ = false;       // it fails on an enum whose default is not a string
+  bool drops_later_instructions_ = false;  // it prints a system or developer message only if that comes first
   TurnForm turn_form_;
   ContentForm system_form_ = ContentForm::string;
   ContentForm user_form_ = ContentForm::string;
