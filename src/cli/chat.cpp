@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "base/utf8.h"
+#include "text/parsers/output_parser.h"
 
 namespace talus {
 namespace {
@@ -31,14 +32,14 @@ class InterruptScope {
 };
 
 // A model's text must not drive the terminal.
-void print_piece(std::string text) {
-  static const bool is_terminal = isatty(STDOUT_FILENO) != 0;
+void print_piece(std::string text, std::ostream& stream = std::cout) {
+  const bool is_terminal = isatty(&stream == &std::cout ? STDOUT_FILENO : STDERR_FILENO) != 0;
   if (is_terminal) std::erase_if(text, [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; });
-  std::cout << text << std::flush;
+  stream << text << std::flush;
 }
 
-// Prints the reply as it comes, and returns it.
-std::string stream_reply(Engine& engine, Request request) {
+// Prints the reply as it comes, with any reasoning that the parser finds on stderr, and returns the answer.
+std::string stream_reply(Engine& engine, Request request, OutputParser parser) {
   std::mutex mutex;
   std::condition_variable changed;
   std::string reply;
@@ -52,24 +53,30 @@ std::string stream_reply(Engine& engine, Request request) {
   });
 
   size_t printed = 0;
+  std::string answer;
+  bool in_reasoning = false;
   for (bool finished = false; !finished;) {
     std::unique_lock lock(mutex);
     // A signal handler cannot notify, so the wait is short.
     changed.wait_for(lock, std::chrono::milliseconds(50), [&] { return summary || reply.size() > printed; });
-    std::string piece = reply.substr(std::exchange(printed, reply.size()));
+    const std::string piece = reply.substr(std::exchange(printed, reply.size()));
     finished = summary.has_value();
     lock.unlock();
-    print_piece(std::move(piece));
+    OutputDelta delta = parser.push(piece);
+    if (finished) delta.append(parser.finish());
+    in_reasoning |= !delta.reasoning.empty();
+    print_piece(delta.reasoning, std::cerr);
+    if ((finished || !delta.content.empty()) && std::exchange(in_reasoning, false)) std::cerr << "\n\n";
+    print_piece(delta.content);
+    answer += delta.content;
     if (reply_interrupted.exchange(false)) engine.abort(id);
   }
   print_piece("\n");
   if (summary->reason == FinishReason::error) throw Error(summary->error);
-  return reply;
+  return answer;
 }
 
-Request chat_request(const ChatConfig& config, const LoadedModel& model, const Json& messages) {
-  const Json variables = parse_json(config.template_variables);
-  const std::string prompt = model.chat_template->render({.messages = messages, .variables = &variables});
+Request chat_request(const ChatConfig& config, const LoadedModel& model, std::string_view prompt) {
   Request request{.prompt = model.tokenizer->encode(prompt, false)};
 
   const GenerationConfig& defaults = model.generation;
@@ -82,6 +89,20 @@ Request chat_request(const ChatConfig& config, const LoadedModel& model, const J
   const auto most = config.max_tokens ? config.max_tokens : defaults.max_new_tokens;
   if (most && *most < model.engine->limits().max_model_len - std::ssize(request.prompt)) request.max_tokens = most;
   return request;
+}
+
+// Markers such as <think> are printed as they come. Special tokens would vanish, and leave the reasoning run together
+// with the answer, so such replies are parsed.
+std::string reply_to(const ChatConfig& config, const LoadedModel& model, const Json& messages) {
+  const Json variables = parse_json(config.template_variables);
+  const std::string prompt = model.chat_template->render({.messages = messages, .variables = &variables});
+  Request request = chat_request(config, model, prompt);
+  OutputFormats formats = choose_output_formats("none", "", model.chat_template->source(), model.info.architecture);
+  const bool is_parsed = formats.reasoning != ReasoningFormat::think_tags &&
+                         ends_reasoning_with_special_token(*model.tokenizer, formats.reasoning);
+  if (!is_parsed) formats.reasoning = ReasoningFormat::none;
+  request.skip_special_tokens = !is_parsed;
+  return stream_reply(*model.engine, std::move(request), OutputParser({.formats = formats, .prompt = prompt}));
 }
 
 // The next line that is not blank.
@@ -130,7 +151,7 @@ void run_chat(const ChatConfig& config, const EngineConfig& engine_config) {
   while (const auto message = read_message(interactive)) {
     messages.push_back({{"role", "user"}, {"content", *message}});
     try {
-      const std::string reply = stream_reply(*model.engine, chat_request(config, model, messages));
+      const std::string reply = reply_to(config, model, messages);
       messages.push_back({{"role", "assistant"}, {"content", reply}});
     } catch (const InvalidRequest& error) {
       if (!interactive) throw;

@@ -148,9 +148,7 @@ ParserRequest read_parsing(const Service& service, const Fields& fields, std::st
 }
 
 bool parser_needs_special_tokens(const Tokenizer& tokenizer, const OutputFormats& formats) {
-  const std::optional<Token> marker = tokenizer.find_token(reasoning_markers(formats.reasoning).end);
-  return needs_special_tokens(formats) ||
-         (formats.reasoning != ReasoningFormat::none && marker && tokenizer.is_special(*marker));
+  return needs_special_tokens(formats) || ends_reasoning_with_special_token(tokenizer, formats.reasoning);
 }
 
 void stop_at_end_of_turn(const Service& service, const OutputFormats& formats, Request& request) {

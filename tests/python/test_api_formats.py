@@ -2,9 +2,10 @@
 
 import json
 import re
+import subprocess
 
 import pytest
-from conftest import Server
+from conftest import PATIENCE, TALUS, Server
 from test_api_chat import HELLO, TOOLS, ask, reply, write_scripted_model
 
 OSLO = ("weather", {"city": "Oslo"})
@@ -83,3 +84,33 @@ def test_a_family_is_served_with_no_flags(family, tmp_path):
         answer_format = {"type": "json_schema", "json_schema": {"schema": schema}}
         for choice in server.chat(**fields, response_format=answer_format)["choices"]:
             assert json.loads(choice["message"]["content"]) == {"city": "Rome"}
+
+
+@pytest.mark.parametrize(
+    ("family", "pieces"),
+    [
+        (
+            "harmony",
+            [
+                "<|channel|>",
+                "analysis<|message|>Hm.",
+                "<|end|>",
+                "<|start|>",
+                "assistant<|channel|>final",
+                "<|message|>",
+            ],
+        ),
+        ("gemma4", ["<|channel>", "thought\nHm.\n", "<channel|>"]),
+        ("mistral", ["[THINK]", "Hm.", "[/THINK]"]),
+    ],
+)
+def test_the_terminal_chat_keeps_reasoning_apart_from_the_answer(family, pieces, tmp_path):
+    markers = FAMILIES[family][0]
+    template = (
+        "{# " + " ".join(markers) + " #}{% for m in messages if m.role == 'assistant' and m.content != 'Mild.' %}"
+        "{{ raise_exception(m.content) }}{% endfor %}<|start|>assistant[go]"
+    )
+    write_scripted_model(tmp_path, {"[go]": [*pieces, "Mild."]}, template, markers)
+    command = [TALUS, "chat", tmp_path, "--temperature", "0", "--log-level", "error"]
+    done = subprocess.run(command, check=False, input="a\nb\n", capture_output=True, text=True, timeout=PATIENCE)
+    assert (done.stdout, done.stderr) == ("Mild.\n" * 2, "Hm.\n\n" * 2)

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "text/parsers/call_syntax.h"
 #include "text/parsers/output_parser.h"
+#include "text/tokenizer.h"
 
 namespace talus {
 namespace {
@@ -222,6 +223,11 @@ OutputFormats choose_output_formats(std::string_view tool_flag, std::string_view
 bool needs_special_tokens(const OutputFormats& formats) {
   return formats.tools != ToolFormat::none && formats.tools != ToolFormat::required_array &&
          formats.tools != ToolFormat::named_arguments;
+}
+
+bool ends_reasoning_with_special_token(const Tokenizer& tokenizer, ReasoningFormat format) {
+  const std::optional<Token> marker = tokenizer.find_token(reasoning_markers(format).end);
+  return format != ReasoningFormat::none && marker && tokenizer.is_special(*marker);
 }
 
 std::vector<std::string_view> turn_ending_tokens(const OutputFormats& formats) {

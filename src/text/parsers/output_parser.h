@@ -9,6 +9,8 @@
 
 namespace talus {
 
+class Tokenizer;
+
 enum class ToolFormat {
   none,
   hermes,
@@ -53,6 +55,9 @@ OutputFormats choose_output_formats(std::string_view tool_flag, std::string_view
 // Whether the format's markers may be special tokens, so that text must be decoded with skip_special_tokens off.
 // The caller still leaves out the token that ended the reply.
 bool needs_special_tokens(const OutputFormats& formats);
+
+// Whether this tokenizer ends reasoning with a special token, which decoding would leave out by default.
+bool ends_reasoning_with_special_token(const Tokenizer& tokenizer, ReasoningFormat format);
 
 // The tokens with which the model hands its turn to a tool or the user. Some checkpoints do not list them all as ends.
 std::vector<std::string_view> turn_ending_tokens(const OutputFormats& formats);
