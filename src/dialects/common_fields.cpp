@@ -133,7 +133,7 @@ PromptEdges set_prompt(const Service& service, const Fields& fields, const Lengt
     prompt.tokens = encode_bounded(service, rules.prompt_field, *prompt.text, add_special_tokens,
                                    keep ? kMaxLooseTextBytes : 0, fields.memory());
     if (add_special_tokens) {
-      std::tie(edges.added_before, edges.added_after) = service.model.tokenizer->added_token_counts();
+      std::tie(edges.added_before, edges.added_after) = service.model.tokenizer->added_token_counts(*prompt.text);
     }
   }
   if (keep) truncate_prompt(fields, *keep, prompt.tokens, edges);

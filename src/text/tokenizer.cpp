@@ -1,6 +1,7 @@
 #include "text/tokenizer.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -78,6 +79,18 @@ struct Tokenizer::Parts {
     post_processor.emplace(spec["post_processor"], bytes.size());
   }
 
+  // Gemma writes nonsense without its BOS, but the tokenizers of Gemma 4's chat models leave that to the template.
+  void open_texts_with(Token bos) {
+    if (!post_processor->before.empty()) return;
+    post_processor->before = {bos};
+    own_opening = added_names[bos];
+  }
+
+  std::span<const Token> tokens_before(std::string_view text) const {
+    if (!own_opening.empty() && text.starts_with(own_opening)) return {};
+    return post_processor->before;
+  }
+
   void set_bytes(Token id, std::string_view name) {
     bytes.set(id, decoder.bytes_of(name, false));
     max_token_bytes = std::max(max_token_bytes, bytes[id].size());
@@ -95,6 +108,7 @@ struct Tokenizer::Parts {
   bpe::TokenStrings bytes;
   std::vector<bool> special;
   std::optional<Token> eos;
+  std::string own_opening;  // the name of a BOS that the files do not add, so that a text may bring it
   size_t max_token_bytes = 1;
 };
 
@@ -113,6 +127,10 @@ Tokenizer::Tokenizer(const std::filesystem::path& folder) {
   });
   blaming_file(config_path, [&] { parts->read_config(config); });
   blaming_file(path, [&] { parts->build_tables(*settings); });
+  const JsonField declared = config.settings()["tokenizer_class"];
+  if (declared.is_string() && declared.string().starts_with("GemmaTokenizer")) {
+    if (const auto bos = parts->token_for("bos", config)) parts->open_texts_with(*bos);
+  }
   parts_ = std::move(parts);
 }
 
@@ -121,7 +139,7 @@ Tokenizer::~Tokenizer() = default;
 std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
   if (!is_valid_utf8(text)) reject("", "the text is not valid UTF-8");
   std::vector<Token> tokens;
-  if (add_special_tokens) tokens = parts_->post_processor->before;
+  if (add_special_tokens) std::ranges::copy(parts_->tokens_before(text), std::back_inserter(tokens));
   bpe::Model::Scratch scratch;
   const bpe::PreTokenizer::WordSink encode_word = [&](std::string_view word) {
     parts_->model.encode(word, scratch, tokens);
@@ -136,8 +154,8 @@ std::vector<Token> Tokenizer::encode(std::string_view text, bool add_special_tok
   return tokens;
 }
 
-std::pair<size_t, size_t> Tokenizer::added_token_counts() const {
-  return {parts_->post_processor->before.size(), parts_->post_processor->after.size()};
+std::pair<size_t, size_t> Tokenizer::added_token_counts(std::string_view text) const {
+  return {parts_->tokens_before(text).size(), parts_->post_processor->after.size()};
 }
 
 std::string Tokenizer::decode(std::span<const Token> tokens, bool skip_special_tokens) const {

@@ -24,7 +24,7 @@ class Tokenizer {
   std::vector<Token> encode(std::string_view text, bool add_special_tokens) const;
 
   // How many tokens add_special_tokens puts before a text, and how many after it.
-  std::pair<size_t, size_t> added_token_counts() const;
+  std::pair<size_t, size_t> added_token_counts(std::string_view text) const;
 
   // Valid UTF-8. Ids that the tokenizer lacks decode as nothing.
   std::string decode(std::span<const Token> tokens, bool skip_special_tokens) const;

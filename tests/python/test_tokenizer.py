@@ -242,6 +242,16 @@ def save(tokenizer, folder):
     return tokenizer
 
 
+def test_gemma_opens_a_text_with_one_bos_though_its_files_add_none(tmp_path):
+    reference = save(assemble(models.BPE(*trained(True)), None, then_bytes(), decoders.ByteLevel()), tmp_path)
+    bos, ids = reference.token_to_id("<s>"), reference.encode("the fox").ids
+    config = tmp_path / "tokenizer_config.json"
+    config.write_text('{"tokenizer_class": "GemmaTokenizer", "bos_token": "<s>"}')
+    assert ask_talus(tmp_path, ["the fox", "<s>the fox"]) == [[ids, [bos, *ids]], [[bos, *ids], [bos, *ids]]]
+    config.write_text('{"bos_token": "<s>"}')
+    assert ask_talus(tmp_path, ["the fox"]) == [[ids, ids]]
+
+
 @pytest.mark.parametrize("style", STYLES)
 def test_style(style, tmp_path):
     save(STYLES[style](), tmp_path)
