@@ -26,7 +26,7 @@ ALLOWED = {
     "worker": "device step models runtime speculation backends/factory.h",
     "ranks": "device weights step nn/placement.h worker backends/factory.h",
     "engine": "step kv text grammar",
-    "frontend": "step text models worker ranks engine",
+    "frontend": "step text hub models worker ranks engine",
     "dialects": "step text grammar engine frontend",
     "server": "engine dialects",
     "flags": "step frontend dialects",

@@ -29,7 +29,10 @@ class LLM:
         given = {name: flag_text(value) for name, value in flags.items() if value is not None}
         self._model = _native.LLM(os.fspath(model), given)
         self._tokenizer = Tokenizer(self._model)
-        self._has_text = not flags.get("skip_tokenizer_init")
+        try:
+            self._has_text = self._model.vocabulary_size() > 0
+        except ValueError:  # it was skipped, or dummy weights came without one
+            self._has_text = False
         self._request_ids = itertools.count()
         self._process = os.getpid()
 

@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 #include <vector>
@@ -91,8 +92,31 @@ Json parse_json(std::string_view text) {
   return builder.take();
 }
 
-Json read_json_file(const std::filesystem::path& path) {
+std::string read_json_text(const std::filesystem::path& path) {
   const std::string text = read_file(path);
+  std::string standard;
+  standard.reserve(text.size());
+  for (std::string_view rest = text; !rest.empty();) {
+    size_t length = 1;
+    if (rest.front() == '"') {
+      while (length < rest.size() && rest[length] != '"') length += rest[length] == '\\' ? 2 : 1;
+      standard += rest.substr(0, ++length);
+    } else if (rest.starts_with("Infinity")) {
+      length = std::string_view("Infinity").size();
+      standard += "1.7976931348623157e308";
+    } else if (rest.starts_with("NaN")) {
+      length = std::string_view("NaN").size();
+      standard += "null";
+    } else {
+      standard += rest.front();
+    }
+    rest.remove_prefix(std::min(length, rest.size()));
+  }
+  return standard;
+}
+
+Json read_json_file(const std::filesystem::path& path) {
+  const std::string text = read_json_text(path);
   try {
     return parse_json(text);
   } catch (const Error& error) {

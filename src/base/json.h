@@ -15,7 +15,10 @@ constexpr int kMaxJsonDepth = 128;
 // Throws Error for malformed text and for nesting deeper than kMaxJsonDepth. Takes time linear in the text.
 Json parse_json(std::string_view text);
 
-// As parse_json, with the file's name in any error.
+// The text of a JSON file. Python also writes Infinity and NaN, which become the largest number and null.
+std::string read_json_text(const std::filesystem::path& path);
+
+// Parses read_json_text(), with the file's name in any error.
 Json read_json_file(const std::filesystem::path& path);
 
 // Compact text. Invalid UTF-8 becomes U+FFFD.

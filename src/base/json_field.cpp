@@ -6,8 +6,6 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "base/files.h"
-
 namespace talus {
 namespace {
 
@@ -43,7 +41,7 @@ JsonField JsonField::parse(std::string_view text, std::string origin) {
   return {document, &document->root, ""};
 }
 
-JsonField JsonField::read(const std::filesystem::path& path) { return parse(read_file(path), path.string()); }
+JsonField JsonField::read(const std::filesystem::path& path) { return parse(read_json_text(path), path.string()); }
 
 bool JsonField::has_value() const { return written() && !value_->is_null(); }
 bool JsonField::empty() const { return !has_value() || (is_string() ? string().empty() : value_->empty()); }

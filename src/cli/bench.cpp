@@ -146,17 +146,22 @@ BenchReport run_bench(const BenchConfig& config, EngineConfig engine_config) {
   if (config.per_op && !engine_config.profile_file.empty()) fail("--per-op and --profile cannot be used together");
   engine_config.prefix_caching = false;
   engine_config.worker.profile = config.per_op;
+  const std::vector<BenchTest> tests = list_tests(config);
+  const auto require_context = [&](int max_model_len) {
+    for (const BenchTest& test : tests) {
+      if (test.input_length > max_model_len - test.output_length) {
+        fail("the test \"{}\" does not fit the context of {} tokens", test.name(), max_model_len);
+      }
+    }
+  };
+  engine_config.check_model = [&](const LoadedModel& model) {
+    require_context(engine_config.worker.max_model_len.value_or(model.info.max_positions));
+  };
   const auto start = BenchClock::now();
   const LoadedModel model = load_model(engine_config);
   BenchReport report{.model = engine_config.checkpoint.model, .startup_seconds = seconds_since(start)};
 
-  const std::vector<BenchTest> tests = list_tests(config);
-  const int max_model_len = model.engine->limits().max_model_len;
-  for (const BenchTest& test : tests) {
-    if (test.input_length > max_model_len - test.output_length) {
-      fail("the test \"{}\" does not fit the context of {} tokens", test.name(), max_model_len);
-    }
-  }
+  require_context(model.engine->limits().max_model_len);  // which memory may have cut
   BenchRunner runner(*model.engine, engine_config.seed, config.per_op);
   for (const BenchTest& test : tests) report.results.push_back(runner.measure(test, config.repetitions));
   report.peak_resident_bytes = peak_resident_bytes();

@@ -137,9 +137,12 @@ std::span<const Flag<ChatConfig>> chat_flags() {
 
 void run_chat(const ChatConfig& config, const EngineConfig& engine_config) {
   if (engine_config.skip_tokenizer) fail("a chat needs a tokenizer, and --skip-tokenizer-init is set");
-  const LoadedModel model = load_model(engine_config);
-  if (!model.chat_template)
-    fail("{} has no chat template; give one with --chat-template", engine_config.checkpoint.model);
+  EngineConfig checked = engine_config;
+  checked.check_model = [&name = engine_config.checkpoint.model](const LoadedModel& model) {
+    if (!model.tokenizer) fail("a chat needs a tokenizer, and {} has none; name one with --tokenizer", name);
+    if (!model.chat_template) fail("{} has no chat template; give one with --chat-template", name);
+  };
+  const LoadedModel model = load_model(checked);
 
   const bool interactive = isatty(STDIN_FILENO) != 0;
   if (interactive) {

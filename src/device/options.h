@@ -11,6 +11,9 @@ enum class Precision {
   float32,  // float32 inputs and cache, whatever the weights
 };
 
+// The form of cached values that are not int8.
+enum class FloatCache { automatic, float16, bfloat16 };
+
 enum class Quantization { none, int8, int4 };
 
 struct DeviceOptions {
@@ -20,6 +23,7 @@ struct DeviceOptions {
   Precision precision = Precision::fast;
   Quantization quantization = Quantization::none;  // applied while loading, to weights stored in more bits
   bool int8_cache = false;
+  FloatCache float_cache = FloatCache::automatic;  // which follows the precision
   // Among the ranks on this host, which take one GPU each or share the host's memory.
   int local_rank = 0;
   int local_ranks = 1;

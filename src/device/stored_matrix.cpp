@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/error.h"
 #include "base/numeric.h"
 
 namespace talus {
@@ -32,7 +33,41 @@ float meaning_of(const WeightFormat& format, unsigned code) {
   return static_cast<float>(static_cast<int>(code) - (negative ? 1 << format.bits : format.offset));
 }
 
+// Whether a code of `bits` bits has all the bits of `field` set, a field that ends just below the sign. Adding the
+// field's lowest bit then carries into the sign's place, which tests many codes at once.
+bool any_code_fills(const std::byte* codes, size_t bytes, int bits, uint64_t field) {
+  using Words = uint64_t __attribute__((vector_size(16)));
+  const uint64_t each_code = ~uint64_t{0} / ((uint64_t{1} << bits) - 1);  // a one in the lowest bit of each
+  const uint64_t fields = field * each_code;
+  const uint64_t lowest_bits = (field & -field) * each_code;
+  Words carries{};
+  const auto test = [&](size_t offset, size_t size) {
+    Words words{};
+    std::memcpy(&words, codes + offset, size);
+    carries |= (words & fields) + lowest_bits;
+  };
+  const size_t whole = bytes - bytes % sizeof(Words);
+#pragma GCC unroll 4
+  for (size_t offset = 0; offset < whole; offset += sizeof(Words)) test(offset, sizeof(Words));
+  if (whole < bytes) test(whole, bytes - whole);
+  return ((carries[0] | carries[1]) & (each_code << (bits - 1))) != 0;
+}
+
 }  // namespace
+
+bool StoredMatrix::row_is_finite(int row) const {
+  if (origin.empty() || format.code != WeightFormat::Code::floating || format.bits < 8) return true;
+  // The largest exponent marks them, but FP8 keeps only its largest magnitude for NaN.
+  const int width = format.bits == 8 ? 7 : format.exponent_bits;
+  const uint64_t field = ((uint64_t{1} << width) - 1) << (format.bits - 1 - width);
+  return !any_code_fills(data + row * row_bytes, static_cast<size_t>(cols) * format.bits / 8, format.bits, field);
+}
+
+void StoredMatrix::require_finite() const {
+  for (int row = 0; row < rows; ++row) {
+    if (!row_is_finite(row)) fail("{} is not finite: it holds a NaN or an infinity", origin);
+  }
+}
 
 float StoredMatrix::scale(int row, int col) const {
   const size_t groups_in_a_row = ceil_div(cols, format.group_cols);

@@ -7,6 +7,10 @@
 namespace talus {
 namespace {
 
+constexpr const char* kNotFinite =
+    "the model's logits are not finite: either its keys or values overflow the float16 cache, which --kv-cache-dtype "
+    "bfloat16 avoids, or its weights are damaged";
+
 // A step after a preemption may repeat some.
 void keep_prompt_logprobs(OpenRequest& owner, const SequenceStep& step, const SequenceResult& result) {
   for (size_t i = 0; i < result.prompt_logprobs.size(); ++i) {
@@ -89,6 +93,7 @@ void append_token(Sequence& sequence, Token token, EngineClock::time_point now, 
 
 std::optional<ChoiceOutput> apply_result(Sequence& sequence, const SequenceStep& step, const SequenceResult& result,
                                          const Tokenizer* tokenizer, EngineClock::time_point now) {
+  if (!result.finite) return cut_short(sequence, FinishReason::error, kNotFinite);
   OpenRequest& owner = *sequence.owner;
   const Request& request = owner.request;
   keep_prompt_logprobs(owner, step, result);

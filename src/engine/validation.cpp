@@ -67,7 +67,7 @@ void validate_stops(const Request& request, int vocab_size, bool has_tokenizer) 
   require_count("stop_token_ids", request.stop_tokens.size(), kMaxStopTokens);
   for (const Token token : request.stop_tokens) require_token("stop_token_ids", token, vocab_size);
   if (!request.stop.empty() && !has_tokenizer) {
-    reject("stop", "stop strings need a tokenizer, and --skip-tokenizer-init is set");
+    reject("stop", "stop strings need a tokenizer, and there is none (see --skip-tokenizer-init)");
   }
   require_count("stop", request.stop.size(), kMaxStopStrings);
   for (const std::string& stop : request.stop) {

@@ -24,6 +24,7 @@ void set_quantization(EngineConfig& config, const FlagValue& value) {
                                                                   {"fp8", Quantization::none},
                                                                   {"compressed-tensors", Quantization::none},
                                                                   {"ascend", Quantization::none},
+{"modelopt", Quantization::none},
                                                                   {"mxfp4", Quantization::none}});
   if (config.worker.device.quantization == Quantization::none) config.checkpoint.quantization = value.text();
 }
@@ -36,10 +37,10 @@ void set_load_format(EngineConfig& config, const FlagValue& value) {
 }
 
 void set_cache_type(EngineConfig& config, const FlagValue& value) {
-  config.worker.device.int8_cache =
-      value.choice<bool>({{"auto", false}, {"int8", true}, {"float16", false}, {"bfloat16", false}});
-  if (value.text().ends_with("16"))
-    log_warning("--kv-cache-dtype {} is read as auto: it follows --dtype", value.text());
+  using enum FloatCache;
+  config.worker.device.float_cache =
+      value.choice<FloatCache>({{"auto", automatic}, {"int8", automatic}, {"float16", float16}, {"bfloat16", bfloat16}});
+  config.worker.device.int8_cache = value.text() == "int8";
 }
 
 // As in vLLM, sizes that no batch can reach are dropped.
@@ -177,10 +178,10 @@ std::span<const Flag<EngineConfig>> engine_flags() {
                                                           {"float", Precision::float32}});
        }},
       {{"quantization", value,
-        "int8 or int4 quantises while loading; fp8, compressed-tensors, ascend or mxfp4 names a checkpoint's scheme",
+        "int8 or int4 quantises while loading; fp8, compressed-tensors, ascend, modelopt or mxfp4 names a stored scheme",
         "-q"},
        set_quantization},
-      {{"kv-cache-dtype", value, "auto or int8 [auto]"}, set_cache_type},
+      {{"kv-cache-dtype", value, "auto, float16, bfloat16 or int8 [auto]"}, set_cache_type},
 
       {{"max-model-len", value, "Most tokens of a prompt and its reply [auto: the model's, or what fits]"},
        [](C c, V v) {
@@ -233,8 +234,10 @@ std::span<const Flag<EngineConfig>> engine_flags() {
 
 EngineConfig engine_config(const FlagValues& values) {
   EngineConfig config;
-  apply_flags(engine_flags(), values, config);
-  check_foreign_flags(values, config.parallel.layout);
+  Blockers blockers;
+  blockers.check([&] { apply_flags(engine_flags(), values, config); });
+  blockers.check([&] { check_foreign_flags(values, config.parallel.layout); });
+  blockers.refuse_any();
   if (config.checkpoint.model.empty()) fail("no model was given: name a folder or a hub model");
   return config;
 }

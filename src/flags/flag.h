@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/blockers.h"
 #include "base/json_field.h"
 
 namespace talus {
@@ -76,12 +77,15 @@ struct Flag {
   void (*apply)(Config&, const FlagValue&);
 };
 
-// In the table's order, so a later flag overrides an earlier one and may read it.
+// In the table's order, so a later flag overrides an earlier one and may read it. One Error names every bad value.
 template <class Config>
 void apply_flags(std::span<const Flag<Config>> flags, const FlagValues& values, Config& config) {
-  for (const auto& [spec, apply] : flags) {
-    if (const auto given = values.find(spec.name); given != values.end()) apply(config, {spec.name, given->second});
+  Blockers blockers;
+  for (const Flag<Config>& flag : flags) {
+    const auto given = values.find(flag.spec.name);
+    if (given != values.end()) blockers.check([&] { flag.apply(config, {flag.spec.name, given->second}); });
   }
+  blockers.refuse_any();
 }
 
 template <class Entry>

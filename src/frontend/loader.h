@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -13,6 +14,8 @@
 
 namespace talus {
 
+struct LoadedModel;
+
 // Everything that the model and engine flags decide.
 struct EngineConfig {
   CheckpointOptions checkpoint;
@@ -24,6 +27,8 @@ struct EngineConfig {
   std::string tokenizer;  // a folder or hub name; empty: the model's
   std::string chat_template;
   std::string profile_file;
+  // Throws if the model is of no use to this command. It is called before any weight moves, so there is no engine yet.
+  std::function<void(const LoadedModel&)> check_model;
 };
 
 struct LoadedModel {
@@ -31,7 +36,7 @@ struct LoadedModel {
   std::filesystem::path tokenizer_folder;
   ModelInfo info;
   GenerationConfig generation;
-  std::shared_ptr<const Tokenizer> tokenizer;         // null with skip_tokenizer
+  std::shared_ptr<const Tokenizer> tokenizer;         // null with skip_tokenizer, or if a dummy has none
   std::shared_ptr<const ChatTemplate> chat_template;  // null if the model has none
   std::unique_ptr<Engine> engine;
 

@@ -11,6 +11,7 @@ struct CheckpointOptions {
   std::string hf_overrides;    // a JSON object whose keys beat config.json's; may be empty
   std::string quantization;    // a publisher's scheme that the user expects (such as fp8 or mxfp4), or empty
   bool dummy_weights = false;  // random, non-zero weights; no weight file is read or downloaded
+  bool shapes_only = false;    // weights with no values at all, for a model that is measured and never run
 };
 
 }  // namespace talus

@@ -5,12 +5,15 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 #include <thread>
 #include <vector>
 
+#include "base/files.h"
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/progress.h"
@@ -18,8 +21,6 @@
 namespace talus {
 namespace {
 
-constexpr int kMaxFruitlessAttempts = 3;
-constexpr std::chrono::milliseconds kRetryPause{500};
 constexpr uint64_t kAnnouncedBytes = 16 << 20;
 
 // A file open for reading and writing, created if need be.
@@ -49,24 +50,6 @@ class CacheFile {
     }
   }
 
-  std::string hex_digest(const EVP_MD* algorithm, std::string_view prefix) const {
-    const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-    if (!context || EVP_DigestInit(context.get(), algorithm) != 1) fail("OpenSSL cannot hash {}", path_.string());
-    EVP_DigestUpdate(context.get(), prefix.data(), prefix.size());
-    std::vector<char> piece(1 << 20);
-    off_t offset = 0;
-    while (const ssize_t count = checked(pread(descriptor_, piece.data(), piece.size(), offset))) {
-      EVP_DigestUpdate(context.get(), piece.data(), count);
-      offset += count;
-    }
-    std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
-    unsigned length = 0;
-    EVP_DigestFinal(context.get(), digest.data(), &length);
-    std::string hex;
-    for (unsigned i = 0; i < length; ++i) hex += fmt::format("{:02x}", digest[i]);
-    return hex;
-  }
-
   void publish_as(const std::filesystem::path& name) {
     checked(fsync(descriptor_));
     std::filesystem::rename(path_, name);
@@ -83,11 +66,33 @@ class CacheFile {
   int descriptor_;
 };
 
-bool holds_exactly(const CacheFile& part, const HubFile& file) {
-  if (part.size() != file.size) return false;
-  if (is_hex_digest(file.etag, 64)) return part.hex_digest(EVP_sha256(), "") == file.etag;
-  return part.hex_digest(EVP_sha1(), fmt::format("blob {}", file.size) + '\0') == file.etag;
+std::string hex_digest(const std::filesystem::path& path, const EVP_MD* algorithm, std::string_view prefix = "") {
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  if (!context || EVP_DigestInit(context.get(), algorithm) != 1) fail("OpenSSL cannot hash {}", path.string());
+  EVP_DigestUpdate(context.get(), prefix.data(), prefix.size());
+  std::ifstream file(path, std::ios::binary);
+  for (std::vector<char> piece(64 << 10); file;) {
+    EVP_DigestUpdate(context.get(), piece.data(), file.read(piece.data(), std::ssize(piece)).gcount());
+  }
+  if (!file.eof()) fail("{}: {}", path.string(), std::strerror(errno));
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  unsigned length = 0;
+  EVP_DigestFinal(context.get(), digest.data(), &length);
+  std::string hex;
+  for (unsigned i = 0; i < length; ++i) hex += fmt::format("{:02x}", digest[i]);
+  return hex;
 }
+
+// The hub's etags are SHA-256, or Git's SHA-1 of a blob. A mirror may give a plain SHA-1, or something that cannot be
+// checked: even 32 digits are not always an MD5.
+bool contradicts_etag(const std::filesystem::path& path, const std::string& etag) {
+  if (is_hex_digest(etag, 64)) return hex_digest(path, EVP_sha256()) != etag;
+  return is_hex_digest(etag, 40) &&
+         hex_digest(path, EVP_sha1(), fmt::format("blob {}", file_size(path)) + '\0') != etag &&
+         hex_digest(path, EVP_sha1()) != etag;
+}
+
+std::filesystem::path unfinished(const std::filesystem::path& blob) { return blob.string() + ".incomplete"; }
 
 void download_remainder(HubClient& client, const HubFile& file, CacheFile& part) {
   uint64_t held = part.size();
@@ -101,14 +106,19 @@ void download_remainder(HubClient& client, const HubFile& file, CacheFile& part)
     progress.advance(end - held);
     held = end;
   };
-  for (int fruitless = 0; held < file.size; std::this_thread::sleep_for(fruitless * kRetryPause)) {
+  for (Retries retries; held < file.size;) {
     const uint64_t before = held;
     try {
       client.download(file, held, sink);
-      if (held < file.size) throw TransientError(fmt::format("{}: the download ended after {} bytes", file.name, held));
-    } catch (const TransientError&) {
-      fruitless = held > before ? 0 : fruitless + 1;
-      if (fruitless == kMaxFruitlessAttempts) throw;
+      if (held == file.size) return;
+      throw TransientError(fmt::format("{}: the download ended after {} bytes", file.name, held),
+                           TransientError::Cause::connection);
+    } catch (const TransientError& error) {
+      if (held > before) {
+        retries = {};
+      } else {
+        retries.wait_after(error);
+      }
     }
   }
 }
@@ -119,17 +129,40 @@ void download_blob(HubClient& client, const HubFile& file, const std::filesystem
                    const std::filesystem::path& lock) {
   CacheFile lock_file(lock);
   lock_file.lock();
-  if (std::filesystem::exists(blob)) return;
+  if (exists(blob) && file_size(blob) >= file.size) return;
+  if (exists(blob)) std::filesystem::rename(blob, unfinished(blob));
 
-  CacheFile part(blob.string() + ".incomplete");
+  CacheFile part(unfinished(blob));
   if (file.size >= kAnnouncedBytes) log_info("Downloading {} ({})", file.name, format_bytes(file.size));
   // What an earlier run left may be the damaged part, so a resumed download gets a second try from the start.
   for (int tries = part.size() > 0 ? 2 : 1; tries > 0; --tries) {
     download_remainder(client, file, part);
-    if (holds_exactly(part, file)) return part.publish_as(blob);
+    if (part.size() == file.size && !contradicts_etag(unfinished(blob), file.etag)) return part.publish_as(blob);
     part.clear();
   }
   fail("{}: the download does not match the hub's hash {}", file.name, file.etag);
+}
+
+uint64_t bytes_to_download(const HubFile& file, const std::filesystem::path& blob) {
+  const std::filesystem::path held = exists(blob) ? blob : unfinished(blob);
+  std::error_code absent;
+  const uint64_t size = file_size(held, absent);
+  return file.size - (absent ? 0 : std::min(size, file.size));
+}
+
+bool differs_from_blob_name(const std::filesystem::path& link) {
+  return is_symlink(link) && contradicts_etag(link, read_symlink(link).filename());
+}
+
+bool is_cut_off(HubClient& client, const HubFile& file, const std::filesystem::path& copy) {
+  if (file_size(copy) >= file.size) return false;
+  if (copy.extension() == ".safetensors") return true;  // asked only about weights that cannot be read
+  const std::string held = read_file(copy);
+  bool same = true;
+  client.download(file, 0, [&](uint64_t offset, std::string_view bytes) {
+    if (offset < held.size()) same = same && bytes.starts_with(std::string_view(held).substr(offset, bytes.size()));
+  });
+  return same;
 }
 
 }  // namespace talus

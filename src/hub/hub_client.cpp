@@ -41,6 +41,17 @@ std::string header_of(CURL* curl, const char* name) {
   return curl_easy_header(curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK ? header->value : "";
 }
 
+bool is_safe_file_name(std::string_view name) {
+  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_'; };
+  return !name.empty() && name.size() <= 128 && std::ranges::all_of(name, allowed);
+}
+
+// Those that come from the settings would only happen again.
+bool may_pass(CURLcode failure) {
+  return failure != CURLE_UNSUPPORTED_PROTOCOL && failure != CURLE_URL_MALFORMAT &&
+         failure != CURLE_PEER_FAILED_VERIFICATION && failure != CURLE_SSL_CACERT_BADFILE;
+}
+
 }  // namespace
 
 // One request for a file, across its redirects.
@@ -113,10 +124,11 @@ void HubClient::perform(const std::string& url, Exchange& exchange) {
 
   const CURLcode result = curl_easy_perform(curl);
   if (exchange.callback_failure) std::rethrow_exception(exchange.callback_failure);
-  if (result != CURLE_OK) {
-    throw TransientError(
-        fmt::format("{}: cannot get {} from the hub: {}", repository_, exchange.name, curl_easy_strerror(result)));
-  }
+  if (result == CURLE_OK) return;
+  const std::string message =
+      fmt::format("{}: cannot get {} from the hub: {}", repository_, exchange.name, curl_easy_strerror(result));
+  if (may_pass(result)) throw TransientError(message, TransientError::Cause::connection);
+  throw Error(message);
 }
 
 void HubClient::follow_redirects(const std::string& revision, Exchange& exchange) {
@@ -137,18 +149,34 @@ void HubClient::follow_redirects(const std::string& revision, Exchange& exchange
 void HubClient::refuse_status(const Exchange& exchange) const {
   const long status = status_of(exchange.curl);
   const std::string message = fmt::format("{}: the hub answered {} for {}", repository_, status, exchange.name);
-  if (status == 429 || status >= 500) throw TransientError(message);
+  if (status == 408 || status == 429 || status >= 500) {
+    throw TransientError(message, TransientError::Cause::status,
+                         asked_wait(header_of(exchange.curl, "RateLimit"), header_of(exchange.curl, "Retry-After")));
+  }
   if (header_of(exchange.curl, "X-Error-Code") == "RevisionNotFound") fail("{}; it has no such revision", message);
   fail("{}; check the name or path, and for a gated or private model {}", message,
        settings_.token.empty() ? "set HF_TOKEN" : "that your token has access");
 }
 
-std::optional<HubFile> HubClient::describe(const std::string& revision, const std::string& name) {
+HubClient::Description HubClient::describe(const std::string& revision, const std::string& name, Patience patience) {
+  for (Retries retries;;) {
+    try {
+      // A bare 404 may be a proxy's slip, or a mirror's only way to say no.
+      Description first = describe_once(revision, name);
+      return first.file || first.surely_absent ? first : describe_once(revision, name);
+    } catch (const TransientError& error) {
+      if (patience == Patience::if_reachable && error.cause() == TransientError::Cause::connection) throw;
+      retries.wait_after(error);
+    }
+  }
+}
+
+HubClient::Description HubClient::describe_once(const std::string& revision, const std::string& name) {
   Exchange exchange{.name = name};
   follow_redirects(revision, exchange);
   const long status = status_of(exchange.curl);
   const std::string error_code = header_of(exchange.curl, "X-Error-Code");
-  if (status == 404 && (error_code.empty() || error_code == "EntryNotFound")) return std::nullopt;
+  if (status == 404 && (error_code.empty() || error_code == "EntryNotFound")) return {.surely_absent = !error_code.empty()};
   if (status >= 400) refuse_status(exchange);
 
   const auto linked_or = [&exchange](const char* linked, const char* plain) {
@@ -161,10 +189,10 @@ std::optional<HubFile> HubClient::describe(const std::string& revision, const st
   const std::string size = linked_or("X-Linked-Size", "Content-Length");
   const bool sized = std::from_chars(size.data(), size.data() + size.size(), file.size).ec == std::errc();
   // The commit and the etag become file names.
-  if (!sized || !is_hex_digest(file.commit, 40) || !(is_hex_digest(file.etag, 40) || is_hex_digest(file.etag, 64))) {
+  if (!sized || !is_hex_digest(file.commit, 40) || !is_safe_file_name(file.etag)) {
     fail("{}: the hub gave no valid commit, hash and size for {}; check HF_ENDPOINT", repository_, name);
   }
-  return file;
+  return {.file = std::move(file)};
 }
 
 void HubClient::download(const HubFile& file, uint64_t offset, const Sink& sink) {

@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/error.h"
+#include "hub/hub_retries.h"
 
 namespace talus {
 
@@ -27,14 +27,8 @@ HubSettings read_hub_settings();
 struct HubFile {
   std::string name;
   std::string commit;
-  std::string etag;  // Git's SHA-1 of the blob, or the SHA-256 of a large file's contents
+  std::string etag;  // names the file's blob in the cache; on the hub itself, a hash
   uint64_t size = 0;
-};
-
-// A failure that may pass if the request is repeated.
-class TransientError : public Error {
- public:
-  using Error::Error;
 };
 
 bool is_hex_digest(std::string_view text, size_t digits);
@@ -45,10 +39,20 @@ class HubClient {
   // Takes a piece of the file and its offset.
   using Sink = std::function<void(uint64_t, std::string_view)>;
 
+  // Which failures are worth another try.
+  enum class Patience {
+    full,
+    if_reachable,  // not a failed connection: the caller can do without, and may well have no network
+  };
+
+  struct Description {
+    std::optional<HubFile> file;  // nothing if the revision has no such file
+    bool surely_absent = false;   // the hub itself said so, and not perhaps a proxy before it
+  };
+
   HubClient(HubSettings settings, std::string repository);
 
-  // Nothing if the revision has no such file.
-  std::optional<HubFile> describe(const std::string& revision, const std::string& name);
+  Description describe(const std::string& revision, const std::string& name, Patience patience);
 
   // Asks for the file from `offset` on. A server that ignores ranges starts at 0.
   void download(const HubFile& file, uint64_t offset, const Sink& sink);
@@ -56,6 +60,7 @@ class HubClient {
  private:
   struct Exchange;
 
+  Description describe_once(const std::string& revision, const std::string& name);
   void perform(const std::string& url, Exchange& exchange);
   void follow_redirects(const std::string& revision, Exchange& exchange);
   [[noreturn]] void refuse_status(const Exchange& exchange) const;

@@ -53,12 +53,13 @@ void leave_marker(const fs::path& marker) {
 
 }  // namespace
 
-ModelFolder::ModelFolder(const CheckpointOptions& options, const std::string& first_file) : model_(options.model) {
+ModelFolder::ModelFolder(const CheckpointOptions& options, const std::vector<std::string>& first_files)
+    : model_(options.model) {
   if (fs::is_directory(model_)) {
     path_ = model_;
     return;
   }
-  if (fs::exists(model_)) fail("{} is a file; give the folder that holds {}", quoted_text(model_), first_file);
+  if (fs::exists(model_)) fail("{} is a file; give the folder that holds {}", quoted_text(model_), first_files.front());
   if (!is_hub_name(model_)) fail("{} is neither a folder nor a hub name such as owner/model", quoted_text(model_));
   if (!is_plain_relative_path(options.revision)) fail("--revision {} is not a revision", quoted_text(options.revision));
 
@@ -67,52 +68,122 @@ ModelFolder::ModelFolder(const CheckpointOptions& options, const std::string& fi
   repository_ =
       (options.download_dir.empty() ? settings.cache : fs::path(options.download_dir)) / cache_folder_name(model_);
   hub_.emplace(std::move(settings), model_);
-  open_snapshot(options.revision, first_file);
+  open_snapshot(options.revision, first_files);
 }
 
-void ModelFolder::open_snapshot(const std::string& revision, const std::string& first_file) {
+void ModelFolder::open_snapshot(const std::string& revision, const std::vector<std::string>& first_files) {
   const fs::path ref = repository_ / "refs" / revision;
   commit_ = revision;
   if (!is_hex_digest(commit_, 40)) std::ifstream(ref) >> commit_;
   path_ = repository_ / "snapshots" / commit_;
   was_cached_ = is_hex_digest(commit_, 40) && fs::exists(path_);
-  if (was_cached_) return fetch(first_file);
+  if (was_cached_) return fetch_small(find_first(first_files).value_or(first_files.front()));
 
-  refuse_if_unanswered(first_file);
-  const std::optional<HubFile> file = hub_->describe(revision, first_file);
-  if (!file) fail("{}: no such folder, and the hub has no {} under that name at {}", model_, first_file, revision);
-  commit_ = file->commit;
-  path_ = repository_ / "snapshots" / commit_;
-  store(*file);
-  if (commit_ != revision) write_ref(ref, commit_);
+  refuse_if_unanswered(first_files.front());
+  for (const std::string& name : first_files) {
+    const std::optional<HubFile> file = hub_->describe(revision, name, HubClient::Patience::full).file;
+    if (!file) continue;
+    commit_ = file->commit;
+    path_ = repository_ / "snapshots" / commit_;
+    store(*file);
+    if (commit_ != revision) write_ref(ref, commit_);
+    return;
+  }
+  fail("{}: no such folder, and the hub has no {} under that name at {}", model_, first_files.front(), revision);
+}
+
+fs::path ModelFolder::absence_marker(const std::string& name) const {
+  return repository_ / ".no_exist" / commit_ / name;
+}
+
+const HubFile* ModelFolder::ask_hub(const std::string& name, HubClient::Patience patience) {
+  if (!answers_.contains(name)) {
+    if (!hub_ || !hub_failure_.empty()) return nullptr;
+    try {
+      const HubClient::Description answer = hub_->describe(commit_, name, patience);
+      if (answer.surely_absent) leave_marker(absence_marker(name));
+      answers_[name] = answer.file;
+    } catch (const Error& error) {
+      hub_failure_ = error.what();
+      if (patience == HubClient::Patience::full) throw;
+      log_warning("{}; using the cached files", hub_failure_);
+      return nullptr;
+    }
+  }
+  const std::optional<HubFile>& file = answers_[name];
+  return file ? &*file : nullptr;
+}
+
+const HubFile& ModelFolder::require_on_hub(const std::string& name) {
+  if (const HubFile* file = ask_hub(name, HubClient::Patience::full)) return *file;
+  refuse_if_unanswered(name);
+  fail("{}: the hub has no {} at commit {}", model_, name, commit_);
 }
 
 bool ModelFolder::fetch_if_present(const std::string& name) {
-  if (fs::exists(path_ / name)) return true;
-  const fs::path absence_marker = repository_ / ".no_exist" / commit_ / name;
-  if (!hub_ || !hub_failure_.empty() || fs::exists(absence_marker)) return false;
+  if (fs::exists(path_ / name)) {
+    // A template or a list of merges that has lost its end may still be read, and would then give wrong prompts.
+    if (hub_ && differs_from_blob_name(path_ / name) && !complete_if_cut_off(name)) {
+      log_warning("{} is not as the hub gave it; using it as it is", (path_ / name).string());
+    }
+    return true;
+  }
+  if (!hub_ || fs::exists(absence_marker(name))) return false;
+  const HubFile* file = ask_hub(name, was_cached_ ? HubClient::Patience::if_reachable : HubClient::Patience::full);
+  if (file != nullptr) store(*file);
+  return file != nullptr;
+}
 
-  std::optional<HubFile> file;
-  try {
-    file = hub_->describe(commit_, name);
-  } catch (const Error& error) {
-    if (!was_cached_) throw;
-    hub_failure_ = error.what();
-    log_warning("{}; using the cached files", hub_failure_);
-    return false;
+void ModelFolder::fetch_small(const std::string& name) {
+  if (!fetch_if_present(name)) fetch(name);
+}
+
+std::optional<std::string> ModelFolder::find_first(const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    if (fs::exists(path_ / name)) return name;
   }
-  if (file) {
-    store(*file);
-  } else {
-    leave_marker(absence_marker);
+  // The start is about to fail, so even a file that is marked as absent is worth a request.
+  for (const std::string& name : names) {
+    if (ask_hub(name, HubClient::Patience::full) != nullptr) return name;
   }
-  return file.has_value();
+  refuse_if_unanswered(names.front());
+  return std::nullopt;
+}
+
+uint64_t ModelFolder::measure(const std::vector<std::string>& names) {
+  uint64_t total = 0;
+  uint64_t lacking = 0;
+  for (const std::string& name : names) {
+    std::error_code absent;
+    if (const uint64_t size = fs::file_size(path_ / name, absent); !absent) {
+      total += size;
+      continue;
+    }
+    if (!hub_) fail("{}: {}", (path_ / name).string(), absent.message());
+    const HubFile& file = require_on_hub(name);
+    total += file.size;
+    lacking += bytes_to_download(file, blob_of(file));
+  }
+  if (lacking == 0) return total;
+  // Some network file systems report no size at all.
+  std::error_code unknown;
+  if (const fs::space_info disk = fs::space(path_, unknown); disk.capacity > 0 && lacking > disk.available) {
+    fail("{}: the download needs {} of disk space, but {} has {}; free some, or give --download-dir", model_,
+         format_bytes(lacking), repository_.parent_path().string(), format_bytes(disk.available));
+  }
+  return total;
 }
 
 void ModelFolder::fetch(const std::string& name) {
-  if (!hub_ || fetch_if_present(name)) return;
-  refuse_if_unanswered(name);
-  fail("{}: the hub has no {} at commit {}", model_, name, commit_);
+  if (hub_ && !fs::exists(path_ / name)) store(require_on_hub(name));
+}
+
+bool ModelFolder::complete_if_cut_off(const std::string& name) {
+  const HubFile* file = ask_hub(name, HubClient::Patience::if_reachable);
+  if (file == nullptr || !is_cut_off(*hub_, *file, path_ / name)) return false;
+  log_warning("{} is cut off; downloading the rest", (path_ / name).string());
+  store(*file);
+  return true;
 }
 
 void ModelFolder::refuse_if_unanswered(const std::string& wanted) const {
@@ -121,7 +192,7 @@ void ModelFolder::refuse_if_unanswered(const std::string& wanted) const {
 }
 
 void ModelFolder::store(const HubFile& file) {
-  const fs::path blob = repository_ / "blobs" / file.etag;
+  const fs::path blob = blob_of(file);
   download_blob(*hub_, file, blob,
                 repository_.parent_path() / ".locks" / repository_.filename() / (file.etag + ".lock"));
   const fs::path link = path_ / file.name;

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "hub/checkpoint_options.h"
 #include "hub/hub_client.h"
@@ -13,23 +15,36 @@ namespace talus {
 // only what the cache cannot answer, so a cached revision stays at its commit.
 class ModelFolder {
  public:
-  // A hub model must have `first_file`. Fetching it settles which commit the revision means.
-  ModelFolder(const CheckpointOptions& options, const std::string& first_file);
+  // A hub model must have one of `first_files`. Fetching it settles which commit the revision means.
+  ModelFolder(const CheckpointOptions& options, const std::vector<std::string>& first_files);
 
   const std::filesystem::path& path() const { return path_; }
 
-  // Whether the model has the file, which is then in the folder. If the hub cannot be asked, a snapshot that was
-  // cached already is taken as it is.
+  // Whether the model has this small file, which is then in the folder. If the hub cannot be reached, a snapshot that
+  // was cached already is taken as it is.
   bool fetch_if_present(const std::string& name);
+  // The same, of one that a hub model must have.
+  void fetch_small(const std::string& name);
 
-  // As fetch_if_present, but a hub model must have the file.
+  // The first of `names` that the model has, with one that is at hand before any other. It downloads nothing.
+  std::optional<std::string> find_first(const std::vector<std::string>& names);
+  // Of files that the model must have, all together. It downloads nothing, and refuses those that the disk cannot take.
+  uint64_t measure(const std::vector<std::string>& names);
+  // Of a file that a hub model must have. One that is cached is too large to check here.
   void fetch(const std::string& name);
 
-  // Throws the reason why the hub could not be asked about some file, if there is one.
-  void refuse_if_unanswered(const std::string& wanted) const;
+  // If the cache holds only the beginning of the hub's file, downloads the rest. Returns whether it did.
+  bool complete_if_cut_off(const std::string& name);
 
  private:
-  void open_snapshot(const std::string& revision, const std::string& first_file);
+  void open_snapshot(const std::string& revision, const std::vector<std::string>& first_files);
+  std::filesystem::path absence_marker(const std::string& name) const;
+  // Null if the hub has no such file, or cannot be asked.
+  const HubFile* ask_hub(const std::string& name, HubClient::Patience patience);
+  const HubFile& require_on_hub(const std::string& name);
+  // Throws the reason why the hub could not be asked about some file, if there is one.
+  void refuse_if_unanswered(const std::string& wanted) const;
+  std::filesystem::path blob_of(const HubFile& file) const { return repository_ / "blobs" / file.etag; }
   void store(const HubFile& file);
 
   std::filesystem::path path_;
@@ -39,7 +54,8 @@ class ModelFolder {
   std::filesystem::path repository_;
   std::string commit_;
   bool was_cached_ = false;
-  std::string hub_failure_;  // once set, the hub is left alone
+  std::string hub_failure_;                                // once set, the hub is left alone
+  std::map<std::string, std::optional<HubFile>> answers_;  // the hub's so far, by file name
 };
 
 }  // namespace talus

@@ -1,6 +1,6 @@
 #include "models/checkpoint.h"
 
-#include "hub/model_folder.h"
+#include "hub/tokenizer_folder.h"
 #include "models/registry.h"
 #include "weights/weight_files.h"
 
@@ -15,73 +15,101 @@ WeightFormat read_dtype(const ConfigKeys& keys) {
   return dtype.string() == "float16" ? kFloat16 : kBfloat16;
 }
 
-void fetch_tokenizer_files(ModelFolder& folder) {
-  const auto fetch_first_of = [&](std::initializer_list<const char*> names) {
-    for (const char* name : names) {
-      if (folder.fetch_if_present(name)) return;
-    }
-  };
-  fetch_first_of({"tokenizer.json", "tekken.json", "tiktoken.model"});
-  folder.fetch_if_present("tokenizer_config.json");
-  folder.fetch_if_present("special_tokens_map.json");
-  fetch_first_of({"chat_template.jinja", "chat_template.json"});
-}
-
-// Returns the only weight file, or the index.
-std::filesystem::path fetch_weight_files(ModelFolder& folder, PublishedQuantization::Method method) {
+// Those that may be the only weight file or the index, best first.
+std::vector<std::string> entry_names(PublishedQuantization::Method method) {
   // ModelSlim sometimes leaves a copy of the original model's index beside its own files.
   std::vector<std::string> stems = {"model"};
   if (method == PublishedQuantization::Method::modelslim) {
     stems = {"quant_model_weights", "quant_model_weight_w8a8", "quant_model_weight_w8a8_dynamic", "quant_model_weight",
              "model"};
   }
-  for (const std::string& stem : stems) {
-    const std::string whole = stem + ".safetensors";
-    const std::string index = whole + ".index.json";
-    const bool index_at_hand = exists(folder.path() / index) && !exists(folder.path() / whole);
-    if (!index_at_hand && folder.fetch_if_present(whole)) return folder.path() / whole;
-    if (!folder.fetch_if_present(index)) continue;
-    for (const std::string& shard : shard_names(folder.path() / index)) folder.fetch(shard);
-    return folder.path() / index;
-  }
-  folder.refuse_if_unanswered(stems.front() + ".safetensors");
-  fail("{0}: no {1}.safetensors or {1}.safetensors.index.json; talus reads only safetensors weights",
-       folder.path().string(), stems.front());
+  std::vector<std::string> names;
+  for (const std::string& stem : stems) names.insert(names.end(), {stem + ".safetensors", stem + ".safetensors.index.json"});
+  return names;
 }
 
 }  // namespace
 
-std::filesystem::path resolve_tokenizer(const CheckpointOptions& options) {
-  ModelFolder folder(options, "tokenizer.json");
-  fetch_tokenizer_files(folder);
-  return folder.path();
+CheckpointOpener::CheckpointOpener(CheckpointOptions options, Blockers& blockers)
+    : options_(std::move(options)), folder_(options_, {"config.json"}), checkpoint_{.folder = folder_.path()} {
+  blockers.check([&] { read_config(blockers); });
 }
 
-// The small files are checked first, so that a model that talus cannot run costs no long download.
-Checkpoint open_checkpoint(const CheckpointOptions& options) {
-  ModelFolder folder(options, "config.json");
-  const ConfigKeys keys = ConfigKeys::read(folder.path(), options.hf_overrides);
-  const models::Architecture& architecture = models::find_architecture(keys);
-  const ConfigKeys text_keys = architecture.complete(keys);
-  const WeightFormat dtype = read_dtype(text_keys);
-  std::unique_ptr<ModelConfig> config = architecture.read_config(text_keys);
-  config->architecture = architecture.name;
-  Checkpoint checkpoint{.folder = folder.path(), .config = std::move(config)};
-
-  folder.fetch_if_present("generation_config.json");
-  checkpoint.generation = read_generation_config(folder.path(), keys, checkpoint.config->vocab_size);
-  folder.fetch_if_present(std::string(kModelSlimDescription));
-  PublishedQuantization quantization = read_quantization(folder.path(), text_keys, options.quantization);
-  fetch_tokenizer_files(folder);
-
-  if (options.dummy_weights) {
-    checkpoint.tensors = make_dummy_tensors(dtype, checkpoint.config->tied_embeddings, quantization);
-  } else {
-    const std::filesystem::path entry = fetch_weight_files(folder, quantization.method);
-    checkpoint.tensors = open_file_tensors(entry, std::move(quantization));
-    checkpoint.config->check_tensors(*checkpoint.tensors);
+void CheckpointOpener::read_config(Blockers& blockers) {
+  const ConfigKeys keys = ConfigKeys::read(folder_.path(), options_.hf_overrides);
+  ConfigKeys text_keys = keys.text_model();
+  blockers.check([&] {
+    const models::Architecture& architecture = models::find_architecture(keys);
+    text_keys = architecture.complete(keys);
+    std::unique_ptr<ModelConfig> config = architecture.read_config(text_keys);
+    config->architecture = architecture.name;
+    checkpoint_.config = std::move(config);
+  });
+  const bool knows_dtype = blockers.check([&] { dtype_ = read_dtype(text_keys); });
+  // A config that talus cannot run costs no other download, so then only what is at hand is checked.
+  const ModelConfig* config = checkpoint_.config.get();
+  if (config != nullptr) {
+    blockers.check([&] {
+      folder_.fetch_if_present("generation_config.json");
+      checkpoint_.generation = read_generation_config(folder_.path(), keys, config->vocab_size);
+    });
+    folder_.fetch_if_present(std::string(kModelSlimDescription));
+    if (text_keys["quantization_config"].empty()) folder_.fetch_if_present(std::string(kModelOptConfig));
   }
-  return checkpoint;
+  quantization_ = read_quantization(folder_.path(), text_keys, options_.quantization);
+  if (config != nullptr && knows_dtype) {
+    // Dummy weights imitate only some formats.
+    PublishedQuantization sized = quantization_;
+    if (options_.dummy_weights && !options_.shapes_only) sized.schemes.clear();
+    checkpoint_.tensors = make_shape_tensors(dtype_, config->tied_embeddings, sized);
+  }
+  if (!options_.shapes_only && !quantization_.unreadable.empty()) throw Error(quantization_.unreadable);
+}
+
+void CheckpointOpener::fetch_tokenizer() { fetch_tokenizer_files(folder_); }
+
+std::optional<size_t> CheckpointOpener::find_weights() {
+  if (options_.dummy_weights || options_.shapes_only) return std::nullopt;
+  const std::vector<std::string> names = entry_names(quantization_.method);
+  weights_entry_ = folder_.find_first(names).value_or("");
+  if (weights_entry_.empty()) {
+    fail("{}: no {} or {}; talus reads only safetensors weights", folder_.path().string(), names[0], names[1]);
+  }
+  weight_files_ = {weights_entry_};
+  if (weights_entry_.ends_with(".json")) {
+    folder_.fetch_small(weights_entry_);
+    weight_files_ = shard_names(folder_.path() / weights_entry_);
+  }
+  return folder_.measure(weight_files_);
+}
+
+Checkpoint CheckpointOpener::open() && {
+  if (options_.shapes_only) return std::move(checkpoint_);
+  if (options_.dummy_weights) {
+    checkpoint_.tensors = make_dummy_tensors(dtype_, checkpoint_.config->tied_embeddings, quantization_);
+    return std::move(checkpoint_);
+  }
+  if (weights_entry_.empty()) find_weights();
+  for (const std::string& name : weight_files_) folder_.fetch(name);
+  const auto open_files = [&] { return open_file_tensors(folder_.path() / weights_entry_, quantization_); };
+  try {
+    checkpoint_.tensors = open_files();
+  } catch (const Error&) {
+    bool mended = false;
+    for (const std::string& name : weight_files_) mended |= folder_.complete_if_cut_off(name);
+    if (!mended) throw;
+    checkpoint_.tensors = open_files();
+  }
+  checkpoint_.config->check_tensors(*checkpoint_.tensors);
+  return std::move(checkpoint_);
+}
+
+Checkpoint open_checkpoint(const CheckpointOptions& options) {
+  Blockers blockers;
+  CheckpointOpener opener(options, blockers);
+  blockers.refuse_any();
+  if (!options.shapes_only) opener.fetch_tokenizer();
+  return std::move(opener).open();
 }
 
 }  // namespace talus

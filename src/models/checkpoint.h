@@ -3,7 +3,9 @@
 #include <filesystem>
 #include <memory>
 
+#include "base/blockers.h"
 #include "hub/checkpoint_options.h"
+#include "hub/model_folder.h"
 #include "models/generation_config.h"
 #include "models/model.h"
 
@@ -16,10 +18,36 @@ struct Checkpoint {
   std::unique_ptr<TensorSource> tensors;  // shows a progress bar while read, until it is destroyed
 };
 
-// Finds or downloads the model, and checks its config and the headers of its weight files.
-Checkpoint open_checkpoint(const CheckpointOptions& options);
+// Opens a checkpoint in steps, so that whatever else could stop a start can be checked before any weight moves.
+class CheckpointOpener {
+ public:
+  // Finds the model, and reads its config. What is wrong goes to `blockers`, unless there is no such model at all.
+  CheckpointOpener(CheckpointOptions options, Blockers& blockers);
 
-// A folder that holds the tokenizer files of `options.model`. For a hub name, only those are downloaded.
-std::filesystem::path resolve_tokenizer(const CheckpointOptions& options);
+  // Its tensors are shapes only. It has no config if that cannot be read, and no tensors if their format cannot.
+  Checkpoint& described() { return checkpoint_; }
+  // Why talus could not run weights in that format, or nothing.
+  const std::string& unreadable_format() const { return quantization_.unreadable; }
+
+  void fetch_tokenizer();
+  // Finds the weight files and returns their size, without downloading them. Nothing for dummy weights.
+  std::optional<size_t> find_weights();
+  // Downloads them, and checks their headers. Only if there were no blockers.
+  Checkpoint open() &&;
+
+ private:
+  void read_config(Blockers& blockers);
+
+  CheckpointOptions options_;
+  ModelFolder folder_;
+  Checkpoint checkpoint_;
+  WeightFormat dtype_ = kFloat32;
+  PublishedQuantization quantization_;
+  std::string weights_entry_;  // the only weight file, or the index
+  std::vector<std::string> weight_files_;
+};
+
+// All of those steps at once.
+Checkpoint open_checkpoint(const CheckpointOptions& options);
 
 }  // namespace talus

@@ -125,6 +125,8 @@ RankConnection::~RankConnection() {
   if (mpirun != 0) end_mpirun(mpirun);
 }
 
+bool ranks_came_from_a_launcher() { return std::getenv(kLeaderVariable) != nullptr; }
+
 bool run_as_own_rank(const std::vector<std::string>& arguments) {
   if (arguments.size() != 3 || arguments[0] != kRankCommand) return false;
   run_rank(std::stoi(arguments[2]), [&] { return Channel::connect(arguments[1]); });

@@ -26,4 +26,7 @@ struct RankConnection {
 bool run_as_own_rank(const std::vector<std::string>& arguments);
 bool run_as_launched_rank(const std::vector<std::string>& arguments, const ParallelLayout& layout);
 
+// In the front: whether the user's own launcher started the ranks, perhaps on several hosts.
+bool ranks_came_from_a_launcher();
+
 }  // namespace talus

@@ -123,7 +123,6 @@ class RemoteWorker final : public Worker {
 
 std::unique_ptr<Worker> make_remote_worker(const CheckpointOptions& checkpoint, const WorkerConfig& worker,
                                            const ParallelConfig& parallel) {
-  if (worker.profile) fail("--profile and --per-op need a single rank");
   return std::make_unique<RemoteWorker>(RankOrders{checkpoint, worker, parallel.layout, parallel.log_level}, parallel);
 }
 

@@ -48,7 +48,9 @@ std::unique_ptr<Drafter> make_model_drafter(const CheckpointOptions& model, Runt
     fail("the draft model {} has only {} positions; give --max-model-len {} or less", model.model, positions,
          positions);
   }
-  return std::make_unique<ModelDrafter>(checkpoint, runtime, target);
+  auto drafter = std::make_unique<ModelDrafter>(checkpoint, runtime, target);
+  checkpoint.tensors->require_intact();
+  return drafter;
 }
 
 }  // namespace talus

@@ -66,6 +66,7 @@ struct SequenceResult {
   // If asked for, those of the prompt's tokens among positions (cached, cached + count].
   std::vector<TokenLogprobs> prompt_logprobs;
   std::vector<Token> drafts;  // proposed to follow `tokens`
+  bool finite = true;         // whether the logits behind all this were; if not, it means nothing
 };
 
 struct GraphCounters {

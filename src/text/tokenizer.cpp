@@ -13,7 +13,7 @@
 #include "text/bpe/normalizer.h"
 #include "text/bpe/post_processor.h"
 #include "text/bpe/pre_tokenizer.h"
-#include "text/bpe/ranked_files.h"
+#include "text/bpe/vocabulary_files.h"
 #include "text/detokenizer.h"
 
 namespace talus {
@@ -24,44 +24,45 @@ auto blaming_file(const std::filesystem::path& path, Action action) {
   try {
     return action();
   } catch (const Error& error) {
+    if (std::string_view(error.what()).starts_with((path.parent_path() / "").string())) throw;  // it names a file itself
     fail("{}: {}", path.string(), error.what());
   }
 }
 
-// With none of them, the usual one is reported as missing.
-std::filesystem::path vocabulary_path(const std::filesystem::path& folder) {
-  for (const char* name : {"tokenizer.json", "tekken.json", "tiktoken.model"}) {
-    if (std::filesystem::exists(folder / name)) return folder / name;
-  }
-  return folder / "tokenizer.json";
-}
-
-std::unique_ptr<bpe::TokenizerFile> read_vocabulary(const std::filesystem::path& name, std::string_view text,
-                                                    const JsonField& config) {
-  if (name == "tokenizer.json") return std::make_unique<bpe::TokenizerFile>(text);
-  auto file = std::make_unique<bpe::TokenizerFile>();
-  name == "tekken.json" ? bpe::read_tekken(text, *file) : bpe::read_tiktoken(text, config, *file);
-  return file;
+JsonField rule(std::string_view part, const JsonField& spec, const bpe::TokenizerConfig& config) {
+  return config.class_rules()[part].written() ? config.class_rules()[part] : spec[part];
 }
 
 }  // namespace
 
 struct Tokenizer::Parts {
-  Parts(const JsonField& spec, const bpe::TokenizerFile& file)
-      : model(spec["model"], file),
-        normalizer(spec["normalizer"]),
-        pre_tokenizer(spec["pre_tokenizer"]),
-        decoder(spec["decoder"]),
+  Parts(const JsonField& spec, const bpe::TokenizerFile& file, const bpe::TokenizerConfig& config)
+      : model(rule("model", spec, config), file),
+        normalizer(rule("normalizer", spec, config)),
+        pre_tokenizer(rule("pre_tokenizer", spec, config)),
+        decoder(rule("decoder", spec, config)),
         added(model.vocabulary()),
+        added_are_raw(file.added_tokens_are_raw),
         eos(file.eos) {
     for (const JsonField& token : spec["added_tokens"].items()) added.add(bpe::AddedToken(token));
   }
 
-  // add_bos_token and add_eos_token are not read: transformers ignores them when there is a tokenizer.json.
-  void read_config(const JsonField& config) {
+  std::optional<Token> token_for(std::string_view role, const bpe::TokenizerConfig& config) const {
+    const JsonField spec = config.token_for(role);
+    const bpe::AddedToken* token = spec.has_value() ? added.find(bpe::AddedToken(spec).content) : nullptr;
+    return token != nullptr ? std::optional(token->id) : std::nullopt;
+  }
+
+  void read_config(const bpe::TokenizerConfig& config) {
     added.add_from_config(config);
-    if (!config["eos_token"].has_value()) return;
-    if (const auto* token = added.find(bpe::AddedToken(config["eos_token"]).content)) eos = token->id;
+    if (const auto token = token_for("eos", config)) eos = token;
+  }
+
+  // For the forms that have no post-processor. With a tokenizer.json, transformers ignores these two settings.
+  void surround_as_configured(const bpe::TokenizerConfig& config) {
+    const auto bos = token_for("bos", config);
+    if (bos && config.settings()["add_bos_token"].boolean_or(false)) post_processor->before = {*bos};
+    if (eos && config.settings()["add_eos_token"].boolean_or(false)) post_processor->after = {*eos};
   }
 
   // Once all added tokens are known.
@@ -71,8 +72,9 @@ struct Tokenizer::Parts {
     special.resize(std::max(vocabulary.size(), added_names.size()));
     for (Token id = 0; id < vocabulary.size(); ++id) set_bytes(id, vocabulary.name(id));
     for (const auto& [content, token] : added.by_content()) {
-      const std::string spelling = token.normalized ? normalizer.apply(content) : content;
-      (token.normalized ? normalized_matcher : raw_matcher).add(spelling, token);
+      const bool normalized = token.normalized && !added_are_raw;
+      const std::string spelling = normalized ? normalizer.apply(content) : content;
+      (normalized ? normalized_matcher : raw_matcher).add(spelling, token);
       set_bytes(token.id, spelling);
       special[token.id] = token.special;
     }
@@ -101,6 +103,7 @@ struct Tokenizer::Parts {
   bpe::PreTokenizer pre_tokenizer;
   bpe::Decoder decoder;
   bpe::AddedTokens added;
+  bool added_are_raw;
   bpe::AddedTokenMatcher raw_matcher;
   bpe::AddedTokenMatcher normalized_matcher;
   std::optional<bpe::PostProcessor> post_processor;
@@ -112,21 +115,26 @@ struct Tokenizer::Parts {
   size_t max_token_bytes = 1;
 };
 
+bool has_tokenizer(const std::filesystem::path& folder) { return bpe::find_vocabulary(folder).has_value(); }
+
 Tokenizer::Tokenizer(const std::filesystem::path& folder) {
-  const std::filesystem::path path = vocabulary_path(folder);
-  const std::filesystem::path config_path = folder / "tokenizer_config.json";
-  const std::string text = read_file(path);
-  const std::string config_text = std::filesystem::exists(config_path) ? read_file(config_path) : "{}";
-  // The documents have no origin, since blaming_file names the file in their errors as in all others.
-  const JsonField config = blaming_file(config_path, [&] { return JsonField::parse(config_text, ""); });
+  const std::optional<std::filesystem::path> path = bpe::find_vocabulary(folder);
+  if (!path) {
+    fail("{}: No such file, nor a tokenizer in another form; name one with --tokenizer, or give --skip-tokenizer-init",
+         (folder / "tokenizer.json").string());
+  }
+  std::string text = read_file(*path);
+  const bpe::TokenizerConfig config(folder, bpe::vocabulary_kind(*path, text));
+  // This document has no origin, since blaming_file names the file in its errors as in all others.
   std::optional<JsonField> settings;
-  auto parts = blaming_file(path, [&] {
-    const auto file = read_vocabulary(path.filename(), text, config);
+  auto parts = blaming_file(*path, [&] {
+    const auto file = bpe::read_vocabulary(*path, text, config);
     settings = JsonField::parse(file->settings, "");
-    return std::make_unique<Parts>(*settings, *file);
+    return std::make_unique<Parts>(*settings, *file, config);
   });
-  blaming_file(config_path, [&] { parts->read_config(config); });
-  blaming_file(path, [&] { parts->build_tables(*settings); });
+  blaming_file(folder / "tokenizer_config.json", [&] { parts->read_config(config); });
+  blaming_file(*path, [&] { parts->build_tables(*settings); });
+  if (path->filename() == "tokenizer.model" || path->filename() == "vocab.json") parts->surround_as_configured(config);
   const JsonField declared = config.settings()["tokenizer_class"];
   if (declared.is_string() && declared.string().starts_with("GemmaTokenizer")) {
     if (const auto bos = parts->token_for("bos", config)) parts->open_texts_with(*bos);

@@ -13,8 +13,11 @@
 
 namespace talus {
 
-// A BPE tokenizer from tokenizer_config.json and tokenizer.json, or else tekken.json or tiktoken.model.
-// Any thread may call it.
+// Whether the folder has a vocabulary, in any form that a Tokenizer is made from.
+bool has_tokenizer(const std::filesystem::path& folder);
+
+// A BPE tokenizer from tokenizer_config.json and one of tokenizer.json, tekken.json, tiktoken.model, tokenizer.model,
+// or vocab.json with merges.txt. Any thread may call it.
 class Tokenizer {
  public:
   explicit Tokenizer(const std::filesystem::path& folder);

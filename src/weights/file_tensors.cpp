@@ -98,6 +98,7 @@ class FileTensors final : public TensorSource {
   }
 
   size_t stored_bytes() const override { return files_.total_bytes(); }
+  void require_intact() const override { files_.require_intact(); }
 
  private:
   WeightFiles files_;

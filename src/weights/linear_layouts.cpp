@@ -67,6 +67,7 @@ class LinearReader {
     matrix.row_bytes = weight_.bytes.size() / rows;
     const auto lease = std::make_shared<MatrixLease>(weight_);
     matrix.owner = lease;
+    matrix.origin = weight_.origin();
 
     if (matrix.format == kMxfp4) {
       const FileTensor& exponents = part("scale");
@@ -108,7 +109,7 @@ class LinearReader {
       if (dtype == "BF16") return kBfloat16;
       if (dtype == "F16") return kFloat16;
       if (dtype == "F32") return kFloat32;
-      if (dtype == "F8_E4M3" && (method == fp8 || method == compressed_tensors)) return kFp8;
+      if (dtype == "F8_E4M3" && (method == fp8 || method == compressed_tensors || method == modelopt)) return kFp8;
       if (dtype == "I8" && method == compressed_tensors) return kInt8;
       if ((dtype == "I8" || dtype == "U8") && quantization_.fp4_experts) return kMxfp4;
     }

@@ -67,16 +67,23 @@ StoredTensor parse_tensor(const JsonField& entry, std::span<const std::byte> dat
   return tensor;
 }
 
-void refuse_overlap(const TensorTable& tensors, const std::string& file_name) {
+// The format has no checksum. Bytes that no tensor claims are the only sign that a part of the file was written twice.
+void require_exact_cover(const TensorTable& tensors, std::span<const std::byte> data, const std::string& file_name) {
   std::vector<const TensorTable::value_type*> order;
+  size_t claimed = 0;
   for (const auto& entry : tensors) {
     if (!entry.second.bytes.empty()) order.push_back(&entry);
+    claimed += entry.second.bytes.size();
   }
   std::ranges::sort(order, {}, [](const auto* entry) { return entry->second.bytes.data(); });
   for (size_t i = 1; i < order.size(); ++i) {
     if (order[i - 1]->second.bytes.end() > order[i]->second.bytes.begin()) {
       fail("{}: tensors {} and {} overlap", file_name, quoted_text(order[i - 1]->first), quoted_text(order[i]->first));
     }
+  }
+  if (claimed < data.size()) {
+    fail("{}: the file is damaged: {} of its bytes belong to no tensor; delete it and get it again", file_name,
+         data.size() - claimed);
   }
 }
 
@@ -105,7 +112,7 @@ TensorTable parse_safetensors(std::span<const std::byte> file, const std::string
   for (const auto& [name, entry] : header.members()) {
     if (name != "__metadata__") tensors.emplace(name, parse_tensor(entry, data));
   }
-  refuse_overlap(tensors, file_name);
+  require_exact_cover(tensors, data, file_name);
   return tensors;
 }
 

@@ -21,7 +21,8 @@ struct StoredTensor {
 
 using TensorTable = std::unordered_map<std::string, StoredTensor>;
 
-// Checks the header against the file's size. Each view lies inside `file`, and its size fits its shape and type.
+// Checks the header against the file's size. The views cover the data exactly, and each one's size fits its shape and
+// type.
 TensorTable parse_safetensors(std::span<const std::byte> file, const std::string& file_name);
 
 // A file mapped read-only.

@@ -46,6 +46,17 @@ void copy_transposed(const std::byte* in, size_t row_bytes, size_t rows, size_t 
 
 }  // namespace
 
+StoredMatrix shape_only_matrix(const WeightFormat& format, int rows, int cols) {
+  const auto zeros = std::make_shared<std::vector<float>>(cols);
+  return {.format = format.quantized() ? format.in_groups(rows, format.group_cols) : format,
+          .rows = rows,
+          .cols = cols,
+          .data = reinterpret_cast<const std::byte*>(zeros->data()),
+          .row_bytes = 0,
+          .scales = zeros->data(),
+          .owner = zeros};
+}
+
 StoredMatrix slice(const StoredMatrix& whole, Range kept_rows, Range kept_cols) {
   if (kept_rows.count == whole.rows && kept_cols.count == whole.cols) return whole;
   const WeightFormat& format = whole.format;
@@ -96,6 +107,7 @@ StoredMatrix every_other_row(const StoredMatrix& whole, int first) {
 StoredMatrix transpose_codes(const StoredMatrix& source) {
   const WeightFormat& format = source.format;
   if (format.bits % 8 != 0) fail("{}-bit weights cannot be transposed", format.bits);
+  source.require_finite();
   const size_t row_bytes = static_cast<size_t>(source.rows) * format.bits / 8;
   const auto copy = std::make_shared<std::pair<std::vector<std::byte>, std::vector<float>>>();
   auto& [codes, scales] = *copy;
@@ -117,6 +129,10 @@ StoredMatrix transpose_codes(const StoredMatrix& source) {
 }
 
 StoredMatrix convert(const StoredMatrix& source, const WeightFormat& format, bool transpose) {
+  const int rows = transpose ? source.cols : source.rows;
+  const int cols = transpose ? source.rows : source.cols;
+  if (source.row_bytes == 0) return shape_only_matrix(format, rows, cols);
+  source.require_finite();
   const size_t element = format.bits / 8;
   const auto bytes = std::make_shared<std::vector<std::byte>>(element * source.rows * source.cols);
   if (format == kFloat32) {
@@ -124,9 +140,8 @@ StoredMatrix convert(const StoredMatrix& source, const WeightFormat& format, boo
   } else {
     write_converted(source, transpose, bytes->data(), format == kBfloat16 ? float_to_bf16 : float_to_f16);
   }
-  const int cols = transpose ? source.rows : source.cols;
   return {.format = format,
-          .rows = transpose ? source.cols : source.rows,
+          .rows = rows,
           .cols = cols,
           .data = bytes->data(),
           .row_bytes = element * cols,

@@ -11,6 +11,9 @@ struct Range {
   int end() const { return first + count; }
 };
 
+// A matrix that takes no memory, for measuring: its `row_bytes` is zero, so every row is the same row of zero codes.
+StoredMatrix shape_only_matrix(const WeightFormat& format, int rows, int cols);
+
 // A part of a matrix, which shares its codes. A group of weights that the cut divides becomes smaller groups.
 StoredMatrix slice(const StoredMatrix& whole, Range kept_rows, Range kept_cols);
 

@@ -73,6 +73,9 @@ class TensorSource {
 
   // Bytes of all tensors as stored; 0 for dummy weights.
   virtual size_t stored_bytes() const = 0;
+
+  // Once everything is loaded: refuses files that changed meanwhile, since what was read from them may be anything.
+  virtual void require_intact() const {}
 };
 
 // `entry` is the only safetensors file, or the index of the shards.
@@ -80,6 +83,10 @@ std::unique_ptr<TensorSource> open_file_tensors(const std::filesystem::path& ent
 
 // Random weights that depend only on each tensor's name and shape.
 std::unique_ptr<TensorSource> make_dummy_tensors(const WeightFormat& format, bool tied_head,
+                                                 const PublishedQuantization& quantization);
+
+// Matrices with the shapes and formats that the config implies, and no values. They cost no memory, whatever their size.
+std::unique_ptr<TensorSource> make_shape_tensors(const WeightFormat& format, bool tied_head,
                                                  const PublishedQuantization& quantization);
 
 }  // namespace talus

@@ -63,6 +63,8 @@ std::vector<float> FileTensor::floats() const {
   return values;
 }
 
+std::string FileTensor::origin() const { return fmt::format("{}: tensor {}", file->path().string(), quoted_text(name)); }
+
 void FileTensor::expect_shape(const std::vector<int64_t>& expected) const {
   if (shape == expected) return;
   refuse("has shape [{}], but config.json implies [{}]", fmt::join(shape, ", "), fmt::join(expected, ", "));
@@ -76,19 +78,29 @@ WeightFiles::WeightFiles(std::filesystem::path entry) : entry_(std::move(entry))
   }
 }
 
+std::shared_ptr<const MappedFile> WeightFiles::open(const std::filesystem::path& path) {
+  auto file = std::make_shared<const MappedFile>(path);
+  watches_.push_back(std::make_unique<const FileWatch>(file));
+  return file;
+}
+
+void WeightFiles::require_intact() const {
+  for (const auto& watch : watches_) watch->require_intact();
+}
+
 void WeightFiles::add(const std::string& name, StoredTensor tensor, const std::shared_ptr<const MappedFile>& file) {
   total_bytes_ += tensor.bytes.size();
   tensors_.emplace(name, FileTensor{std::move(tensor), name, file});
 }
 
 void WeightFiles::add_whole_file() {
-  const auto file = std::make_shared<const MappedFile>(entry_);
+  const auto file = open(entry_);
   for (auto& [name, tensor] : parse_safetensors(file->bytes(), entry_.string())) add(name, std::move(tensor), file);
 }
 
 void WeightFiles::add_shards() {
   for (const auto& [shard, names] : tensors_by_shard(entry_)) {
-    const auto file = std::make_shared<const MappedFile>(entry_.parent_path() / shard);
+    const auto file = open(entry_.parent_path() / shard);
     TensorTable stored = parse_safetensors(file->bytes(), file->path().string());
     file->page_out(file->bytes());
     for (const std::string& name : names) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/json_field.h"
+#include "weights/file_watch.h"
 #include "weights/safetensors.h"
 
 namespace talus {
@@ -24,11 +25,11 @@ struct FileTensor : StoredTensor {
 
   void expect_shape(const std::vector<int64_t>& expected) const;
 
-  // Throws "FILE: tensor NAME PROBLEM".
+  // "FILE: tensor NAME".
+  std::string origin() const;
   template <class... Args>
   [[noreturn]] void refuse(fmt::format_string<Args...> problem, Args&&... args) const {
-    fail("{}: tensor {} {}", file->path().string(), quoted_text(name),
-         fmt::format(problem, std::forward<Args>(args)...));
+    fail("{} {}", origin(), fmt::format(problem, std::forward<Args>(args)...));
   }
 };
 
@@ -42,6 +43,8 @@ class WeightFiles {
   const FileTensor& at(const std::string& name) const;
   const std::unordered_map<std::string, FileTensor>& all() const { return tensors_; }
   size_t total_bytes() const { return total_bytes_; }
+  // Refuses a file that has changed since it was opened, or of which a part could not be read.
+  void require_intact() const;
 
   // Entry `index` of the `count` along the first axis of tensor `name` and of its scales, named as a module's tensors
   // are: NAME becomes NAME.weight, and NAME_scale becomes NAME.weight_scale.
@@ -50,6 +53,7 @@ class WeightFiles {
  private:
   WeightFiles() = default;
 
+  std::shared_ptr<const MappedFile> open(const std::filesystem::path& path);
   void add(const std::string& name, StoredTensor tensor, const std::shared_ptr<const MappedFile>& file);
   void add_whole_file();
   void add_shards();
@@ -57,6 +61,7 @@ class WeightFiles {
   std::filesystem::path entry_;
   std::unordered_map<std::string, FileTensor> tensors_;
   size_t total_bytes_ = 0;
+  std::vector<std::unique_ptr<const FileWatch>> watches_;
 };
 
 }  // namespace talus

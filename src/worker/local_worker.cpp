@@ -40,6 +40,7 @@ LocalWorker::LocalWorker(Checkpoint& checkpoint, const WorkerConfig& config, con
     if (config.speculation)
       drafter_ = make_drafter(*config.speculation, runtime_, {checkpoint, target_, runner_limits_});
   }
+  checkpoint.tensors->require_intact();
   runtime_.finish_loading(config.block_size, runner_limits_.batch.sequence_length);
 }
 
@@ -146,13 +147,16 @@ void LocalWorker::accept(std::span<const SampleResult> sampled) {
     result.logprobs.clear();
     result.prompt_logprobs.clear();
     result.drafts.clear();
+    result.finite = true;
 
     for (const SampleResult& scored : sampled.first(part.scored)) {
+      result.finite &= scored.finite;
       result.prompt_logprobs.push_back(to_logprobs(scored, std::min(*settings.prompt_logprobs, limits_.vocab_size)));
     }
     sampled = sampled.subspan(part.scored);
     if (!part.samples) continue;
     for (const SampleResult& drawn : sampled.first(count_emitted(part.step->drafts, sampled))) {
+      result.finite &= drawn.finite;
       result.tokens.push_back(drawn.token);
       if (settings.logprobs)
         result.logprobs.push_back(to_logprobs(drawn, std::min(*settings.logprobs, limits_.vocab_size)));

@@ -54,10 +54,11 @@ void check_weights_fit(const Checkpoint& checkpoint, const Device& device, const
 }
 
 MemoryUse measure_memory(const Runtime& runtime, const WorkerConfig& config) {
-  const Device& device = runtime.device();
-  const size_t weights = device.loaded_bytes();
-  const size_t working = runtime.working_bytes();
-  const size_t budget = memory_budget(device, config);
+  return divide_memory(runtime, config, runtime.device().loaded_bytes(), runtime.working_bytes());
+}
+
+MemoryUse divide_memory(const Runtime& runtime, const WorkerConfig& config, size_t weights, size_t working) {
+  const size_t budget = memory_budget(runtime.device(), config);
   const size_t room = budget - std::min(budget, weights + working);
   const int64_t slots = std::min<int64_t>(room / runtime.caches().tile_stride() * kTileSlots, kMostCacheSlots);
   return {weights, working, room, static_cast<int>(slots / runtime.caches().block_size())};
@@ -77,10 +78,10 @@ int64_t tokens_in(const nn::CacheRegistry& caches, int pages) {
   return int64_t{std::max(pages - state_pages, 0)} / std::max(block_pages, 1) * caches.block_size();
 }
 
-CachePlan plan_cache(const Runtime& runtime, const WorkerConfig& config, int longest_sequence) {
+CachePlan fit_cache(const Runtime& runtime, const WorkerConfig& config, int longest_sequence, const MemoryUse& memory) {
   const Device& device = runtime.device();
   const nn::CacheRegistry& caches = runtime.caches();
-  const auto [weights, working, room, fitting_pages] = measure_memory(runtime, config);
+  const auto [weights, working, room, fitting_pages] = memory;
   if (fitting_pages < pages_for_sequence(caches, config, 1)) {
     fail(
         "weights of {} and a workspace of {} leave no room for the KV cache in {}; lower --max-num-batched-tokens, "
@@ -100,9 +101,15 @@ CachePlan plan_cache(const Runtime& runtime, const WorkerConfig& config, int lon
          format_bytes(caches.bytes_of(pages_for_sequence(caches, config, wanted))), pages, pool_size, max_model_len,
          config.num_pages ? "--num-gpu-blocks-override" : "--gpu-memory-utilization");
   }
+  return {pages, max_model_len};
+}
 
+CachePlan plan_cache(const Runtime& runtime, const WorkerConfig& config, int longest_sequence) {
+  const nn::CacheRegistry& caches = runtime.caches();
+  const MemoryUse memory = measure_memory(runtime, config);
+  const auto [pages, max_model_len] = fit_cache(runtime, config, longest_sequence, memory);
   log_info("Memory: weights {}, workspace {}, KV cache up to {} ({} blocks, {} tokens), context length {}",
-           format_bytes(weights), format_bytes(working), pool_size, pages, tokens_in(caches, pages), max_model_len);
+           format_bytes(memory.weights), format_bytes(memory.working), format_bytes(caches.bytes_of(pages)), pages, tokens_in(caches, pages), max_model_len);
   if (caches.block_size() != config.block_size) {
     log_warning("--block-size {} is raised to {}, since this model has several kinds of cache", config.block_size,
                 caches.block_size());

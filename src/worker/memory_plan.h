@@ -21,6 +21,8 @@ struct MemoryUse {
 };
 
 MemoryUse measure_memory(const Runtime& runtime, const WorkerConfig& config);
+// The same, if the weights and the workspace took this much.
+MemoryUse divide_memory(const Runtime& runtime, const WorkerConfig& config, size_t weights, size_t working);
 
 // The most that one sequence holds on its way to `length` tokens.
 int64_t pages_for_sequence(const nn::CacheRegistry& caches, const WorkerConfig& config, int length);
@@ -32,8 +34,10 @@ struct CachePlan {
   int max_model_len = 0;
 };
 
-// Gives the cache what the weights and the workspace leave on the fullest rank, and logs the plan. What cannot fit is
-// an Error with the numbers and the flag to change.
+// Gives the cache what the weights and the workspace leave on the fullest rank. What cannot fit is an Error with the
+// numbers and the flag to change.
+CachePlan fit_cache(const Runtime& runtime, const WorkerConfig& config, int longest_sequence, const MemoryUse& memory);
+// Does that with what the runtime holds, and logs the plan.
 CachePlan plan_cache(const Runtime& runtime, const WorkerConfig& config, int longest_sequence);
 
 }  // namespace talus

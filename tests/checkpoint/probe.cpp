@@ -10,6 +10,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "hub/tokenizer_folder.h"
 #include "models/checkpoint.h"
 #include "models/config/decoder_config.h"
 

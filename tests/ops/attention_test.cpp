@@ -88,6 +88,45 @@ TEST_P(OpTest, AttentionOnMixedBatches) {
   }
 }
 
+TEST_P(OpTest, AttentionWithABfloat16Cache) {
+  DeviceOptions device = options(Precision::fast);
+  device.float_cache = FloatCache::bfloat16;
+  const Feeding feeding{{40, 9, 270}, 12, 3, 5};
+  // Three bits fewer than float16 has.
+  expect_matches_reference(device, 0.1, [&](OpRig& rig) { return run_attention(rig, 5, 1, 40, feeding); });
+  expect_matches_reference(device, 0.1, [&](OpRig& rig) { return run_latent(rig, {5, 24, 6, 7}, feeding); });
+}
+
+TEST_P(OpTest, AttentionToWhatTheCacheCannotHoldIsNotANumber) {
+  constexpr int kLength = 20, kDim = 24, kBroken = 17;
+  DeviceOptions int8_cache = options(Precision::fast);
+  int8_cache.int8_cache = true;
+  const std::pair<DeviceOptions, float> cases[] = {{options(Precision::fast), 70000.0f},
+                                                   {options(Precision::fast), NAN},
+                                                   {options(Precision::float32), NAN},
+                                                   {int8_cache, NAN}};
+  for (const auto& [device, bad] : cases) {
+    for (const bool in_key : {false, true}) {
+      OpRig rig(device);
+      PagedRun run(rig, {{kLength, kLength}, 1, 1});
+      const KvCache cache = rig.paged(KvCache{run.placement(), 1, kDim}, run.slots());
+      auto keys = run.random_inputs(kDim);
+      auto values = run.random_inputs(kDim);
+      const auto queries = run.random_inputs(kDim);
+      (in_key ? keys : values).sequences[0][kBroken * kDim + kDim - 1] = bad;
+      const auto store = [&] { rig.run(StoreKvOp{run.step_rows(keys), run.step_rows(values), cache, run.metadata()}); };
+      const Values out = run.run(store, [&] {
+        const Tensor attended = rig.tensor(run.rows(), kDim);
+        rig.run(AttentionOp{run.step_rows(queries), attended, cache, run.metadata(), 0.3f});
+        return rig.read(attended);
+      });
+      const auto is_nan = [](float value) { return std::isnan(value); };
+      EXPECT_TRUE(std::any_of(out.begin(), out.begin() + kDim, is_nan)) << bad << " " << in_key;
+      EXPECT_TRUE(std::none_of(out.begin() + kDim, out.end(), is_nan)) << bad << " " << in_key;
+    }
+  }
+}
+
 // The windows begin at each kind of place in a tile and in a segment of 256 keys, and one is longer than its sequence.
 TEST_P(OpTest, AttentionInAWindow) {
   DeviceOptions int8_cache = options(Precision::fast);

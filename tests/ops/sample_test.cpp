@@ -80,14 +80,15 @@ TEST_P(OpTest, EachFilterKeepsItsTokens) {
   EXPECT_EQ(counts_with({.temperature = 1, .top_p = 0.5f, .top_k = 2}), (std::vector{0, 70, 0, 0}));
 }
 
-TEST_P(OpTest, LogitsThatAreNotNumbersStillGiveATokenInRange) {
+TEST_P(OpTest, LogitsThatAreNotFiniteAreReportedAndStillGiveATokenInRange) {
   OpRig rig(options(Precision::fast));
   for (const float bad : {NAN, INFINITY, -INFINITY}) {
-    for (const int good : {0, 100}) {
+    for (const int good : {0, 100, 299, 300}) {
       Values logits = rig.normal(good);
       logits.resize(300, bad);
       const SampleResult result = run_sample(rig, logits, {{0.5, 1, 0.1f, 0.9f, 5, 0, 0, -1, 3}})[0];
       for (const Token token : {result.token, result.top_tokens[2]}) EXPECT_TRUE(token >= 0 && token < 300) << token;
+      EXPECT_EQ(result.finite, good == 300);
     }
   }
 }

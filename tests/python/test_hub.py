@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from urllib.parse import unquote
 
 import huggingface_hub
 import pytest
+from conftest import TALUS, Server
 
 ROOT = Path(__file__).resolve().parents[2]
 PROBE = Path(os.environ.get("TALUS_BUILD", ROOT / "build")) / "tests" / "checkpoint_probe"
@@ -22,6 +24,7 @@ MODEL = "owner/tiny"
 COMMIT = "c0ffee" + "0" * 34
 SHARD = "model-00001-of-00002.safetensors"
 TOKEN = "hf_not_a_real_token"
+AT_ONCE = {"Retry-After": 0}
 
 
 def files_of(checkpoint):
@@ -43,15 +46,19 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def resolve(self, hub, revision, name):
+        if (mishaps := hub.mishaps.get((self.command, name))) and (mishap := mishaps.pop(0)):
+            return self.reply(*mishap)
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             return self.reply(401, {"X-Error-Code": "GatedRepo"})
         if revision not in ("main", "refs/pr/1", COMMIT):
             return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
+        if name not in hub.files and hub.bare_404s:
+            return self.reply(404)
         if name not in hub.files:
             return self.reply(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
         headers = {"X-Repo-Commit": COMMIT, "X-Linked-Etag": f'"{hub.etag(name)}"', "Location": f"/content/{name}"}
         if name.endswith(".safetensors"):
-            headers |= {"X-Linked-Size": len(hub.files[name]), "Location": f"{hub.storage}/content/{name}"}
+            headers |= {"X-Linked-Size": hub.sizes.get(name, len(hub.files[name])), "Location": f"{hub.storage}/content/{name}"}
         return self.reply(307, headers | hub.forged_headers, b"Redirecting")
 
     def send_content(self, hub, name):
@@ -94,7 +101,10 @@ class MockHub:
         self.down = False
         self.honours_ranges = True
         self.cuts = []  # bytes after which the next responses for SHARD break off
-        self.tampered, self.forged_headers = {}, {}
+        self.tampered, self.forged_headers, self.sizes = {}, {}, {}
+        self.mishaps = {}  # by method and file, the status and headers of the next responses
+        self.bare_404s = False
+        self.etag_digits = None
         self.servers = [ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2)]
         self.endpoint, self.storage = (f"http://127.0.0.1:{server.server_port}" for server in self.servers)
         for server in self.servers:
@@ -103,13 +113,25 @@ class MockHub:
 
     def etag(self, name):
         content = self.files[name]
+        if self.etag_digits:
+            return hashlib.sha512(content).hexdigest()[: self.etag_digits]
         if name.endswith(".safetensors"):
             return hashlib.sha256(content).hexdigest()
         return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
-    def run(self, command="open", *settings, model=MODEL, **variables):
+    def environment(self, **variables):
         environment = {name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")}
-        environment |= {"HOME": self.home, "HF_HOME": self.home, "HF_ENDPOINT": self.endpoint + "/", **variables}
+        return environment | {"HOME": self.home, "HF_HOME": self.home, "HF_ENDPOINT": self.endpoint + "/", **variables}
+
+    def start(self, *flags):
+        """Why `talus serve` does not start with these flags."""
+        command = [TALUS, "serve", MODEL, "--port", "0", *map(str, flags)]
+        result = subprocess.run(command, env=self.environment(), capture_output=True, text=True, timeout=120)
+        assert result.returncode == 1, result.stderr
+        return result.stderr.splitlines()[-1]
+
+    def run(self, command="open", *settings, model=MODEL, **variables):
+        environment = self.environment(**variables)
         arguments = [PROBE.resolve(), command, model, *settings]
         return subprocess.run(arguments, env=environment, cwd=self.home, capture_output=True, text=True, timeout=120)
 
@@ -153,7 +175,7 @@ def test_downloads_only_needed_files_and_then_uses_no_network(hub):
 
 def test_tokenizer_and_dummy_loads_fetch_no_weights(hub):
     hub.open("tokenizer")
-    assert hub.fetched() == {"tokenizer.json", "tokenizer_config.json"}
+    assert {"tokenizer.json", "tokenizer_config.json"} <= hub.fetched()
     hub.open("dummy")
     assert not any("safetensors" in name for name in hub.fetched())
 
@@ -236,7 +258,8 @@ def test_a_broken_connection_resumes(hub, honours_ranges):
 
 
 def test_a_failed_download_leaves_no_half_file_and_the_next_run_resumes(hub):
-    hub.cuts = [1000, 0, 0, 0]
+    hub.cuts = [1000]
+    hub.mishaps["GET", SHARD] = [None] + [(503, AT_ONCE)] * 6
     assert SHARD in hub.refusal()
     assert not (hub.snapshot / SHARD).is_symlink()
     assert not (hub.repository / "blobs" / hub.etag(SHARD)).exists()
@@ -244,6 +267,115 @@ def test_a_failed_download_leaves_no_half_file_and_the_next_run_resumes(hub):
     hub.open()
     assert hub.shard_offsets() == [1000]
     assert hub.holds_the_model()
+
+
+@pytest.mark.parametrize("status", [408, 429, 500, 503])
+def test_a_request_that_may_pass_is_repeated(hub, status):
+    for request in [("HEAD", "config.json"), ("HEAD", "tokenizer_config.json"), ("HEAD", SHARD), ("GET", SHARD)]:
+        hub.mishaps[request] = [(status, AT_ONCE)] * 5
+    hub.open()
+    assert hub.fetched() == hub.files.keys() - {"expected.json"}
+    assert hub.holds_the_model()
+
+
+def test_the_pauses_are_those_that_the_hub_asks_for(hub):
+    spent = {"RateLimit": '"resolvers";r=0;t=0', "Retry-After": 7}
+    hub.mishaps["HEAD", "config.json"] = [(503, {}), (429, spent), (429, AT_ONCE), (429, {"Retry-After": 86400})]
+    log = hub.run().stderr
+    assert re.findall(r"trying again in (\d+) s", log) == ["1", "1", "0"]
+    assert "asks for a wait of 86400 s" in log
+
+
+def test_a_hub_that_stays_down_ends_the_start(hub):
+    hub.mishaps["HEAD", "config.json"] = [(503, AT_ONCE)] * 7
+    assert "503 for config.json, in 6 tries" in hub.refusal()
+
+
+def test_a_mirror_may_have_etags_that_are_no_known_hash(hub):
+    hub.etag_digits = 32
+    hub.open()
+    assert hub.holds_the_model()
+
+
+@pytest.mark.parametrize("name", ["tokenizer_config.json", "model.safetensors.index.json", SHARD])
+def test_a_404_that_is_not_the_hubs_own_is_not_remembered(hub, name):
+    hub.bare_404s = True
+    hub.mishaps["HEAD", name] = [(404, {})] * 3
+    hub.run()
+    assert name not in hub.fetched()
+    hub.open()
+    assert name in hub.fetched()
+
+
+def test_a_needed_file_is_asked_for_though_it_is_marked_as_absent(hub):
+    marker = hub.repository / ".no_exist" / COMMIT / SHARD
+    marker.parent.mkdir(parents=True)
+    marker.touch()
+    hub.open()
+    assert hub.holds_the_model()
+
+
+@pytest.mark.parametrize("name", [SHARD, "config.json", "tokenizer.json", "model.safetensors.index.json"])
+def test_a_cached_file_that_is_cut_off_is_completed(hub, name):
+    hub.open()
+    os.truncate(hub.snapshot / name, len(hub.files[name]) // 2)
+    hub.open()
+    assert hub.holds_the_model()
+
+
+def test_a_cached_file_that_the_user_edited_is_kept(hub):
+    hub.open()
+    edited = json.dumps(json.loads(hub.files["config.json"]) | {"max_position_embeddings": 64}, separators=",:")
+    (hub.snapshot / "config.json").write_text(edited)
+    assert "config.json is not as the hub gave it" in hub.run().stderr
+    assert (hub.snapshot / "config.json").read_text() == edited
+
+
+@pytest.mark.parametrize(
+    "standard", [("chat_template.jinja", b"a"), ("chat_template.json", b'{"chat_template": "a"}')], ids=lambda f: f[0]
+)
+def test_every_chat_template_is_fetched_and_used(hub, standard):
+    hub.files |= dict([standard, ("additional_chat_templates/tool_use.jinja", b"b")])
+    request = {"messages": [{"role": "user", "content": "Hi"}]}
+    with Server(MODEL, env={name: str(value) for name, value in hub.environment().items()}) as server:
+        assert server.post("/tokenize", **request)["tokens"] == server.post("/tokenize", prompt="a")["tokens"]
+        request["tools"] = [{"type": "function", "function": {"name": "f"}}]
+        assert server.post("/tokenize", **request)["tokens"] == server.post("/tokenize", prompt="b")["tokens"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--chat-template", "missing.jinja"], "missing.jinja"),
+        (["--chat-template", "{% if %}"], "chat template"),
+        (["--tokenizer", "./absent"], "./absent"),
+        (["--max-model-len", "1M"], "--max-model-len"),
+        (["-tp", 3], "3"),
+        (["--gpu-memory-utilization", 1e-6], "leave no room"),
+        (["--num-gpu-blocks-override", 1, "--max-model-len", 64], "hold 16 tokens"),
+        (["--speculative-config", '{"method": "mtp", "num_speculative_tokens": 1}'], "MTP"),
+        (["--speculative-config", '{"model": "./absent", "num_speculative_tokens": 1}'], "./absent"),
+        (["--profile", "/absent/trace.json"], "/absent/trace.json"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else value[0],
+)
+def test_a_start_that_cannot_work_downloads_no_weights(hub, flags, cause):
+    assert cause in hub.start(*flags)
+    assert not any(name.endswith(".safetensors") for name in hub.fetched())
+
+
+def test_one_try_lists_every_blocker(hub):
+    del hub.files["tokenizer.json"], hub.files[SHARD]
+    message = hub.start("--chat-template", "missing.jinja", "--max-model-len", "1M", "--gpu-memory-utilization", 1e-6)
+    for cause in ("5 problems", "tokenizer.json", SHARD, "missing.jinja", "--max-model-len", "leave no room"):
+        assert cause in message
+    assert not any(name.endswith(".safetensors") for name in hub.fetched())
+
+
+def test_weights_that_the_disk_cannot_take_are_not_begun(hub):
+    hub.sizes[SHARD] = 2**60
+    assert "disk space" in hub.start()
+    assert not any(name.endswith(".safetensors") for name in hub.fetched())
 
 
 @pytest.mark.parametrize("size", [1000, 1_000_000])

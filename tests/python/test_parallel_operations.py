@@ -181,6 +181,37 @@ def test_the_plan_gives_mxfp4_its_stored_size(tmp_path, name, width, count):
     assert 1 <= float(weights.split()[0]) * 2**20 / stored <= 1.05
 
 
+def compressed(**weights):
+    group = {"targets": ["Linear"], "weights": {"type": "int", "symmetric": True, **weights}}
+    layout = "pack-quantized" if weights["num_bits"] == 4 else "int-quantized"
+    return {"quant_method": "compressed-tensors", "format": layout, "config_groups": {"group_0": group}}
+
+
+@pytest.mark.parametrize(
+    ("modelopt", "in_config", "bits"),
+    [
+        ({"quant_algo": "FP8"}, None, 8),
+        ({"quant_algo": "NVFP4", "group_size": 16}, None, 4.5),
+        ({"quant_algo": "FP8", "exclude_modules": ["model.layers.0*"]}, None, (16 + 8 + 8) / 3),
+        ({"quant_algo": None, "kv_cache_quant_algo": "FP8"}, None, 16),
+        (None, {"quant_method": "modelopt", "quant_algo": "FP8"}, 8),
+        (None, {"quant_method": "fp8"}, 8),
+        (None, compressed(num_bits=8, strategy="channel") | {"ignore": [r"re:.*\.[12]\."]}, (8 + 16 + 16) / 3),
+        (None, compressed(num_bits=4, strategy="group", group_size=128), 4.25),
+    ],
+)
+def test_the_plan_gives_quantised_weights_their_size(tmp_path, modelopt, in_config, bits):
+    config = json.loads((LLAMA / "config.json").read_text())
+    larger = {"hidden_size": 1024, "intermediate_size": 16384, "quantization_config": in_config}
+    (tmp_path / "config.json").write_text(json.dumps(config | larger))
+    if modelopt:
+        (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": modelopt}))
+    _, _, _, weights, *_ = planned_ranks(tmp_path)[0]
+    projections = 3 * 1024 * (3 * 16384 + 2 * (4 + 2) * 32)  # three layers' MLPs and attention
+    stored = projections * bits / 8 + 512 * 1024 * 2
+    assert float(weights.removesuffix(" MiB")) * 2**20 == pytest.approx(stored, rel=0.02)
+
+
 def test_the_plan_counts_the_bytes_that_a_token_sends():
     # Three layers of width 64 and 512 tokens: of two ranks, each sends one row for a sum and half the logits.
     assert [int(rank[-1]) for rank in planned_ranks(LLAMA, "-tp", 2)] == [4 * (64 * (1 + 2 * 3) + 256)] * 2

@@ -10,7 +10,9 @@ namespace talus::cpu {
 static_assert(kTileSlots == kPanelRows);
 
 inline Encoding float_cache_encoding(const DeviceOptions& options) {
-  return options.precision == Precision::float32 ? Encoding::f32 : Encoding::f16;
+  if (options.float_cache == FloatCache::bfloat16) return Encoding::bf16;
+  const bool wide = options.float_cache == FloatCache::automatic && options.precision == Precision::float32;
+  return wide ? Encoding::f32 : Encoding::f16;
 }
 
 inline size_t element_bytes(Encoding encoding) { return bits_of(encoding) / 8; }

@@ -41,8 +41,9 @@ class CpuDevice final : public HostDevice {
     std::string text =
         fmt::format("CPU, {} kernels, {} thread{}", kernels_.name, team_.size(), team_.size() == 1 ? "" : "s");
     for (const std::string& product : products) text += "; " + product;
-    const bool wide = options_.precision == Precision::float32;
-    return fmt::format("{}; {} cache", text, options_.int8_cache ? "int8" : wide ? "float32" : "float16");
+    const Encoding cache = float_cache_encoding(options_);
+    const char* const floats = cache == Encoding::f32 ? "float32" : cache == Encoding::f16 ? "float16" : "bfloat16";
+    return fmt::format("{}; {} cache", text, options_.int8_cache ? "int8" : floats);
   }
 
   const Weight& load_weight(const WeightShape& shape, const WeightParts& parts) override {

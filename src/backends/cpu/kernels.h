@@ -111,7 +111,7 @@ struct PanelProduct {
 // A cache tile holds, for each head, its keys as one panel [dim][slot], then its values as panels [slot][16 dims],
 // then for int8 a scale for each slot's key and one for its value.
 struct HeadLayout {
-  Encoding encoding;  // f32, f16 or int8
+  Encoding encoding;  // f32, f16, bf16 or int8
   int dim;
   size_t values_offset;
   size_t scales_offset;
@@ -148,7 +148,7 @@ struct Segment {
 
 // Up to 16 of one token's heads against `count` rows of the latent cache. It gives a SoftmaxState for each head.
 struct LatentSegment {
-  Encoding encoding;  // f32 or f16
+  Encoding encoding;  // f32, f16 or bf16
   int rank;
   int width;
   const std::byte* const* keys;  // cache rows, padded to whole panels
@@ -232,6 +232,7 @@ struct Kernels {
   void (*finish)(const SoftmaxState* total, int dim, float* out);
 
   float (*largest)(const float* values, int count);
+  bool (*all_finite)(const float* values, int count);
   // out = exp((in - shift) * factor)
   void (*exponentiate)(const float* in, float* out, int count, float shift, float factor);
   float (*sum_at_least)(const float* values, int count, float floor);

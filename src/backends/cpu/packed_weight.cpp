@@ -1,6 +1,7 @@
 #include "backends/cpu/packed_weight.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <span>
 
@@ -86,6 +87,7 @@ struct StoredRow {
   int index;
 
   const std::byte* bytes() const { return matrix->data + index * matrix->row_bytes; }
+  bool is_finite() const { return matrix->row_is_finite(index); }
 };
 
 // Turns four stored bytes of codes into their form in a panel (see kernels.h).
@@ -236,16 +238,18 @@ PackedWeight::PackedWeight(const WeightShape& shape, const WeightParts& parts, c
     for (const StoredMatrix& part : stored) {
       for (int row = 0; row < part.rows; ++row) rows.push_back({&part, row});
     }
+    std::atomic<bool> finite = true;
     context.team.run([&](int thread) {
       context.team.share(0, 2 * pairs_, thread, [&](int item, bool /*last*/) {
         const int half = item / pairs_;
         const int index = item % pairs_;
         if (width(half, index) == 0) return;
-        pack_panel(format_, conversion, context.kernels,
-                   std::span(rows).subspan(first_row(half, index), width(half, index)), scratch[thread].data(),
-                   panel(matrix, half, index));
+        const auto own = std::span(rows).subspan(first_row(half, index), width(half, index));
+        pack_panel(format_, conversion, context.kernels, own, scratch[thread].data(), panel(matrix, half, index));
+        if (!std::ranges::all_of(own, &StoredRow::is_finite)) finite = false;
       });
     });
+    if (!finite) std::ranges::for_each(stored, &StoredMatrix::require_finite);
   }
 }
 

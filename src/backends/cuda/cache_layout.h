@@ -29,8 +29,10 @@ struct CacheLayout {
   }
 };
 
+// The tensor cores' attention reads only float16, so it takes float32 to have bfloat16's range.
 inline CacheFormat float_cache_format(const DeviceOptions& options) {
-  return options.precision == Precision::float32 ? CacheFormat::f32 : CacheFormat::f16;
+  const bool wide = options.precision == Precision::float32 || options.float_cache == FloatCache::bfloat16;
+  return wide ? CacheFormat::f32 : CacheFormat::f16;
 }
 
 inline CacheLayout layout_of(const KvCache& cache, const DeviceOptions& options) {

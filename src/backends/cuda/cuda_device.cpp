@@ -66,7 +66,8 @@ class CudaDevice final : public Device {
         total_memory_(gpu_.free_memory()) {}
 
   std::string description() const override {
-    const char* const cache = options_.int8_cache ? "int8" : exact() ? "float32" : "float16";
+    const bool wide = float_cache_format(options_) == CacheFormat::f32;
+    const char* const cache = options_.int8_cache ? "int8" : wide ? "float32" : "float16";
     return fmt::format("CUDA, {}, {} multiprocessors; {} inputs; {} cache", gpu_.name(), gpu_.multiprocessors(),
                        exact() ? "float32" : "16-bit", cache);
   }

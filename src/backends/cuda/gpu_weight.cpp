@@ -69,6 +69,7 @@ void upload_part(const Gpu& gpu, const StoredMatrix& part, const WeightView& vie
 void upload_matrix(const Gpu& gpu, const std::vector<StoredMatrix>& parts, const WeightView& view, size_t index) {
   size_t row = index * view.stored_rows;
   for (const StoredMatrix& part : parts) {
+    part.require_finite();
     upload_part(gpu, part, view, row);
     row += part.rows;
   }

@@ -34,6 +34,7 @@ class ReferenceDevice final : public HostDevice {
     weights_.emplace_back(shape, next);
     for (int index = 0; index < shape.count; ++index) {
       for (const StoredMatrix& part : parts(index)) {
+        part.require_finite();
         for (int row = 0; row < part.rows; ++row, next += shape.cols) part.decode_row(row, next);
       }
     }

@@ -80,7 +80,7 @@ struct SoftCapOp : Elementwise<SoftCapOp> {
 
   template <class Math, class T>
   TALUS_PORTABLE T apply(T x, T /*unused*/) const {
-    return cap - 2 * cap / (1 + Math::exp(x * (2 / cap)));
+    return cap - 2 * cap / (1 + Math::exp(x * (2 / cap))) + x * 0;  // the last term keeps a broken logit broken
   }
 };
 

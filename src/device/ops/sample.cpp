@@ -48,6 +48,7 @@ void SampleOp::reference(int row) const {
   const SampleRequest& request = requests[row];
   SampleResult& result = results[row];
   const std::vector<float> raw(logits.floats(row), logits.floats(row) + logits.cols);
+  result.finite = std::ranges::all_of(raw, [](float logit) { return std::isfinite(logit); });
 
   std::vector<float> adjusted = raw;
   for (int i = 0; i < request.adjustments; ++i) {

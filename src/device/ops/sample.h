@@ -45,6 +45,7 @@ struct SampleResult {
   int32_t rank;
   Token top_tokens[kTopTokenCapacity];  // likeliest first, ties by id
   float top_logprobs[kTopTokenCapacity];
+  bool finite;  // whether all logits were; if not, the tokens above are in range but mean nothing
 };
 
 // Draws or scores one token for each row of float32 logits.

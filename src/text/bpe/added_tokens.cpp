@@ -62,9 +62,9 @@ void AddedTokens::add(AddedToken token) {
   tokens_.insert_or_assign(token.content, token);
 }
 
-void AddedTokens::add_from_config(const JsonField& config) {
+void AddedTokens::add_from_config(const TokenizerConfig& config) {
   std::map<Token, JsonField> listed;
-  for (auto& [key, token] : config["added_tokens_decoder"].members()) {
+  for (auto& [key, token] : config.settings()["added_tokens_decoder"].members()) {
     Token id = 0;
     const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
     if (error != std::errc() || *end != '\0') fail("added_tokens_decoder has the key {}, which is no id", quote(key));
@@ -72,13 +72,9 @@ void AddedTokens::add_from_config(const JsonField& config) {
   }
   for (const auto& [id, token] : listed) add(AddedToken(token));
 
-  std::vector<JsonField> named;
-  for (const char* role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
-    if (JsonField token = config[fmt::format("{}_token", role)]; token.has_value()) named.push_back(std::move(token));
-  }
-  for (const JsonField& list : {config["additional_special_tokens"], config["extra_special_tokens"]}) {
-    if (!list.is_array()) continue;
-    for (JsonField& token : list.items()) named.push_back(std::move(token));
+  const std::vector<JsonField> named = config.special_tokens();
+  for (const std::string& content : config.older_added_tokens()) {
+    add({content, std::ranges::any_of(named, [&](const JsonField& spec) { return AddedToken(spec).content == content; })});
   }
   for (const JsonField& spec : named) {
     AddedToken token(spec);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "text/bpe/settings.h"
+#include "text/bpe/tokenizer_config.h"
 #include "text/bpe/vocabulary.h"
 
 namespace talus::bpe {
@@ -17,6 +18,7 @@ namespace talus::bpe {
 struct AddedToken {
   // From an object with these fields, or from the bare text of a special token.
   explicit AddedToken(const JsonField& spec);
+  AddedToken(std::string text, bool is_special) : content(std::move(text)), special(is_special), normalized(!special) {}
 
   std::string content;
   Token id = kNoToken;
@@ -35,8 +37,8 @@ class AddedTokens {
 
   // A token that is already there keeps its id and takes the new settings.
   void add(AddedToken token);
-  // The tokens that tokenizer_config.json lists or gives a role.
-  void add_from_config(const JsonField& config);
+  // The tokens that the config lists or gives a role.
+  void add_from_config(const TokenizerConfig& config);
 
   const AddedToken* find(std::string_view content) const;
   const std::map<std::string, AddedToken, std::less<>>& by_content() const { return tokens_; }

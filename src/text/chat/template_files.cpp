@@ -79,14 +79,15 @@ std::optional<TemplateSources> TemplateFiles::find_templates(const std::string& 
     const bool is_inline = flag.find_first_of("{\n") != flag.npos && !is_present(flag);
     return TemplateSources{is_inline ? TemplateSource{"--chat-template", flag} : read_template(flag)};
   }
-  if (const auto standard = folder_ / "chat_template.jinja"; is_present(standard)) {
-    const auto tool_use = folder_ / "additional_chat_templates" / "tool_use.jinja";
-    return TemplateSources{read_template(standard),
-                           is_present(tool_use) ? std::optional(read_template(tool_use)) : std::nullopt};
-  }
+  const auto standard = folder_ / "chat_template.jinja";
   const auto separate = folder_ / "chat_template.json";
-  if (auto sources = embedded_templates(read_settings(separate), separate.string())) return sources;
-  return embedded_templates(config_, (folder_ / "tokenizer_config.json").string());
+  std::optional<TemplateSources> sources = is_present(standard)
+                                               ? TemplateSources{read_template(standard)}
+                                               : embedded_templates(read_settings(separate), separate.string());
+  if (!sources) sources = embedded_templates(config_, (folder_ / "tokenizer_config.json").string());
+  const auto tool_use = folder_ / "additional_chat_templates" / "tool_use.jinja";
+  if (sources && is_present(tool_use)) sources->tool_use = read_template(tool_use);
+  return sources;
 }
 
 jinja::Members TemplateFiles::special_tokens() const {

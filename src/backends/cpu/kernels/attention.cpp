@@ -64,6 +64,7 @@ template <class Elements>
 void soften(const Segment& segment, float* scores, KeyRange visible, KeyRange scored, SoftmaxState* state) {
   const int first = scored.first / kLanes * kLanes;
   Floats peak = splat(-kInfinity);
+  Ints numbers = ~Ints{};  // max and exp both lose a NaN
   for (int key = first; key < scored.end; key += kLanes) {
     Floats score = load(scores + key);
     if constexpr (Elements::kScaled) score *= slot_scales(segment, 0, key);
@@ -75,11 +76,12 @@ void soften(const Segment& segment, float* scores, KeyRange visible, KeyRange sc
     }
     if (Elements::kScaled || masked) store(scores + key, score);
     peak = max(peak, score);
+    numbers &= score >= -kInfinity;
   }
   peak = reduce(peak, kMax);
 
   const Floats scale = splat(segment.scale);
-  Floats sum{};
+  auto sum = (Floats)~numbers;  // zero, or else all bits set, which is a NaN
   for (int key = first; key < scored.end; key += kLanes) {
     const Floats weight = exp((load(scores + key) - peak) * scale);
     sum += weight;

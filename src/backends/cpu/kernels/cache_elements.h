@@ -2,7 +2,7 @@
 
 #include "backends/cpu/simd/simd.h"
 
-// The three forms of a cached value, each as a vector type and its conversions.
+// The forms of a cached value, each as a vector type, its conversions and the largest magnitude that it holds.
 namespace talus::cpu::TALUS_ISA {
 
 constexpr int kSlots = kPanelRows;  // of a cache tile
@@ -10,6 +10,8 @@ constexpr int kSlots = kPanelRows;  // of a cache tile
 struct F32Elements {
   using Vector = Floats;
   static constexpr bool kScaled = false;
+  static constexpr float kLargest = __FLT_MAX__;
+  static constexpr float kNotANumber = __builtin_nanf("");
   static TALUS_INLINE Floats decode(Vector stored) { return stored; }
   static TALUS_INLINE Vector encode(Floats values) { return values; }
 };
@@ -17,13 +19,26 @@ struct F32Elements {
 struct F16Elements {
   using Vector = Halves;
   static constexpr bool kScaled = false;
+  static constexpr float kLargest = 65504;
+  static constexpr uint16_t kNotANumber = 0x7e00;
   static TALUS_INLINE Floats decode(Vector stored) { return from_f16(stored); }
-  static TALUS_INLINE Vector encode(Floats values) { return to_f16(clamp(values, -65504, 65504)); }
+  static TALUS_INLINE Vector encode(Floats values) { return to_f16(clamp(values, -kLargest, kLargest)); }
+};
+
+struct Bf16Elements {
+  using Vector = Halves;
+  static constexpr bool kScaled = false;
+  static constexpr float kLargest = 0x1.fep127f;
+  static constexpr uint16_t kNotANumber = 0x7fc0;
+  static TALUS_INLINE Floats decode(Vector stored) { return from_bf16(stored); }
+  static TALUS_INLINE Vector encode(Floats values) { return high_halves(round_to_bf16(values)); }
 };
 
 struct Int8Elements {
   using Vector = Bytes;
   static constexpr bool kScaled = true;
+  static constexpr float kLargest = __FLT_MAX__;
+  static constexpr float kNotANumber = __builtin_nanf("");  // as a scale
   static TALUS_INLINE Floats decode(Vector stored) { return to_floats(widen(stored)); }
   static TALUS_INLINE Vector encode(Floats values) { return narrow(nearest(values)); }
 };
@@ -40,7 +55,8 @@ TALUS_INLINE Floats load_elements(const std::byte* run, int v) {
 
 template <class Body>
 TALUS_INLINE void with_float_elements(Encoding encoding, Body body) {
-  encoding == Encoding::f32 ? body(F32Elements{}) : body(F16Elements{});
+  if (encoding == Encoding::f16) return body(F16Elements{});
+  encoding == Encoding::f32 ? body(F32Elements{}) : body(Bf16Elements{});
 }
 
 template <class Body>

@@ -1,8 +1,17 @@
 #include "backends/cpu/kernels/cache_elements.h"
 #include "backends/cpu/kernels/entry_points.h"
 
+// A position that the cache cannot hold gets a NaN in its key. That reaches the logits of exactly the tokens that attend
+// to it, so their request fails instead of going on with other values.
 namespace talus::cpu::TALUS_ISA {
 namespace {
+
+template <class Elements>
+bool holds(const float* values, int count) {
+  Ints within = ~Ints{};
+  for (int i = 0; i < count; i += kLanes) within &= abs(load_first(values + i, count - i)) <= Elements::kLargest;
+  return reduce(within, [](Ints a, Ints b) { return a & b; })[0] != 0;
+}
 
 // For scaled elements, stores the scale that brings the values within ±127 and returns its inverse.
 template <class Elements>
@@ -47,15 +56,21 @@ void store_value(const HeadLayout& layout, const float* value, std::byte* tile, 
 void store_head(const HeadLayout& layout, const float* key, const float* value, std::byte* tile, int slot) {
   with_elements(layout.encoding, [&]<class Elements>(Elements) {
     store_key<Elements>(layout, key, tile, slot);
-    if (value != nullptr) store_value<Elements>(layout, value, tile, slot);
+    if (value == nullptr) return;
+    store_value<Elements>(layout, value, tile, slot);
+    if (holds<Elements>(key, layout.dim) && holds<Elements>(value, layout.dim)) return;
+    store(tile + (Elements::kScaled ? layout.scales_offset : 0) + slot * sizeof Elements::kNotANumber,
+          Elements::kNotANumber);
   });
 }
 
 void store_latent(Encoding encoding, const float* in, int count, std::byte* out) {
   with_float_elements(encoding, [&]<class Elements>(Elements) {
-    for (int first = 0; first < count; first += kLanes, out += sizeof(typename Elements::Vector)) {
-      store(out, Elements::encode(load_first(in + first, count - first)));
+    for (int first = 0; first < count; first += kLanes) {
+      store(out + first / kLanes * sizeof(typename Elements::Vector),
+            Elements::encode(load_first(in + first, count - first)));
     }
+    if (!holds<Elements>(in, count)) store(out, Elements::kNotANumber);
   });
 }
 

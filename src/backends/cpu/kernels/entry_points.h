@@ -25,6 +25,7 @@ void fold(SoftmaxState* total, const SoftmaxState* next, int dim);
 void finish(const SoftmaxState* total, int dim, float* out);
 
 float largest(const float* values, int count);
+bool all_finite(const float* values, int count);
 void exponentiate(const float* in, float* out, int count, float shift, float factor);
 float sum_at_least(const float* values, int count, float floor);
 

@@ -16,9 +16,6 @@ static_assert(kGroupCols <= 256 && (kFixedInputNorm + 9) * (kFixedWeightNorm + 9
 // Below this, the squares of a group's values lose their bits. Smaller values just get smaller codes.
 constexpr float kLeastNorm = 0x1p-55f;
 
-// Zero where `value` is finite, and else NaN, so that a broken number still shows in the product.
-TALUS_INLINE Floats nan_unless_finite(Floats value) { return value * 0; }
-
 Floats weight_scale(const std::byte* lines, int count) {
   Floats peak{};
   Floats most_squares{};

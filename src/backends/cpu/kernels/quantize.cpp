@@ -73,14 +73,22 @@ void quantize_inputs(const float* in, int cols, std::byte* out) {
                                                                      : 128;
   auto* const strips = reinterpret_cast<InputStrip*>(out);
   Floats largest{};
+  Floats total{};
   for_each_strip(in, cols, [&](int strip, const StripValues& values) {
+    Floats sum = values[0];
+    TALUS_UNROLL
+    for (int v = 1; v < kStripVectors; ++v) sum += values[v];
+    total += sum;
     const Floats scale = least_input_scale<kKind>(values);
     store(&strips[strip].scale, scale[0]);
     largest = max(largest, scale);
   });
   const Floats row_scale = kNarrow ? largest * (1.0f / 32000) : splat(1);
   const Floats row_inverse = reciprocal_or_zero(row_scale);
-  store(strips + (cols + kStripCols - 1) / kStripCols, row_scale[0]);
+  // Codes cannot carry a NaN, so a scale does.
+  const float broken = reduce(nan_unless_finite(total), kAdd)[0];
+  store(strips + (cols + kStripCols - 1) / kStripCols, row_scale[0] + broken);
+  if constexpr (!kNarrow) store(&strips[0].scale, load<float>(&strips[0].scale) + broken);
 
   for_each_strip(in, cols, [&](int index, const StripValues& values) {
     InputStrip& strip = strips[index];

@@ -25,6 +25,7 @@ constexpr Kernels kKernels = {
     .fold = fold,
     .finish = finish,
     .largest = largest,
+    .all_finite = all_finite,
     .exponentiate = exponentiate,
     .sum_at_least = sum_at_least,
     .stream_memory = stream_memory,

@@ -180,6 +180,7 @@ void lower(const SampleOp& op, Lowering& to) {
     const SampleRequest& request = op.requests[row];
     SampleResult& result = op.results[row];
     RowSampler sampler(kernels, op.logits.cols, scratch.row(thread));
+    result.finite = kernels.all_finite(op.logits.floats(row), op.logits.cols);
     result.token = request.given_token >= 0 ? request.given_token : sampler.choose(op.logits.floats(row), request, op);
     if (request.top_tokens >= 0) sampler.report(op.logits.floats(row), request.top_tokens, result);
   });

@@ -30,6 +30,9 @@ TALUS_INLINE Floats clamp(Floats values, float low, float high) { return min(max
 TALUS_INLINE Floats from_bf16(Halves bits) { return (Floats)(widen(bits) << 16); }
 TALUS_INLINE Floats from_exponents(Bytes bits) { return (Floats)(((Words)widen(bits) & 255) << 23); }
 
+// Zero where `value` is finite, and else NaN, so that a broken number still shows in a result.
+TALUS_INLINE Floats nan_unless_finite(Floats value) { return value * 0; }
+
 // Each lane of a bf16 line holds two columns.
 TALUS_INLINE Floats even_columns(Words pairs) { return (Floats)(pairs << 16); }
 TALUS_INLINE Floats odd_columns(Words pairs) { return (Floats)(pairs & 0xffff0000); }

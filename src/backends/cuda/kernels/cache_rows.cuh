@@ -26,6 +26,9 @@ struct PaddedRow {
   }
 };
 
+// A value that float16 cannot hold becomes a NaN, which reaches the logits and fails the request.
+__device__ inline float within_f16(float value) { return fabsf(value) <= 65504 ? value : NAN; }
+
 // A warp writes one row.
 __device__ inline void store_cache_row(const CacheLayout& cache, int slot, int plane, const PaddedRow& row) {
   std::byte* const out = cache.row(slot, plane);
@@ -33,12 +36,16 @@ __device__ inline void store_cache_row(const CacheLayout& cache, int slot, int p
     for (int col = lane_index(); col < cache.cols; col += kWarp) reinterpret_cast<float*>(out)[col] = row.at(col);
   } else if (cache.format == CacheFormat::f16) {
     for (int pair = lane_index(); 2 * pair < cache.cols; pair += kWarp) {
-      reinterpret_cast<uint32_t*>(out)[pair] = f16_pair(row.at(2 * pair), row.at(2 * pair + 1));
+      reinterpret_cast<uint32_t*>(out)[pair] = f16_pair(within_f16(row.at(2 * pair)), within_f16(row.at(2 * pair + 1)));
     }
   } else {
     float largest = 0;
-    for (int col = lane_index(); col < cache.cols; col += kWarp) largest = fmaxf(largest, fabsf(row.at(col)));
-    const float scale = warp_reduce(largest, Largest()) / 127;
+    float broken = 0;  // or NaN, since the codes are read back as float16
+    for (int col = lane_index(); col < cache.cols; col += kWarp) {
+      largest = fmaxf(largest, fabsf(row.at(col)));
+      broken += within_f16(row.at(col)) * 0;
+    }
+    const float scale = warp_reduce(largest, Largest()) / 127 + warp_reduce(broken, Sum());
     for (int col = lane_index(); col < cache.cols; col += kWarp) {
       const float code = scale > 0 ? rintf(row.at(col) / scale) : 0;
       reinterpret_cast<int8_t*>(out)[col] = static_cast<int8_t>(fminf(fmaxf(code, -127), 127));

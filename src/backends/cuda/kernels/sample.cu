@@ -139,6 +139,13 @@ __device__ void report_logprobs(const float* logits, int count, int token, int t
   }
 }
 
+__device__ bool all_finite(const float* logits, int count) {
+  int broken = 0;
+#pragma unroll 8
+  for (int token = thread_index(); token < count; token += thread_count()) broken |= !(fabsf(logits[token]) < INFINITY);
+  return block_reduce(broken, Sum()) == 0;
+}
+
 __global__ void __launch_bounds__(1024) sample_kernel(SampleArgs args) {
   const int row = blockIdx.x;
   if (!is_live(args.op.logits.rows, row)) return;
@@ -148,7 +155,11 @@ __global__ void __launch_bounds__(1024) sample_kernel(SampleArgs args) {
   const int token =
       request.given_token >= 0 ? request.given_token : draw_token(adjust_logits(args, request, logits), count, request);
   SampleResult& result = args.op.results[row];
-  if (thread_index() == 0) result.token = token;
+  const bool finite = all_finite(logits, count);
+  if (thread_index() == 0) {
+    result.token = token;
+    result.finite = finite;
+  }
   if (request.top_tokens >= 0) report_logprobs(logits, count, token, min(request.top_tokens, count), result);
 }
 

@@ -1,0 +1,113 @@
+#include "frontend/preflight.h"
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <future>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "hub/tokenizer_folder.h"
+#include "ranks/job.h"
+#include "ranks/rehearsal.h"
+
+namespace talus {
+namespace {
+
+void check_profile(const EngineConfig& config) {
+  if (config.parallel.layout.ranks() > 1 && (config.worker.profile || !config.profile_file.empty())) {
+    fail("--profile and --per-op need a single rank");
+  }
+  if (!config.profile_file.empty() && !std::ofstream(config.profile_file, std::ios::app)) {
+    fail("cannot write the profile {}: {}", config.profile_file, std::strerror(errno));
+  }
+}
+
+// Empty if the model is to run without a tokenizer.
+std::filesystem::path fetch_tokenizer(const EngineConfig& config, CheckpointOpener& opener) {
+  if (config.skip_tokenizer) return {};
+  if (!config.tokenizer.empty()) {
+    return resolve_tokenizer({.model = config.tokenizer, .download_dir = config.checkpoint.download_dir});
+  }
+  opener.fetch_tokenizer();
+  const std::filesystem::path& folder = opener.described().folder;
+  if (!config.checkpoint.dummy_weights || has_tokenizer(folder)) return folder;
+  log_warning("{} has no tokenizer, so prompts and replies are token ids", config.checkpoint.model);
+  return {};
+}
+
+// Each stage relies on the one before. A context that is too long must not hide that the weights do not fit either.
+void check_worker(const EngineConfig& config, Checkpoint& checkpoint, std::optional<size_t> stored_bytes,
+                  Blockers& blockers) {
+  WorkerConfig worker = config.worker;
+  const bool splits = blockers.check([&] { check_layout(checkpoint.config->split_sizes(), config.parallel.layout); });
+  if (!blockers.check([&] { plan_batches(*checkpoint.config, worker); })) worker.max_model_len.reset();
+  if (!splits || !checkpoint.tensors) return;
+  blockers.check([&] { rehearse_start(checkpoint, worker, config.parallel.layout, stored_bytes); });
+}
+
+void require_same_vocabulary(const Tokenizer& target, const std::filesystem::path& draft_folder) {
+  const Tokenizer draft(draft_folder);
+  const std::string folder = draft_folder.string();
+  if (draft.size() != target.size()) {
+    fail("{}: the draft model's vocabulary has {} tokens and the target's has {}", folder, draft.size(), target.size());
+  }
+  for (Token token = 0; token < target.size(); ++token) {
+    if (draft.token_name(token) == target.token_name(token)) continue;
+    fail("{}: the draft model's vocabulary differs from the target's: token {} is '{}', not '{}'", folder, token,
+         draft.token_name(token), target.token_name(token));
+  }
+}
+
+// Nothing if there is no draft model. The rehearsal has compared its config with the target's.
+std::optional<CheckpointOpener> check_draft_model(const EngineConfig& config, const Tokenizer* target,
+                                                  Blockers& blockers) {
+  std::optional<CheckpointOpener> draft;
+  const auto& speculation = config.worker.speculation;
+  if (!speculation || speculation->method != DraftMethod::draft_model) return draft;
+  if (!blockers.check([&] { draft.emplace(speculation->draft_model, blockers); })) return draft;
+  blockers.check([&] { draft->find_weights(); });
+  blockers.check([&] {
+    draft->fetch_tokenizer();
+    const std::filesystem::path& folder = draft->described().folder;
+    if (target != nullptr && has_tokenizer(folder)) require_same_vocabulary(*target, folder);
+  });
+  return draft;
+}
+
+}  // namespace
+
+Checkpoint open_after_checks(const EngineConfig& config, LoadedModel& model) {
+  Blockers blockers;
+  blockers.check([&] { check_profile(config); });
+  if (config.parallel.layout.ranks() > 1) blockers.check([] { find_mpi_module(); });
+  std::optional<CheckpointOpener> opener;
+  if (!blockers.check([&] { opener.emplace(config.checkpoint, blockers); })) blockers.refuse_any();
+  Checkpoint& described = opener->described();
+  model.folder = described.folder;
+  model.generation = described.generation;
+  if (described.config) model.info = *described.config;
+
+  // Reading a large vocabulary is the slowest check, so the others run beside it.
+  bool has_text = blockers.check([&] { model.tokenizer_folder = fetch_tokenizer(config, *opener); });
+  auto tokenizer = std::async(std::launch::async, [folder = model.tokenizer_folder] {
+    return folder.empty() ? nullptr : std::make_shared<const Tokenizer>(folder);
+  });
+  if (!model.tokenizer_folder.empty()) {
+    has_text &= blockers.check([&] {
+      model.chat_template = load_chat_template(model.tokenizer_folder, config.chat_template, model.info.architecture);
+    });
+  }
+  std::optional<size_t> stored_bytes;
+  blockers.check([&] { stored_bytes = opener->find_weights(); });
+  if (described.config) check_worker(config, described, stored_bytes, blockers);
+  has_text &= blockers.check([&] { model.tokenizer = tokenizer.get(); });
+  std::optional<CheckpointOpener> draft = check_draft_model(config, model.tokenizer.get(), blockers);
+  if (config.check_model && described.config && has_text) blockers.check([&] { config.check_model(model); });
+  blockers.refuse_any();
+
+  if (draft) std::move(*draft).open();  // its worker opens it again, once the target has loaded
+  return std::move(*opener).open();
+}
+
+}  // namespace talus

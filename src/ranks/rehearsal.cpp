@@ -1,0 +1,77 @@
+#include "ranks/rehearsal.h"
+
+#include <algorithm>
+
+#include "backends/factory.h"
+#include "base/host.h"
+#include "ranks/launch.h"
+#include "worker/local_worker.h"
+
+namespace talus {
+
+Rehearsal::Rehearsal(Checkpoint& checkpoint, WorkerConfig worker, const ParallelLayout& layout,
+                     std::optional<size_t> rank_memory)
+    : checkpoint_(checkpoint), worker_(std::move(worker)), layout_(layout) {
+  if (worker_.speculation) worker_.speculation->draft_model.shapes_only = true;
+  if (worker_.device.threads == 0) worker_.device.threads = std::max(usable_cores() / layout.ranks(), 1);
+  if (!rank_memory) worker_.device.local_ranks = layout.ranks();
+  real_ = make_device(worker_.device);
+  memory_ = rank_memory.value_or(real_->total_memory());
+  for (int stage = 0; layout.pipeline > 1 && stage < layout.pipeline; ++stage) {
+    build({.stage = stage}, worker_, [&](Runtime& runtime) { nn::merge_groups(groups_, runtime.caches().groups()); });
+  }
+}
+
+void Rehearsal::with_rank(const RankPosition& position, const std::function<void(Runtime&)>& use) {
+  build(position, worker_, [&](Runtime& runtime) {
+    runtime.caches().share_pool_with(groups_);
+    use(runtime);
+  });
+}
+
+void Rehearsal::with_undrafted_rank(const RankPosition& position, const std::function<void(Runtime&)>& use) {
+  WorkerConfig config = worker_;
+  config.speculation.reset();
+  build(position, config, use);
+}
+
+void Rehearsal::build(const RankPosition& position, const WorkerConfig& config,
+                      const std::function<void(Runtime&)>& use) {
+  RankGroup tensor(position.slice, layout_.tensor);
+  RankGroup pipeline(position.stage, layout_.pipeline);
+  RankGroup data(position.replica, layout_.data);
+  const Placement placement{.tensor = &tensor,
+                            .pipeline = &pipeline,
+                            .data = checkpoint_.config->split_sizes().experts > 0 ? &data : Placement::alone(),
+                            .expert_parallel = layout_.expert_parallel};
+  use(LocalWorker(checkpoint_, config, placement, std::make_unique<MeasuringDevice>(*real_, samples_, memory_))
+          .runtime());
+}
+
+void rehearse_start(Checkpoint& checkpoint, WorkerConfig worker, const ParallelLayout& layout,
+                    std::optional<size_t> stored_bytes) {
+  // The memory of other hosts is unknown here, and opening a GPU would take some from the rank that is to use it.
+  constexpr size_t kUnknownMemory = size_t{1} << 50;
+  const bool on_gpu = worker.device.name == "cuda";
+  std::optional<size_t> memory;
+  if (layout.ranks() > 1 && (on_gpu || ranks_came_from_a_launcher())) {
+    memory = kUnknownMemory;
+  } else if (on_gpu) {
+    memory = make_device(worker.device)->total_memory();
+  }
+  // Weights and caches are nearly the same size on both devices, and the CPU sizes them without a driver's help.
+  if (on_gpu) worker.device.name = "cpu";
+
+  Rehearsal rehearsal(checkpoint, worker, layout, memory);
+  const int longest = plan_batches(*checkpoint.config, worker).sequence_length;
+  for (int stage = 0; stage < layout.pipeline; ++stage) {
+    rehearsal.with_rank({.stage = stage}, [&](Runtime& runtime) {
+      const size_t planned = runtime.device().loaded_bytes();
+      // A config may overstate its weights, as by naming no dtype. The files cannot, and a refusal must be certain.
+      const size_t weights = stored_bytes ? std::min(planned, *stored_bytes / layout.ranks()) : planned;
+      fit_cache(runtime, worker, longest, divide_memory(runtime, worker, weights, on_gpu ? 0 : runtime.working_bytes()));
+    });
+  }
+}
+
+}  // namespace talus

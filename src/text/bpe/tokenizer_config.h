@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "base/json_field.h"
+
+namespace talus::bpe {
+
+// The classes of transformers that bring rules of their own. Any other only follows its files.
+enum class TokenizerClass { plain, llama, gpt2, qwen2, qwen3_5 };
+
+enum class VocabularyKind {
+  pieces,      // of SentencePiece, in which "▁" is a space
+  bytes,       // byte-level, with its rules for splitting a text
+  bare_bytes,  // byte-level, without them: vocab.json
+};
+
+// What the files beside a vocabulary say: tokenizer_config.json, the older special_tokens_map.json and
+// added_tokens.json, and config.json.
+class TokenizerConfig {
+ public:
+  TokenizerConfig(const std::filesystem::path& folder, VocabularyKind vocabulary);
+
+  const JsonField& settings() const { return settings_; }  // tokenizer_config.json
+  TokenizerClass tokenizer_class() const { return class_; }
+
+  // The parts of a tokenizer.json, such as "pre_tokenizer", that the class puts in place of the file's.
+  const JsonField& class_rules() const { return rules_; }
+
+  // `role` is such as "eos". The token is a string, an object with "content", or nothing.
+  JsonField token_for(std::string_view role) const;
+  // Those with a role, and those that are only listed as special.
+  std::vector<JsonField> special_tokens() const;
+  // The contents of added_tokens.json in the order of their ids, if no newer file lists added tokens.
+  const std::vector<std::string>& older_added_tokens() const { return older_added_tokens_; }
+
+ private:
+  JsonField settings_;
+  JsonField special_tokens_map_;  // empty unless it counts
+  TokenizerClass class_;
+  JsonField rules_;  // with the class's default special tokens
+  std::vector<std::string> older_added_tokens_;
+};
+
+}  // namespace talus::bpe

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <atomic>
+#include <csignal>
+#include <memory>
+
+#include "weights/safetensors.h"
+
+namespace talus {
+
+// Notices a mapped file that changes while it is loaded. Touching a page that such a file has lost would kill the
+// process with SIGBUS, on whichever thread. While a watch lives, the page reads as zeros instead, and the load is
+// refused at its end.
+class FileWatch {
+ public:
+  explicit FileWatch(std::shared_ptr<const MappedFile> file);
+  ~FileWatch();
+  FileWatch(const FileWatch&) = delete;
+  FileWatch& operator=(const FileWatch&) = delete;
+
+  void require_intact() const;
+
+ private:
+  static void on_bus_error(int signal, siginfo_t* fault, void* context);
+
+  std::shared_ptr<const MappedFile> file_;
+  struct stat opened_ {};
+  std::atomic<bool> lost_pages_ = false;
+};
+
+}  // namespace talus

@@ -1,0 +1,147 @@
+"""Each usual form of a tokenizer gives the ids of its own library and, in the slow test, those of transformers."""
+
+import functools
+import io
+import json
+import shutil
+
+import pytest
+import sentencepiece
+from huggingface_hub import hf_hub_download
+from test_tokenizer import STYLES, ask_talus, assert_same_ids, mixed_texts, save
+from test_tokenizer import sentencepiece as with_byte_fallback
+from tokenizers import Tokenizer
+from tokenizers import pre_tokenizers as pre
+
+TEXTS = [" discards", "Hi</s>", "<s>Hi</s> there<s> ", "", " ", *mixed_texts(300, seed=7)]
+
+
+def write_json(path, value):
+    path.write_text(json.dumps(value))
+
+
+@functools.cache
+def trained_model(**options):
+    """The bytes of a tokenizer.model, by default with Llama's settings."""
+    model = io.BytesIO()
+    usual = {"model_type": "bpe", "normalization_rule_name": "identity", "remove_extra_whitespaces": False}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(mixed_texts(400, seed=3)),
+        model_writer=model,
+        vocab_size=900,
+        character_coverage=0.9,
+        byte_fallback=True,
+        allow_whitespace_only_pieces=True,
+        num_threads=1,
+        minloglevel=2,
+        **usual | options,
+    )
+    return model.getvalue()
+
+
+def write_pieces(folder, **options):
+    (folder / "tokenizer.model").write_bytes(trained_model(**options))
+
+
+def write_vocab_and_merges(folder):
+    tokenizer = STYLES["qwen"]()
+    tokenizer.model.save(str(folder))
+    write_json(folder / "added_tokens.json", {"<|endoftext|>": len(json.loads(tokenizer.to_str())["model"]["vocab"])})
+
+
+@pytest.mark.parametrize(
+    ("settings", "scheme"), [({}, "first"), ({"legacy": True}, "always"), ({"add_prefix_space": False}, "never")]
+)
+def test_llama_tokenizer_replaces_the_rules_of_an_older_file(tmp_path, settings, scheme):
+    save(STYLES["llama2"](), tmp_path)
+    write_json(tmp_path / "tokenizer_config.json", {"tokenizer_class": "LlamaTokenizer", **settings})
+    reference = with_byte_fallback(pre.Metaspace(prepend_scheme=scheme, split=False))
+    reference.add_special_tokens(["<unk>"])
+    assert_same_ids(tmp_path, reference, TEXTS)
+
+
+def test_a_byte_level_file_that_claims_to_be_llama_tokenizer_keeps_its_rules(tmp_path):
+    reference = save(STYLES["deepseek_v3"](), tmp_path)
+    write_json(tmp_path / "tokenizer_config.json", {"tokenizer_class": "LlamaTokenizerFast"})
+    assert_same_ids(tmp_path, reference, TEXTS)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"add_dummy_prefix": False, "user_defined_symbols": "<tool>,<tool>call"}, {"remove_extra_whitespaces": True}],
+    ids=str,
+)
+def test_tokenizer_model_gives_sentencepieces_ids(tmp_path, options):
+    write_pieces(tmp_path, **options)
+    write_json(tmp_path / "tokenizer_config.json", {"bos_token": "<s>", "add_bos_token": True})
+    reference = sentencepiece.SentencePieceProcessor(model_proto=trained_model(**options))
+    # SentencePiece spells the names of special tokens out, and takes its own sign for a space.
+    texts = [text for text in TEXTS if not any(name in text for name in ("<s>", "</s>", "<unk>", "▁"))]
+    sequences = reference.encode(texts)
+    assert ask_talus(tmp_path, texts) == [[ids, [reference.bos_id(), *ids]] for ids in sequences]
+    assert [answer[0] for answer in ask_talus(tmp_path, sequences)] == reference.decode(sequences)
+
+
+def test_a_tokenizer_model_that_talus_cannot_follow_is_refused(tmp_path):
+    for contents, cause in [
+        (trained_model()[:1001], "cut off"),
+        (trained_model(normalization_rule_name="nmt_nfkc"), "normalisation tables"),
+    ]:
+        (tmp_path / "tokenizer.model").write_bytes(contents)
+        with pytest.raises(AssertionError, match=rf"tokenizer\.model: .*{cause}"):
+            ask_talus(tmp_path, [])
+
+
+def test_gpt2s_vocab_and_merges_give_the_ids_of_its_tokenizer_json(tmp_path):
+    download = functools.partial(hf_hub_download, "openai-community/gpt2")
+    for name in ("vocab.json", "merges.txt", "config.json"):
+        shutil.copy(download(name), tmp_path)
+    assert_same_ids(tmp_path, Tokenizer.from_file(download("tokenizer.json")), [*TEXTS, "a<|endoftext|>b"])
+
+
+FORMS = {
+    "llama2": lambda folder: save(STYLES["llama2"](), folder),
+    "mistral": lambda folder: save(STYLES["mistral"](), folder),
+    "gemma": lambda folder: save(STYLES["gemma"](), folder),
+    "llama3": lambda folder: save(STYLES["llama3"](), folder),
+    "qwen": lambda folder: save(STYLES["qwen"](), folder),
+    "pieces": write_pieces,
+    "gemma_pieces": functools.partial(write_pieces, add_dummy_prefix=False, user_defined_symbols="<tool>,<tool>call"),
+    "vocab": write_vocab_and_merges,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [{}, {"legacy": True, "add_bos_token": True}, {"legacy": False}], ids=str)
+@pytest.mark.parametrize(
+    ("form", "model_type", "tokenizer_class"),
+    [
+        ("llama2", "llama", "LlamaTokenizer"),
+        ("llama2", "llama", "PreTrainedTokenizerFast"),
+        ("llama2", "llama", None),
+        ("llama2", "mistral", "LlamaTokenizer"),
+        ("llama2", "mixtral", "LlamaTokenizer"),
+        ("mistral", "llama", "LlamaTokenizerFast"),
+        ("gemma", "gemma3_text", "GemmaTokenizer"),
+        ("llama3", "llama", "LlamaTokenizerFast"),
+        ("qwen", "qwen2", "Qwen2Tokenizer"),
+        ("qwen", "qwen2", "LlamaTokenizerFast"),
+        ("pieces", "llama", "LlamaTokenizer"),
+        ("pieces", "mistral", "LlamaTokenizer"),
+        ("gemma_pieces", "gemma3_text", "GemmaTokenizer"),
+        ("vocab", "gpt2", None),
+        ("vocab", "qwen3", "Qwen2Tokenizer"),
+        ("vocab", "qwen3_5", "Qwen2Tokenizer"),
+    ],
+)
+def test_the_ids_are_those_of_auto_tokenizer(tmp_path, form, model_type, tokenizer_class, settings):
+    import transformers
+
+    FORMS[form](tmp_path)
+    write_json(tmp_path / "config.json", {"model_type": model_type})
+    roles = {} if form == "vocab" else {"bos_token": "<s>", "eos_token": "</s>"}
+    named = {"tokenizer_class": tokenizer_class} if tokenizer_class else {}
+    write_json(tmp_path / "tokenizer_config.json", roles | named | settings)
+    reference = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    for text, answer in zip(TEXTS, ask_talus(tmp_path, TEXTS), strict=True):
+        assert answer == [reference.encode(text, add_special_tokens=flag) for flag in (False, True)], ascii(text)
