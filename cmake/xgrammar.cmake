@@ -4,8 +4,13 @@ set(xgrammar_sha256 87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac962
 
 # Outside the build tree, so that all trees share one download and one entry in ccache.
 set(TALUS_DEPS_DIR "${PROJECT_SOURCE_DIR}/.deps" CACHE PATH "Where downloaded sources are kept")
-set(xgrammar_dir "${TALUS_DEPS_DIR}/${xgrammar_name}")
-set(xgrammar_archive "${xgrammar_dir}.tar.gz")
+set(xgrammar_archive "${TALUS_DEPS_DIR}/${xgrammar_name}.tar.gz")
+# The folder is named after the patches, so that a change to them starts from the release again.
+set(xgrammar_patches "${CMAKE_CURRENT_LIST_DIR}/xgrammar_patches.cmake")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${xgrammar_patches}")
+file(SHA256 "${xgrammar_patches}" patches_sha256)
+string(SUBSTRING "${patches_sha256}" 0 12 patches_sha256)
+set(xgrammar_dir "${TALUS_DEPS_DIR}/patched-${patches_sha256}/${xgrammar_name}")
 set(xgrammar_unit "${xgrammar_dir}/unit.cc")
 
 file(LOCK "${TALUS_DEPS_DIR}/lock" GUARD FILE)
@@ -29,13 +34,9 @@ if(NOT EXISTS "${xgrammar_unit}")
   endif()
   set(wanted cpp include 3rdparty/picojson 3rdparty/dlpack/include LICENSE NOTICE)
   list(TRANSFORM wanted PREPEND "${xgrammar_name}/")
-  file(ARCHIVE_EXTRACT INPUT "${xgrammar_archive}" DESTINATION "${TALUS_DEPS_DIR}" PATTERNS ${wanted})
-
-  # As released, a string with minLength or maxLength may hold raw control characters, which JSON forbids.
-  set(converter "${xgrammar_dir}/cpp/json_schema_converter.cc")
-  file(READ "${converter}" source)
-  string(REPLACE [[AddCharacterClass({{'"', '"'}, ]] [[AddCharacterClass({{0, 0x1f}, {'"', '"'}, ]] source "${source}")
-  file(WRITE "${converter}" "${source}")
+  cmake_path(GET xgrammar_dir PARENT_PATH destination)
+  file(ARCHIVE_EXTRACT INPUT "${xgrammar_archive}" DESTINATION "${destination}" PATTERNS ${wanted})
+  include("${xgrammar_patches}")
 
   # One translation unit compiles several times faster than thirty.
   file(GLOB_RECURSE parts RELATIVE "${xgrammar_dir}" "${xgrammar_dir}/cpp/*.cc")
@@ -55,9 +56,9 @@ endif()
 
 add_library(xgrammar STATIC "${xgrammar_unit}")
 target_include_directories(xgrammar SYSTEM PUBLIC "${xgrammar_dir}/include" "${xgrammar_dir}/3rdparty/dlpack/include"
-                                           PRIVATE "${xgrammar_dir}/3rdparty/picojson")
+                                                  "${xgrammar_dir}/3rdparty/picojson" "${xgrammar_dir}")
 # src/grammar/xgrammar_log.cpp receives its warnings and errors.
-target_compile_definitions(xgrammar PRIVATE XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_LOG_CUSTOMIZE=1)
+target_compile_definitions(xgrammar PUBLIC XGRAMMAR_ENABLE_CPPTRACE=0 XGRAMMAR_LOG_CUSTOMIZE=1)
 # These options replace the project's warnings and sanitizers. Every build type ends up with Release's command line,
 # for ccache's sake. -O1 is quicker to compile.
 set(options "$<$<NOT:$<CONFIG:Release>>:-O2;-DNDEBUG>" -O1 -w -fPIC -fno-semantic-interposition)

@@ -130,7 +130,7 @@ LengthRules chat_lengths(const Fields& fields) {
   return {.prompt_field = "messages", .max_tokens_field = name};
 }
 
-// A forced call replaces `grammar`. Any other grammar rules calls out.
+// A forced call replaces `grammar`. Any other grammar holds for the answer, if the model gives one and no call.
 ParserRequest read_parsing(const Service& service, const Fields& fields, std::string_view prompt,
                            std::optional<GrammarRequest>& grammar) {
   ParserRequest parsing{.formats = service.formats, .tools = read_tools(fields), .prompt = prompt};
@@ -138,8 +138,10 @@ ParserRequest read_parsing(const Service& service, const Fields& fields, std::st
     parsing.formats.tools = call->name.empty() ? ToolFormat::required_array : ToolFormat::named_arguments;
     parsing.named_tool = call->name;
     grammar = std::move(call->grammar);
-  } else if (grammar || parsing.tools == nullptr || fields.string("tool_choice") == "none") {
+  } else if (parsing.tools == nullptr || fields.string("tool_choice") == "none") {
     parsing.formats.tools = ToolFormat::none;
+  } else if (grammar) {
+    if (parsing.formats.tools != ToolFormat::none) allow_calls(service, *parsing.tools, *grammar);
   } else if (parsing.formats.tools == ToolFormat::none && service.config.tool_parser.empty()) {
     reject("tools",
            "This model's format of tool calls is not known. Start talus with --tool-call-parser to use 'tools'.");

@@ -62,7 +62,8 @@ class GenerationReply : public Reply {
     }
     unsubmitted_ = std::move(job.requests);
     if (!job.grammar) return;
-    constraint_ = {.reasoning = job.grammar->reasoning, .field = job.grammar->field};
+    constraint_ = {
+        .reasoning = job.grammar->reasoning, .field = job.grammar->field, .call_opener = job.grammar->call_opener};
     ticket_.emplace(service.grammars, job.grammar->spec, call.wake);
   }
 

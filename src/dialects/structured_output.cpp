@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/utf8.h"
 #include "dialects/json_text.h"
-#include "grammar/json_schema.h"
+#include "text/parsers/call_syntax.h"
 
 namespace talus {
 namespace {
@@ -34,10 +34,7 @@ GrammarSpec any_object_spec() { return {.text = R"({"type":"object"})"}; }
 
 GrammarSpec choice_spec(const std::vector<std::string>& choices, const std::string& field) {
   if (choices.empty()) reject(field, "'{}' must not be empty.", field);
-  std::string rule;
-  for (const std::string& choice : choices)
-    append(rule, "{} {}", rule.empty() ? "root ::=" : " |", json_string(choice));
-  return {.kind = SpecKind::ebnf, .text = std::move(rule)};
+  return {.kind = SpecKind::choice, .text = dump_json(Json(choices))};
 }
 
 // A quick refusal for the plain cases. The compiler's own limits stop the rest.
@@ -105,40 +102,46 @@ std::optional<GrammarSpec> read_response_format(const Fields& fields) {
   const std::optional<Fields> described = format->object("json_schema");
   const Json* schema = described ? described->find("schema") : nullptr;
   if (schema == nullptr) reject(field, "'{}' of type 'json_schema' needs 'json_schema.schema'.", field);
-  return schema_spec(*schema, field);
+  GrammarSpec spec = schema_spec(*schema, field);
+  spec.strict = described->boolean("strict").value_or(false);
+  return spec;
 }
 
 GrammarRequest finish_grammar_request(const Service& service, const Fields& fields, GrammarRequest request) {
   service.require_tokenizer(request.field);
-  if (request.spec.text.size() > kMaxGrammarBytes) {
-    reject(request.field, "'{}' makes a grammar larger than {}.", request.field, format_bytes(kMaxGrammarBytes));
+  const bool is_list = request.spec.kind == SpecKind::choice || request.field == "tools";
+  if (const size_t limit = is_list ? kMaxGrammarListBytes : kMaxGrammarBytes; request.spec.text.size() > limit) {
+    reject(request.field, "'{}' makes a grammar larger than {}.", request.field, format_bytes(limit));
   }
   const std::optional<Fields> options = fields.object("structured_outputs");
   request.spec.compact = service.config.compact_json || (options && options->is_set("disable_any_whitespace"));
   return request;
 }
 
-Json parameters_of(const Json& function) {
-  Json parameters = function.value("parameters", Json());
-  if (parameters.empty()) parameters = {{"properties", Json::object()}, {"additionalProperties", false}};
-  if (!parameters.contains("type")) parameters["type"] = "object";
-  return parameters;
+// A tool that lists no parameters takes none, though in any other schema that allows all members.
+bool takes_no_arguments(const Json& parameters) {
+  for (const auto& member : parameters.items()) {
+    const std::string& keyword = member.key();
+    const bool is_note = keyword == "type" || keyword == "title" || keyword == "description" || keyword == "$schema";
+    if (!is_note && !((keyword == "properties" || keyword == "required") && member.value().empty())) return false;
+  }
+  return parameters.empty() || parameters.contains("properties");
 }
 
-// The form that ToolFormat::required_array reads.
-std::string call_list_schema(const std::vector<const Json*>& functions, bool parallel) {
-  std::string calls;
-  for (size_t i = 0; i < functions.size(); ++i) {
-    Json parameters = parameters_of(*functions[i]);
-    // Each tool's references start from its own parameters, and two tools may use one name for different things.
-    rebase_references(parameters, fmt::format("#/items/anyOf/{}/properties/parameters", i));
-    append(calls,
-           R"({}{{"type":"object","properties":{{"name":{{"const":{}}},"parameters":{}}},)"
-           R"("required":["name","parameters"]}})",
-           i > 0 ? "," : "", dump_json(functions[i]->at("name")), dump_json(parameters));
+// GrammarSpec's list of tools: those with this name, or all if it is empty. As at OpenAI, only a strict function is
+// promised all of its schema.
+std::string tool_list(const Json& tools, std::string_view name) {
+  std::string list;
+  for (const Json& tool : tools) {
+    const Json& function = tool.at("function");
+    if (!name.empty() && function.at("name").get_ref<const std::string&>() != name) continue;
+    const Json parameters = function.value("parameters", Json());
+    append(list, R"({}{{"name":{},"strict":{},"parameters":{}}})", list.empty() ? "" : ",",
+           dump_json(function.at("name")), function.value("strict", Json()) == true,
+           takes_no_arguments(parameters) ? R"({"additionalProperties":false})" : dump_json(parameters));
   }
-  return fmt::format(R"({{"type":"array","minItems":1,{}"items":{{"anyOf":[{}]}}}})",
-                     parallel ? "" : R"("maxItems":1,)", calls);
+  if (list.empty()) reject("tool_choice", "'tool_choice' names '{:.200}', which is not in 'tools'.", name);
+  return "[" + list + "]";
 }
 
 // Absent if the model may answer without a call, and empty if any tool will do.
@@ -177,19 +180,26 @@ std::optional<ForcedCall> read_forced_call(const Service& service, const Fields&
   const std::optional<std::string_view> name = read_forced_name(fields);
   if (!name) return std::nullopt;
   if (tools == nullptr) reject("tool_choice", "This 'tool_choice' needs 'tools'.");
-  std::vector<const Json*> functions;
-  for (const Json& tool : *tools) {
-    const Json& function = tool.at("function");
-    if (name->empty() || function.at("name").get_ref<const std::string&>() == *name) functions.push_back(&function);
-  }
-  if (functions.empty()) reject("tool_choice", "'tool_choice' names '{:.200}', which is not in 'tools'.", *name);
-
-  // As at OpenAI, only a strict function is promised all of its schema.
-  GrammarSpec spec{.exact = std::ranges::all_of(
-                       functions, [](const Json* function) { return function->value("strict", Json()) == true; })};
-  spec.text = name->empty() ? call_list_schema(functions, fields.boolean("parallel_tool_calls").value_or(true))
-                            : dump_json(parameters_of(*functions.front()));
+  const bool allows_several = fields.boolean("parallel_tool_calls").value_or(true);
+  GrammarSpec spec{.kind = !name->empty()   ? SpecKind::arguments
+                           : allows_several ? SpecKind::calls
+                                            : SpecKind::one_call,
+                   .text = fmt::format(R"({{"tools":{}}})", tool_list(*tools, *name))};
   return ForcedCall{*name, finish_grammar_request(service, fields, {std::move(spec), "tools"})};
+}
+
+void allow_calls(const Service& service, const Json& tools, GrammarRequest& answer) {
+  const parsers::CallSyntax* syntax = parsers::call_syntax(service.formats.tools);
+  const std::string_view opener = syntax != nullptr ? syntax->block_open : parsers::kHarmonyCallOpener;
+  answer.call_opener = service.model.tokenizer->encode(opener, false);
+  const int vocab_size = service.engine().limits().vocab_size;
+  if (std::ranges::any_of(answer.call_opener, [&](Token token) { return token >= vocab_size; }))
+    answer.call_opener.clear();
+  // Llama 3 writes a call as plain JSON with no marker, so the grammar itself must tell it from an answer.
+  if (syntax != nullptr && syntax->starts_open && answer.spec.kind == SpecKind::json_schema) {
+    answer.spec.kind = SpecKind::call_or_answer;
+    answer.spec.text = fmt::format(R"({{"tools":{},"answer":{}}})", tool_list(tools, ""), answer.spec.text);
+  }
 }
 
 }  // namespace talus

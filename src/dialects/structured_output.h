@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "dialects/fields.h"
 #include "dialects/service.h"
@@ -15,6 +16,7 @@ struct GrammarRequest {
   GrammarSpec spec;
   std::string field;  // that asks for it
   Reasoning reasoning = Reasoning::absent;
+  std::vector<Token> call_opener;
 };
 
 // From response_format, structured_outputs or guided_*.
@@ -31,5 +33,8 @@ struct ForcedCall {
 
 // `tools` is the result of read_tools.
 std::optional<ForcedCall> read_forced_call(const Service& service, const Fields& fields, const Json* tools);
+
+// Lets the model call one of `tools`, in its own format, where it would otherwise have to give `answer`.
+void allow_calls(const Service& service, const Json& tools, GrammarRequest& answer);
 
 }  // namespace talus

@@ -33,11 +33,15 @@ void Batcher::end_all(FinishReason reason, const std::string& error) {
   for (const auto& [id, request] : requests_) end_request(*request, reason, error);
 }
 
+bool Batcher::has_work() const {
+  return awaiting_masks_.empty() ? !scheduler_.idle() : scheduler_.has_ready_sequence() || scheduler_.has_released();
+}
+
 const StepPlan& Batcher::plan() {
   if (!policy_) return scheduler_.schedule({max_draft_length_, max_draft_length_});
   pending_drafts_.clear();
   for (const Scheduler::Running& entry : scheduler_.running()) {
-    if (entry.in_flight != nullptr || !entry.sequence->decoding()) continue;
+    if (!entry.is_ready() || !entry.sequence->decoding()) continue;
     pending_drafts_.push_back(static_cast<int>(entry.sequence->drafts.size()));
   }
   return scheduler_.schedule(policy_->choose(pending_drafts_));
@@ -67,12 +71,23 @@ void Batcher::apply(const StepResult& result) {
     if (is_first) stats_.prompt_tokens += sequence.owner->prompt_length();
     stats_.generation_tokens += output->tokens.size();
     emit(sequence, std::move(*output));
+    if (sequence.awaits_masks()) awaiting_masks_.push_back(&sequence);
   }
   if (!only_decodes_) return;
   stats_.decode_kernel_seconds += result.kernel_seconds;
   stats_.decode_tokens += stats_.generation_tokens - generated_before;
   if (policy_ && tokens > 0) {
     policy_->record_cost(static_cast<int>(batch.size()), tokens, result.target_seconds, result.draft_seconds);
+  }
+}
+
+void Batcher::collect_masks() {
+  for (Sequence* sequence : std::exchange(awaiting_masks_, {})) {
+    if (!sequence->masks->poll()) {
+      awaiting_masks_.push_back(sequence);
+    } else if (auto output = apply_masks(*sequence, EngineClock::now())) {
+      emit(*sequence, std::move(*output));
+    }
   }
 }
 
@@ -101,7 +116,11 @@ void Batcher::end_request(OpenRequest& request, FinishReason reason, const std::
 }
 
 void Batcher::emit(Sequence& sequence, ChoiceOutput&& output) {
-  if (output.finished) scheduler_.finish(sequence);
+  if (output.finished) {
+    scheduler_.finish(sequence);
+    if (sequence.awaits_masks()) std::erase(awaiting_masks_, &sequence);
+    sequence.masks.reset();
+  }
   outputs_.emplace_back(sequence.owner, std::move(output));
 }
 

@@ -22,7 +22,8 @@ class Batcher {
   void abort(RequestId id);
   void end_all(FinishReason reason, const std::string& error);
 
-  bool idle() const { return scheduler_.idle(); }
+  // Whether a step is worth running. It is not while all that is left awaits masks.
+  bool has_work() const;
   bool has_ready_sequence() const { return scheduler_.has_ready_sequence(); }
   int cached_prefix(PrefixChain& chain, std::span<const Token> prompt) const {
     return scheduler_.cached_prefix(chain, prompt);
@@ -30,6 +31,8 @@ class Batcher {
   const StepPlan& plan();
   // Of the oldest plan that has had none.
   void apply(const StepResult& result);
+  // Lets the sequences whose masks have come go on, or ends them.
+  void collect_masks();
   // Hands the outputs made since the last call to their sinks, and forgets finished requests.
   void deliver();
   // Adds to the time of the last step.
@@ -51,6 +54,7 @@ class Batcher {
   SequenceId next_sequence_ = 0;
   bool only_decodes_ = false;  // in the last step
 
+  std::vector<Sequence*> awaiting_masks_;
   std::vector<int> pending_drafts_;
   std::vector<std::pair<OpenRequest*, ChoiceOutput>> outputs_;
 };

@@ -20,6 +20,8 @@ namespace {
 // As in vLLM.
 constexpr float kLeastTemperature = 0.01f;
 constexpr float kLargestBias = 100;
+// After a step, the engine waits this part of the step's time for the next masks, before it goes on without them.
+constexpr int kStepsPerMaskWait = 4;
 
 // Sorted, without repeats.
 std::vector<Token> ending_tokens(const Request& request, const std::vector<Token>& eos_tokens) {
@@ -81,6 +83,7 @@ class Engine::Loop {
     request.sampling.ending_tokens = ending_tokens(request, options_.eos_tokens);
     normalize_sampling(request.sampling);
     for (const std::string& stop : request.stop) open->stop_strings.emplace_back(stop);
+    if (request.constraint.grammar) open->mask_account = mask_pool_.open_account();
     open->request = std::move(request);
     open->sink = std::move(sink);
     open->arrival = EngineClock::now();
@@ -134,12 +137,16 @@ class Engine::Loop {
   void run() {
     for (bool stopping = false; !stopping;) {
       stopping = read_mail();
+      replicas_.collect_masks();
+      const auto start = EngineClock::now();
       if (!stopping && has_work()) step();
+      const auto step_time = EngineClock::now() - start;
       if (stopping) replicas_.end_all(FinishReason::abort, {});
       if (failure_) replicas_.end_all(FinishReason::error, *failure_);
       count_busy();
       publish();  // first, so that a client that has seen an output finds it counted
       replicas_.deliver();
+      mask_pool_.await_recent(step_time / kStepsPerMaskWait);
       count_busy();
     }
   }
@@ -149,14 +156,17 @@ class Engine::Loop {
     replicas_.count_busy(seconds_between(std::exchange(counted_until_, now), now));
   }
 
-  bool has_work() const { return !failure_ && !replicas_.idle(); }
+  bool has_work() const { return !failure_ && replicas_.has_work(); }
 
   // Sleeps while there is nothing to do. Returns whether the engine is being destroyed.
   bool read_mail() {
     std::unique_lock lock(mutex_);
     published_ = replicas_.stats();
     busy_since_.reset();
-    wake_.wait(lock, [&] { return stopping_ || has_work() || !mail_.arrivals.empty() || !mail_.aborts.empty(); });
+    wake_.wait(lock, [&] {
+      return stopping_ || masks_made_ || has_work() || !mail_.arrivals.empty() || !mail_.aborts.empty();
+    });
+    masks_made_ = false;
     busy_since_ = EngineClock::now();
     if (!has_work()) counted_until_ = *busy_since_;
     published_.waiting += std::exchange(arriving_choices_, 0);
@@ -212,10 +222,12 @@ class Engine::Loop {
   Mail mail_;
   int arriving_choices_ = 0;
   bool stopping_ = false;
+  bool masks_made_ = false;
   EngineStats published_;
   std::optional<EngineClock::time_point> busy_since_;
   std::optional<std::string> failure_;  // written only by the engine's thread, which may read it without the lock
 
+  MaskPool mask_pool_{[this] { post([&] { masks_made_ = true; }); }};
   std::thread thread_;
 };
 

@@ -40,12 +40,13 @@ void end_choice(Sequence& sequence, FinishReason reason, EngineClock::time_point
 
 // Ends the choice if its grammar lets nothing follow.
 void end_if_grammar_has(Sequence& sequence, EngineClock::time_point now, ChoiceOutput& output) {
-  if (!sequence.matcher) return;
-  if (const auto& failure = sequence.matcher->failure()) {
+  if (!sequence.masks) return;
+  const Matcher& matcher = sequence.masks->matcher();
+  if (const auto& failure = matcher.failure()) {
     end_choice(sequence, FinishReason::error, now, output);
     const std::string& field = output.finished->error_field = sequence.owner->request.constraint.field;
     output.finished->error = fmt::format("The grammar of '{}' cannot be followed: {}.", field, *failure);
-  } else if (sequence.matcher->finished()) {
+  } else if (matcher.finished()) {
     end_choice(sequence, FinishReason::stop, now, output);
   }
 }
@@ -82,11 +83,9 @@ void append_token(Sequence& sequence, Token token, EngineClock::time_point now, 
     if (std::ranges::count(request.stop_tokens, token) > 0) output.finished->stopped_by = token;
     return;
   }
-  if (sequence.matcher) sequence.matcher->accept(token);
-  end_if_grammar_has(sequence, now, output);
-  if (!output.finished && sequence.generated == request.max_tokens) {
+  // Under a grammar, the last token may also complete the match, which apply_masks learns.
+  if (!sequence.masks && sequence.generated == request.max_tokens)
     end_choice(sequence, FinishReason::length, now, output);
-  }
 }
 
 }  // namespace
@@ -125,7 +124,18 @@ std::optional<ChoiceOutput> apply_result(Sequence& sequence, const SequenceStep&
   // Verifying n drafts yields up to n + 1 tokens.
   const auto useful = std::clamp<ptrdiff_t>(*request.max_tokens - sequence.generated - 1, 0, std::ssize(result.drafts));
   sequence.drafts.assign(result.drafts.begin(), result.drafts.begin() + useful);
+  if (sequence.masks && !output.finished) sequence.masks->request(output.tokens, sequence.drafts);
   return output;
+}
+
+std::optional<ChoiceOutput> apply_masks(Sequence& sequence, EngineClock::time_point now) {
+  ChoiceOutput output = empty_output(sequence);
+  if (sequence.generated == sequence.owner->request.max_tokens && !sequence.masks->matcher().finished()) {
+    end_choice(sequence, FinishReason::length, now, output);
+  } else {
+    end_if_grammar_has(sequence, now, output);
+  }
+  return output.finished ? std::optional(std::move(output)) : std::nullopt;
 }
 
 ChoiceOutput cut_short(Sequence& sequence, FinishReason reason, const std::string& error) {

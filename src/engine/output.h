@@ -13,6 +13,9 @@ namespace talus {
 std::optional<ChoiceOutput> apply_result(Sequence& sequence, const SequenceStep& step, const SequenceResult& result,
                                          const Tokenizer* tokenizer, EngineClock::time_point now);
 
+// Once the masks that apply_result asked for are made: the choice's last output, if it ends without another step.
+std::optional<ChoiceOutput> apply_masks(Sequence& sequence, EngineClock::time_point now);
+
 // The last output of a sequence that is aborted or has failed.
 ChoiceOutput cut_short(Sequence& sequence, FinishReason reason, const std::string& error);
 

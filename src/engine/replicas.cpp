@@ -55,7 +55,11 @@ void Replicas::end_all(FinishReason reason, const std::string& error) {
   for (Batcher& batcher : batchers_) batcher.end_all(reason, error);
 }
 
-bool Replicas::idle() const { return rounds_in_flight_ == 0 && std::ranges::all_of(batchers_, &Batcher::idle); }
+void Replicas::collect_masks() {
+  for (Batcher& batcher : batchers_) batcher.collect_masks();
+}
+
+bool Replicas::has_work() const { return rounds_in_flight_ > 0 || std::ranges::any_of(batchers_, &Batcher::has_work); }
 
 bool Replicas::plan_round() {
   if (rounds_in_flight_ == pipeline_stages_) return false;

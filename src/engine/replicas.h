@@ -16,7 +16,8 @@ class Replicas {
   void abort(RequestId id);
   void end_all(FinishReason reason, const std::string& error);
 
-  bool idle() const;
+  void collect_masks();
+  bool has_work() const;
   // Plans a round if the pipeline has room for one and there is work for it. Returns whether it did.
   bool plan_round();
   void submit_round(Worker& worker) const;

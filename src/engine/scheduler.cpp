@@ -26,10 +26,14 @@ void constrain_step(Sequence& sequence, SequenceStep& step) {
   const Request& request = sequence.owner->request;
   step.masks.clear();
   if (!request.constraint.grammar || step.cached + step.count < std::ssize(sequence.tokens)) return;
-  if (!sequence.matcher) {
-    sequence.matcher.emplace(request.constraint, request.sampling.ending_tokens, request.sampling.min_tokens);
+  if (!sequence.masks) {
+    sequence.masks = std::make_unique<MaskFeed>(sequence.owner->mask_account, request.constraint,
+                                                request.sampling.ending_tokens, request.sampling.min_tokens);
   }
-  sequence.matcher->fill_masks(step.drafts, step.masks);
+  const Matcher& matcher = sequence.masks->matcher();
+  step.drafts.resize(std::min(step.drafts.size(), matcher.followed_drafts()));
+  const std::span<const uint32_t> masks = matcher.masks(step.drafts.size());
+  step.masks.assign(masks.begin(), masks.end());
 }
 
 }  // namespace
@@ -60,8 +64,14 @@ void Scheduler::finish(Sequence& sequence) {
 }
 
 bool Scheduler::has_ready_sequence() const {
-  return std::ranges::count(running_, nullptr, &Running::in_flight) > 0 ||
-         (!waiting_.empty() && std::ssize(running_) < limits_.max_num_seqs && !head_lacks_pages());
+  return std::ranges::any_of(running_, &Running::is_ready) ||
+         (next_waiting() != nullptr && std::ssize(running_) < limits_.max_num_seqs && !head_lacks_pages());
+}
+
+// A sequence that was preempted while its masks were being made lets the others pass.
+Sequence* Scheduler::next_waiting() const {
+  const auto next = std::ranges::find_if_not(waiting_, &Sequence::awaits_masks);
+  return next != waiting_.end() ? *next : nullptr;
 }
 
 const StepPlan& Scheduler::schedule(DraftLengths lengths) {
@@ -93,7 +103,7 @@ const Scheduler::Batch& Scheduler::retire() {
 
 void Scheduler::continue_running(int most_sequences, int verify_length, int& budget) {
   for (size_t i = 0; i < running_.size() && std::ssize(batch_->sequences) < most_sequences; ++i) {
-    if (running_[i].in_flight != nullptr) continue;
+    if (!running_[i].is_ready()) continue;
     Sequence& sequence = *running_[i].sequence;
     const size_t younger = std::min(running_.size() - i, most_sequences - batch_->sequences.size()) - 1;
     const int share = budget - static_cast<int>(younger);  // leaves a token for each younger one
@@ -108,8 +118,8 @@ void Scheduler::continue_running(int most_sequences, int verify_length, int& bud
 }
 
 void Scheduler::admit_waiting(int most_sequences, int budget) {
-  while (budget > 0 && !waiting_.empty() && std::ssize(running_) < limits_.max_num_seqs &&
-         std::ssize(batch_->sequences) < most_sequences && admit(*waiting_.front())) {
+  while (budget > 0 && next_waiting() != nullptr && std::ssize(running_) < limits_.max_num_seqs &&
+         std::ssize(batch_->sequences) < most_sequences && admit(*next_waiting())) {
     Sequence& sequence = *running_.back().sequence;
     const Chunk chunk = next_chunk(sequence, budget, 0);
     reserve(sequence, chunk);  // admission made sure of the room

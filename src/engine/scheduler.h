@@ -18,6 +18,7 @@ namespace talus {
 // A sequence is admitted only with tokens to spare in the step, so every running sequence is in every step, and only
 // the youngest can have more of its prompt left than a step has room for. Decodes therefore come first. To keep that
 // true, a chunk that the cache ends early is charged to the step's budget at its full length.
+// The one exception is a sequence whose masks are late: it keeps its place and its pages, and sits the step out.
 //
 // With a pipeline, the running sequences are dealt into as many batches as there are stages, which are in flight
 // together. Steps take effect in order, so a page can go to its next user while its last is still in flight.
@@ -31,6 +32,8 @@ class Scheduler {
     Sequence* sequence;
     size_t tokens_sent;          // how many of its tokens every stage knows
     Batch* in_flight = nullptr;  // the batch that it is in
+
+    bool is_ready() const { return in_flight == nullptr && !sequence->awaits_masks(); }
   };
 
   // Keeps the gauges, and the counters of preemptions and the prefix cache, in `stats`.
@@ -41,6 +44,8 @@ class Scheduler {
   void finish(Sequence& sequence);
 
   bool idle() const { return running_.empty() && waiting_.empty() && released_.empty(); }
+  // Whether the worker has yet to hear of a sequence that left.
+  bool has_released() const { return !released_.empty(); }
   // Whether a step could compute something before the next one retires.
   bool has_ready_sequence() const;
   const std::vector<Running>& running() const { return running_; }
@@ -63,6 +68,7 @@ class Scheduler {
 
   void continue_running(int most_sequences, int verify_length, int& budget);
   void admit_waiting(int most_sequences, int budget);
+  Sequence* next_waiting() const;
   bool admit(Sequence& sequence);
   bool head_lacks_pages() const { return too_few_pages_ && cache_.available_pages() <= *too_few_pages_; }
   Chunk next_chunk(const Sequence& sequence, int share, int verify_length) const;

@@ -2,12 +2,13 @@
 
 #include <chrono>
 #include <list>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "engine/request.h"
 #include "engine/stop_strings.h"
-#include "grammar/matcher.h"
+#include "grammar/mask_pool.h"
 #include "kv/cache_manager.h"
 #include "text/detokenizer.h"
 #include "text/parsers/answer_finder.h"
@@ -40,7 +41,7 @@ struct Sequence {
   SequenceCache cache;
   int cached_prompt_tokens = 0;
 
-  std::optional<Matcher> matcher;  // from the first step that samples under a grammar
+  std::unique_ptr<MaskFeed> masks;  // from the first step that samples under a grammar
   std::optional<Detokenizer> detokenizer;
   std::optional<AnswerFinder> answer_finder;  // until the answer begins
   std::optional<StopFilter> stop_filter;
@@ -48,6 +49,8 @@ struct Sequence {
   std::optional<EngineClock::time_point> first_output;
 
   bool decoding() const { return generated > 0 && computed + 1 == std::ssize(tokens); }
+  // Then it sits steps out.
+  bool awaits_masks() const { return masks && masks->pending(); }
 };
 
 // A request that the engine has accepted and not yet finished.
@@ -55,6 +58,7 @@ struct OpenRequest {
   RequestId id = 0;
   Request request;  // with max_tokens, sampling.seed and the sorted sampling.ending_tokens filled in
   OutputSink sink;
+  std::shared_ptr<MaskPool::Account> mask_account;  // if it has a grammar
   EngineClock::time_point arrival;
   std::vector<StopString> stop_strings;
   std::vector<TokenLogprobs> prompt_logprobs;  // computed once for all choices

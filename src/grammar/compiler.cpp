@@ -57,6 +57,7 @@ GrammarCompiler::GrammarCompiler(std::shared_ptr<const Tokenizer> tokenizer, int
       reasoning_(reasoning) {}
 
 std::shared_ptr<GrammarCompiler::Job> GrammarCompiler::find_or_queue(std::string key) {
+  trim_cache();
   if (const auto found = jobs_.find(key); found != jobs_.end()) {
     if (found->second->grammar) cached_.splice(cached_.end(), cached_, found->second->place);
     return found->second;
@@ -85,7 +86,7 @@ void GrammarCompiler::work(const std::stop_token& stop) {
     std::exception_ptr error;
     try {
       grammar = std::make_shared<const Grammar>(process.compile(vocabulary(), job->key, job->unwanted.get_token()));
-      job->bytes = job->key.size() + grammar->compiled.MemorySizeBytes();
+      job->bytes = job->key.size() + grammar->bytes();
       log_line(LogLevel::debug, "Compiled a grammar of " + format_bytes(job->bytes));
     } catch (const std::exception&) {
       error = std::current_exception();
@@ -115,9 +116,21 @@ void GrammarCompiler::settle(Job& job) {
     return;
   }
   job.place = cached_.insert(cached_.end(), &job);
-  for (cached_bytes_ += job.bytes; cached_bytes_ > kGrammarCacheBytes; cached_.pop_front()) {
-    cached_bytes_ -= cached_.front()->bytes;
-    jobs_.erase(jobs_.find(cached_.front()->key));
+  trim_cache();
+}
+
+// Grammars grow while they are used, so their sizes are added up afresh.
+void GrammarCompiler::trim_cache() {
+  size_t bytes = 0;
+  for (auto place = cached_.end(); place != cached_.begin();) {
+    const Job& job = **--place;
+    const size_t own = job.key.size() + job.grammar->bytes();
+    if (bytes + own <= kGrammarCacheBytes) {
+      bytes += own;
+    } else {
+      place = cached_.erase(place);
+      jobs_.erase(jobs_.find(job.key));
+    }
   }
 }
 

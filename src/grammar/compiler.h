@@ -54,6 +54,7 @@ class GrammarCompiler {
   void work(const std::stop_token& stop);
   const std::shared_ptr<const GrammarVocabulary>& vocabulary();
   void settle(Job& job);
+  void trim_cache();
 
   const std::shared_ptr<const Tokenizer> tokenizer_;
   const int vocab_size_;
@@ -67,7 +68,6 @@ class GrammarCompiler {
   std::unordered_map<std::string_view, std::shared_ptr<Job>> jobs_;  // unfinished or cached, by Job::key
   std::deque<std::shared_ptr<Job>> queue_;
   std::list<Job*> cached_;  // least recently used first
-  size_t cached_bytes_ = 0;
   size_t busy_threads_ = 0;
   std::vector<std::jthread> threads_;
 };

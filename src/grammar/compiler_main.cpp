@@ -10,16 +10,13 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "grammar/json_schema.h"
-#include "grammar/vocabulary.h"
+#include "grammar/compiled.h"
+#include "grammar/packed_grammar.h"
+#include "grammar/schema/translation.h"
 #include "grammar/wire.h"
-#include "grammar/xgrammar_log.h"
 
 namespace talus {
 namespace {
-
-// XGrammar's own cache, which lets schemas share the masks of common rules, such as a JSON string's.
-constexpr int64_t kRuleCacheBytes = 64 << 20;
 
 void confine_process() {
   const rlimit no_core{};
@@ -40,24 +37,19 @@ void restart_compile_timer() {
   setitimer(ITIMER_PROF, &timer, nullptr);
 }
 
-// XGrammar only warns of the parts of a schema that it leaves out.
-void require_enforceable(const std::string& schema) {
-  XGrammarWarnings warnings;
-  xgrammar::Grammar::FromJSONSchema(schema);
-  for (const std::string& message : warnings.messages) {
-    if (message.starts_with("Regex") || message.starts_with("oneOf")) continue;
-    fail("part of the schema cannot be enforced ({})", message);
-  }
-}
+// Enough to show what is wrong, though each of 500 tools may have a line.
+constexpr size_t kMaxLeftOutLines = 20;
 
-xgrammar::CompiledGrammar compile_spec(xgrammar::GrammarCompiler& compiler, const GrammarSpec& spec) {
-  if (spec.kind == GrammarSpec::Kind::regex) return compiler.CompileRegex(spec.text);
-  if (spec.kind == GrammarSpec::Kind::ebnf) return compiler.CompileGrammar(spec.text);
-  if (spec.kind == GrammarSpec::Kind::lark) return compiler.CompileLark(spec.text);
-  const std::string schema = enforceable_schema(spec.text, spec.exact);
-  if (spec.exact) require_enforceable(schema);
-  if (!spec.compact) return compiler.CompileJSONSchema(schema);
-  return compiler.CompileJSONSchema(schema, false, std::nullopt, std::pair<std::string, std::string>(",", ":"));
+xgrammar::Grammar read_grammar(const GrammarSpec& spec, const xgrammar::TokenizerInfo& index, std::string& left_out) {
+  if (const std::optional<Translation> translation = translate(spec)) {
+    const size_t lines = translation->left_out.size();
+    for (size_t i = 0; i < std::min(lines, kMaxLeftOutLines); ++i) left_out += translation->left_out[i] + '\0';
+    if (lines > kMaxLeftOutLines) left_out += fmt::format("and {} more", lines - kMaxLeftOutLines) + '\0';
+    return xgrammar::Grammar::FromEBNF(translation->ebnf);
+  }
+  if (spec.kind == GrammarSpec::Kind::regex) return xgrammar::Grammar::FromRegex(spec.text);
+  if (spec.kind == GrammarSpec::Kind::ebnf) return xgrammar::Grammar::FromEBNF(spec.text);
+  return xgrammar::Grammar::FromLark(spec.text, index);
 }
 
 }  // namespace
@@ -66,13 +58,14 @@ int grammar_compiler_main() {
   confine_process();
   const std::optional<std::string> spellings = receive_message(STDIN_FILENO);
   if (!spellings) return 1;
-  xgrammar::GrammarCompiler compiler(index_spellings(unpack_spellings(*spellings)), 1, true, kRuleCacheBytes);
+  const xgrammar::TokenizerInfo index = index_spellings(unpack_spellings(*spellings));
   while (const std::optional<std::string> spec = receive_message(STDIN_FILENO)) {
     restart_compile_timer();
     std::string error;
+    std::string left_out;
     std::string compiled;
     try {
-      compiled = compile_spec(compiler, unpack_spec(*spec)).SerializeJSON();
+      compiled = pack_grammar(compile_lazily(read_grammar(unpack_spec(*spec), index, left_out), index).GetGrammar());
       if (compiled.size() > kMaxCompiledGrammarBytes) {
         fail("compiled, it is larger than {}", format_bytes(kMaxCompiledGrammarBytes));
       }
@@ -83,6 +76,7 @@ int grammar_compiler_main() {
       compiled.clear();
     }
     send_message(STDIN_FILENO, error);
+    send_message(STDIN_FILENO, left_out);
     send_message(STDIN_FILENO, compiled);
   }
   return 0;

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <sstream>
 #include <system_error>
 
 #include "base/error.h"
@@ -33,15 +34,17 @@ Grammar CompilerProcess::compile(const std::shared_ptr<const GrammarVocabulary>&
   const bool is_new = child_ < 0;
   if (is_new) start();
   std::optional<std::string> error;
-  std::optional<std::string> serialised;
+  std::optional<std::string> left_out;
+  std::optional<std::string> packed;
   {
     const std::stop_callback interrupt(stop, [this] { shutdown(socket_, SHUT_RDWR); });
     if (is_new) send_message(socket_, pack_spellings(vocabulary->index.GetDecodedVocab()));
     send_message(socket_, packed_spec);
     error = receive_message(socket_);
-    serialised = receive_message(socket_);
+    left_out = receive_message(socket_);
+    packed = receive_message(socket_);
   }
-  if (!error || !serialised) {
+  if (!error || !left_out || !packed) {
     const int status = end();
     if (WIFSIGNALED(status) && WTERMSIG(status) == SIGPROF) {
       reject("", "compiling it takes over {} s", kMaxCompileSeconds);
@@ -52,9 +55,13 @@ Grammar CompilerProcess::compile(const std::shared_ptr<const GrammarVocabulary>&
     std::ranges::replace(*error, '\n', ' ');
     reject("", "{:.400}", *error);
   }
-  const auto result = xgrammar::CompiledGrammar::DeserializeJSON(*serialised, vocabulary->index);
-  if (const auto* compiled = std::get_if<xgrammar::CompiledGrammar>(&result)) return {vocabulary, *compiled};
-  reject("", "{:.400}", std::visit([](const auto& failure) { return failure.what(); }, std::get<1>(result)));
+  std::istringstream lines(*left_out);
+  for (std::string line; std::getline(lines, line, '\0');) log_warning("A schema is not strict: {}", line);
+  try {
+    return {vocabulary, *packed, stop};
+  } catch (const Error& failure) {
+    reject("", "{:.400}", failure.what());
+  }
 }
 
 void CompilerProcess::start() {

@@ -6,7 +6,7 @@
 #include <stop_token>
 #include <string_view>
 
-#include "grammar/vocabulary.h"
+#include "grammar/compiled.h"
 
 namespace talus {
 

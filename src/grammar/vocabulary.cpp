@@ -73,6 +73,7 @@ GrammarVocabulary::GrammarVocabulary(std::shared_ptr<const Tokenizer> text, int 
   reasoning_masks.assign(reasoning_end.size(), std::vector<uint32_t>(mask_words(vocab_size), ~0u));
   for (Token token = 0; token < vocab_size; ++token) {
     const std::string_view bytes = tokenizer->token_bytes(token);
+    if (bytes == "\n" || bytes == "\n\n") line_breaks.push_back(token);
     const bool is_barred = std::ranges::count(eos_tokens, token) > 0 ||
                            (has_headers && tokenizer->is_special(token) && bytes != reasoning_end);
     if (!is_barred && bytes.find(reasoning_end.back()) == bytes.npos) continue;

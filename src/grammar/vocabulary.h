@@ -35,17 +35,13 @@ struct GrammarVocabulary {
   std::vector<Token> reasoning_start;  // empty if the model cannot write it
   std::string_view reasoning_end;
   std::vector<Token> answer_start;
+  std::vector<Token> line_breaks;  // the tokens that are one or two of them
   // What reasoning may go on with, by how many bytes of reasoning_end it ends in: any token but one that would end the
   // reply, or run past that marker into the answer.
   std::vector<std::vector<uint32_t>> reasoning_masks;
   // XGrammar's negated classes take overlong forms and surrogates for characters. These masks leave them out: after
   // each of kNarrowLeadBytes, and last after any other byte.
   std::array<std::vector<uint32_t>, kNarrowLeadBytes.size() + 1> utf8_masks;
-};
-
-struct Grammar {
-  std::shared_ptr<const GrammarVocabulary> vocabulary;
-  xgrammar::CompiledGrammar compiled;
 };
 
 }  // namespace talus

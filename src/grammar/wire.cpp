@@ -26,7 +26,7 @@ std::vector<std::string> unpack_spellings(std::string_view message) {
 }
 
 std::string pack_spec(const GrammarSpec& spec) {
-  return std::string{static_cast<char>(spec.kind), spec.compact, spec.exact} + spec.text;
+  return std::string{static_cast<char>(spec.kind), spec.compact, spec.strict} + spec.text;
 }
 
 GrammarSpec unpack_spec(std::string_view message) {

@@ -9,7 +9,8 @@
 #include "grammar/grammar.h"
 
 // What the server and a compiler process say to each other over a socket. The server sends the vocabulary, and then
-// one spec at a time. Each is answered by two messages: an error, and the serialised grammar if that error is empty.
+// one spec at a time. Each is answered by three messages: an error, and if that is empty, the lines that say what the
+// grammar does not enforce, each ended by a NUL, and the packed grammar.
 namespace talus {
 
 std::string pack_spellings(std::span<const std::string> spellings);

@@ -1,20 +1,7 @@
-#include "grammar/xgrammar_log.h"
-
+#include <string>
 #include <string_view>
 
 #include "base/error.h"
-
-namespace talus {
-namespace {
-
-thread_local XGrammarWarnings* warning_collector = nullptr;
-
-}  // namespace
-
-XGrammarWarnings::XGrammarWarnings() { warning_collector = this; }
-XGrammarWarnings::~XGrammarWarnings() { warning_collector = nullptr; }
-
-}  // namespace talus
 
 // The hooks that XGRAMMAR_LOG_CUSTOMIZE asks for.
 namespace xgrammar {
@@ -25,8 +12,6 @@ namespace xgrammar {
   throw talus::Error(condition == message.npos ? message : message.substr(condition + kConditionEnd.size()));
 }
 
-void LogMessageImpl(const std::string& /*file*/, int /*line*/, int /*level*/, const std::string& message) {
-  if (talus::warning_collector != nullptr) talus::warning_collector->messages.push_back(message);
-}
+void LogMessageImpl(const std::string& /*file*/, int /*line*/, int /*level*/, const std::string& /*message*/) {}
 
 }  // namespace xgrammar

@@ -1,0 +1,1 @@
+talus_module(schema COLD PUBLIC talus_regular)
