@@ -5,16 +5,30 @@
 #include "base/error.h"
 
 namespace talus {
+namespace {
+
+// Keeps its messages apart, so that an outer Blockers makes one list of them and its own.
+struct SeveralBlockers : Error {
+  SeveralBlockers(const std::string& line, std::vector<std::string> each) : Error(line), messages(std::move(each)) {}
+  std::vector<std::string> messages;
+};
+
+}  // namespace
 
 bool Blockers::check(const std::function<void()>& action) {
+  // Two checks may stumble on the same damaged file.
+  const auto keep = [this](const std::string& message) {
+    if (std::ranges::find(messages_, message) == messages_.end()) messages_.push_back(message);
+  };
   try {
     action();
     return true;
+  } catch (const SeveralBlockers& several) {
+    std::ranges::for_each(several.messages, keep);
   } catch (const Error& error) {
-    // Two checks may stumble on the same damaged file.
-    if (std::ranges::find(messages_, error.what()) == messages_.end()) messages_.emplace_back(error.what());
-    return false;
+    keep(error.what());
   }
+  return false;
 }
 
 void Blockers::refuse_any() const {
@@ -22,7 +36,7 @@ void Blockers::refuse_any() const {
   if (messages_.size() == 1) throw Error(messages_.front());
   std::string line = fmt::format("{} problems:", messages_.size());
   for (size_t i = 0; i < messages_.size(); ++i) line += fmt::format(" ({}) {}.", i + 1, messages_[i]);
-  throw Error(line);
+  throw SeveralBlockers(line, messages_);
 }
 
 }  // namespace talus

@@ -8,6 +8,7 @@
 #include <iostream>
 #include <thread>
 
+#include "base/blockers.h"
 #include "base/log.h"
 #include "base/version.h"
 #include "cli/bench.h"
@@ -33,6 +34,7 @@ struct Command {
   std::string name;
   std::string summary;
   std::vector<FlagSpec> own_flags;
+  void (*check_own_flags)(const FlagValues&);
   void (*run)(const FlagValues&, const EngineConfig&);
 };
 
@@ -65,22 +67,27 @@ void run_server(const FlagValues& values, const EngineConfig& engine) {
 
 std::vector<Command> commands() {
   return {
-      {"serve", "Serve a model over the OpenAI API", specs_of(server_flags()), run_server},
+      {"serve", "Serve a model over the OpenAI API", specs_of(server_flags()),
+       [](const FlagValues& values) { server_config(values); }, run_server},
       {"batch", "Answer a file of requests in OpenAI's batch format", batch_flag_specs(),
+       [](const FlagValues& values) { server_config(values); },
        [](const FlagValues& values, const EngineConfig& engine) {
          run_batch(batch_config(values), server_config(values), engine);
        }},
       {"chat", "Chat with a model in the terminal", specs_of(chat_flags()),
+       [](const FlagValues& values) { config_from(chat_flags(), values); },
        [](const FlagValues& values, const EngineConfig& engine) {
          run_chat(config_from(chat_flags(), values), engine);
        }},
       {"bench", "Measure prefill, decode and concurrent throughput", specs_of(bench_flags()),
+       [](const FlagValues& values) { config_from(bench_flags(), values); },
        [](const FlagValues& values, const EngineConfig& engine) {
          const BenchConfig config = config_from(bench_flags(), values);
          const BenchReport report = run_bench(config, engine);
          std::cout << (config.json ? bench_json(report) : bench_tables(report));
        }},
       {"plan", "Calculate each rank's memory and traffic from a config", specs_of(plan_flags()),
+       [](const FlagValues& values) { config_from(plan_flags(), values); },
        [](const FlagValues& values, const EngineConfig& engine) {
          std::cout << describe_plan(config_from(plan_flags(), values), engine);
        }},
@@ -178,7 +185,11 @@ void run_command_line(const std::vector<std::string>& given) {
   if (chosen == nullptr) fail("the first argument must be a command: serve, batch, chat, bench or plan; see --help");
   refuse_extras(app);
   const FlagValues values = read_values(*app.get_subcommand(chosen->name), specs, dotted);
-  EngineConfig engine = engine_config(values);
+  EngineConfig engine;
+  if (Blockers blockers; !blockers.check([&] { engine = engine_config(values); })) {
+    blockers.check([&] { chosen->check_own_flags(values); });
+    blockers.refuse_any();
+  }
   engine.parallel.on_failure = stop_after_losing_ranks;
   if (chosen->name == "plan" || !run_as_launched_rank(given, engine.parallel.layout)) chosen->run(values, engine);
 }

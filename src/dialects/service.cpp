@@ -7,16 +7,23 @@
 namespace talus {
 namespace {
 
-// Finds mistakes in the flags before the model takes its time to load.
-ServerConfig checked(ServerConfig config) {
+ServerConfig with_a_name(ServerConfig config) {
   if (config.model_names.empty()) config.model_names = {config.model_root};
-  choose_output_formats(config.tool_parser, config.reasoning_parser, "", "");
-  try {
-    if (!config.chat_template_kwargs.empty()) const Fields parsed(config.chat_template_kwargs);
-  } catch (const Error&) {
-    fail("--default-chat-template-kwargs must be a JSON object");
-  }
   return config;
+}
+
+// Mistakes in these flags are listed with whatever else stops the load, before any weight moves.
+EngineConfig with_blockers_of(const ServerConfig& config, EngineConfig engine) {
+  engine.blockers.check([&] { choose_output_formats(config.tool_parser, "", "", ""); });
+  engine.blockers.check([&] { choose_output_formats("", config.reasoning_parser, "", ""); });
+  engine.blockers.check([&] {
+    try {
+      if (!config.chat_template_kwargs.empty()) const Fields parsed(config.chat_template_kwargs);
+    } catch (const Error&) {
+      fail("--default-chat-template-kwargs must be a JSON object");
+    }
+  });
+  return engine;
 }
 
 GenerationConfig request_defaults(const ServerConfig& config, const GenerationConfig& publishers) {
@@ -37,8 +44,8 @@ GenerationConfig request_defaults(const ServerConfig& config, const GenerationCo
 }  // namespace
 
 Service::Service(ServerConfig server_config, const EngineConfig& engine_config, const Loader& load)
-    : config(checked(std::move(server_config))),
-      model(load(engine_config)),
+    : config(with_a_name(std::move(server_config))),
+      model(load(with_blockers_of(config, engine_config))),
       formats(choose_output_formats(config.tool_parser, config.reasoning_parser,
                                     model.chat_template ? model.chat_template->source() : "", model.info.architecture)),
       defaults(request_defaults(config, model.generation)),

@@ -24,7 +24,7 @@ void set_quantization(EngineConfig& config, const FlagValue& value) {
                                                                   {"fp8", Quantization::none},
                                                                   {"compressed-tensors", Quantization::none},
                                                                   {"ascend", Quantization::none},
-{"modelopt", Quantization::none},
+                                                                  {"modelopt", Quantization::none},
                                                                   {"mxfp4", Quantization::none}});
   if (config.worker.device.quantization == Quantization::none) config.checkpoint.quantization = value.text();
 }
@@ -38,8 +38,8 @@ void set_load_format(EngineConfig& config, const FlagValue& value) {
 
 void set_cache_type(EngineConfig& config, const FlagValue& value) {
   using enum FloatCache;
-  config.worker.device.float_cache =
-      value.choice<FloatCache>({{"auto", automatic}, {"int8", automatic}, {"float16", float16}, {"bfloat16", bfloat16}});
+  config.worker.device.float_cache = value.choice<FloatCache>(
+      {{"auto", automatic}, {"int8", automatic}, {"float16", float16}, {"bfloat16", bfloat16}});
   config.worker.device.int8_cache = value.text() == "int8";
 }
 
@@ -178,7 +178,8 @@ std::span<const Flag<EngineConfig>> engine_flags() {
                                                           {"float", Precision::float32}});
        }},
       {{"quantization", value,
-        "int8 or int4 quantises while loading; fp8, compressed-tensors, ascend, modelopt or mxfp4 names a stored scheme",
+        "int8 or int4 quantises while loading; fp8, compressed-tensors, ascend, modelopt or mxfp4 names a stored "
+        "scheme",
         "-q"},
        set_quantization},
       {{"kv-cache-dtype", value, "auto, float16, bfloat16 or int8 [auto]"}, set_cache_type},

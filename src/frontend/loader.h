@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "base/blockers.h"
 #include "engine/engine.h"
 #include "models/generation_config.h"
 #include "ranks/config.h"
@@ -27,6 +28,7 @@ struct EngineConfig {
   std::string tokenizer;  // a folder or hub name; empty: the model's
   std::string chat_template;
   std::string profile_file;
+  Blockers blockers;  // what the command has found wrong with its own settings; the load refuses them with the rest
   // Throws if the model is of no use to this command. It is called before any weight moves, so there is no engine yet.
   std::function<void(const LoadedModel&)> check_model;
 };

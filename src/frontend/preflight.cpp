@@ -29,7 +29,7 @@ std::filesystem::path fetch_tokenizer(const EngineConfig& config, CheckpointOpen
   if (!config.tokenizer.empty()) {
     return resolve_tokenizer({.model = config.tokenizer, .download_dir = config.checkpoint.download_dir});
   }
-  opener.fetch_tokenizer();
+  opener.fetch_tokenizer(!config.checkpoint.dummy_weights);
   const std::filesystem::path& folder = opener.described().folder;
   if (!config.checkpoint.dummy_weights || has_tokenizer(folder)) return folder;
   log_warning("{} has no tokenizer, so prompts and replies are token ids", config.checkpoint.model);
@@ -68,7 +68,7 @@ std::optional<CheckpointOpener> check_draft_model(const EngineConfig& config, co
   if (!blockers.check([&] { draft.emplace(speculation->draft_model, blockers); })) return draft;
   blockers.check([&] { draft->find_weights(); });
   blockers.check([&] {
-    draft->fetch_tokenizer();
+    draft->fetch_tokenizer(false);
     const std::filesystem::path& folder = draft->described().folder;
     if (target != nullptr && has_tokenizer(folder)) require_same_vocabulary(*target, folder);
   });
@@ -78,7 +78,7 @@ std::optional<CheckpointOpener> check_draft_model(const EngineConfig& config, co
 }  // namespace
 
 Checkpoint open_after_checks(const EngineConfig& config, LoadedModel& model) {
-  Blockers blockers;
+  Blockers blockers = config.blockers;
   blockers.check([&] { check_profile(config); });
   if (config.parallel.layout.ranks() > 1) blockers.check([] { find_mpi_module(); });
   std::optional<CheckpointOpener> opener;

@@ -42,8 +42,8 @@ std::string header_of(CURL* curl, const char* name) {
 }
 
 bool is_safe_file_name(std::string_view name) {
-  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_'; };
-  return !name.empty() && name.size() <= 128 && std::ranges::all_of(name, allowed);
+  const auto allowed = [](unsigned char c) { return std::isgraph(c) != 0 && c != '/'; };
+  return !name.empty() && name.front() != '.' && name.size() <= 128 && std::ranges::all_of(name, allowed);
 }
 
 // Those that come from the settings would only happen again.
@@ -161,9 +161,7 @@ void HubClient::refuse_status(const Exchange& exchange) const {
 HubClient::Description HubClient::describe(const std::string& revision, const std::string& name, Patience patience) {
   for (Retries retries;;) {
     try {
-      // A bare 404 may be a proxy's slip, or a mirror's only way to say no.
-      Description first = describe_once(revision, name);
-      return first.file || first.surely_absent ? first : describe_once(revision, name);
+      return describe_once(revision, name);
     } catch (const TransientError& error) {
       if (patience == Patience::if_reachable && error.cause() == TransientError::Cause::connection) throw;
       retries.wait_after(error);
@@ -176,7 +174,8 @@ HubClient::Description HubClient::describe_once(const std::string& revision, con
   follow_redirects(revision, exchange);
   const long status = status_of(exchange.curl);
   const std::string error_code = header_of(exchange.curl, "X-Error-Code");
-  if (status == 404 && (error_code.empty() || error_code == "EntryNotFound")) return {.surely_absent = !error_code.empty()};
+  if (status == 404 && (error_code.empty() || error_code == "EntryNotFound"))
+    return {.surely_absent = !error_code.empty()};
   if (status >= 400) refuse_status(exchange);
 
   const auto linked_or = [&exchange](const char* linked, const char* plain) {
@@ -189,9 +188,12 @@ HubClient::Description HubClient::describe_once(const std::string& revision, con
   const std::string size = linked_or("X-Linked-Size", "Content-Length");
   const bool sized = std::from_chars(size.data(), size.data() + size.size(), file.size).ec == std::errc();
   // The commit and the etag become file names.
-  if (!sized || !is_hex_digest(file.commit, 40) || !is_safe_file_name(file.etag)) {
+  if ((!sized && name.ends_with(".safetensors")) || !is_hex_digest(file.commit, 40) || !is_safe_file_name(file.etag)) {
     fail("{}: the hub gave no valid commit, hash and size for {}; check HF_ENDPOINT", repository_, name);
   }
+  // A proxy that may compress a text announces no length for it. Such a file is small enough to fetch twice.
+  if (!sized)
+    download(file, 0, [&file](uint64_t offset, std::string_view bytes) { file.size = offset + bytes.size(); });
   return {.file = std::move(file)};
 }
 

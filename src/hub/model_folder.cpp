@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <chrono>
 #include <fstream>
 
 #include "base/files.h"
@@ -45,10 +46,10 @@ void write_ref(const fs::path& ref, const std::string& commit) {
 }
 
 // Only saves a later request, so a read-only cache may go without.
-void leave_marker(const fs::path& marker) {
+void leave_marker(const fs::path& marker, std::string_view added_text = "") {
   std::error_code ignored;
   fs::create_directories(marker.parent_path(), ignored);
-  std::ofstream(marker).close();
+  std::ofstream(marker, std::ios::app) << added_text;
 }
 
 }  // namespace
@@ -81,7 +82,7 @@ void ModelFolder::open_snapshot(const std::string& revision, const std::vector<s
 
   refuse_if_unanswered(first_files.front());
   for (const std::string& name : first_files) {
-    const std::optional<HubFile> file = hub_->describe(revision, name, HubClient::Patience::full).file;
+    const std::optional<HubFile> file = describe(revision, name, HubClient::Patience::full).file;
     if (!file) continue;
     commit_ = file->commit;
     path_ = repository_ / "snapshots" / commit_;
@@ -96,12 +97,36 @@ fs::path ModelFolder::absence_marker(const std::string& name) const {
   return repository_ / ".no_exist" / commit_ / name;
 }
 
+// It gains a byte whenever a start gets a bare 404 for the file.
+fs::path ModelFolder::doubt_marker(const std::string& name) const { return absence_marker(name + ".unconfirmed"); }
+
+// A bare 404 may be a proxy's slip, which must not outlive it. It may also be a mirror's only way to say no, and then
+// asking for every optional file would slow each start. So it is believed once two starts have had it, and for a day.
+bool ModelFolder::is_known_absent(const std::string& name) const {
+  if (fs::exists(absence_marker(name))) return true;
+  const fs::path doubt = doubt_marker(name);
+  return fs::exists(doubt) && fs::file_size(doubt) >= 2 &&
+         fs::file_time_type::clock::now() - fs::last_write_time(doubt) < std::chrono::days(1);
+}
+
+// A bare 404 that no earlier start has had is tried once more.
+HubClient::Description ModelFolder::describe(const std::string& revision, const std::string& name,
+                                             HubClient::Patience patience) {
+  HubClient::Description answer = hub_->describe(revision, name, patience);
+  if (answer.file || answer.surely_absent || fs::exists(doubt_marker(name))) return answer;
+  return hub_->describe(revision, name, patience);
+}
+
 const HubFile* ModelFolder::ask_hub(const std::string& name, HubClient::Patience patience) {
   if (!answers_.contains(name)) {
     if (!hub_ || !hub_failure_.empty()) return nullptr;
     try {
-      const HubClient::Description answer = hub_->describe(commit_, name, patience);
-      if (answer.surely_absent) leave_marker(absence_marker(name));
+      const HubClient::Description answer = describe(commit_, name, patience);
+      if (answer.surely_absent) {
+        leave_marker(absence_marker(name));
+      } else if (!answer.file) {
+        leave_marker(doubt_marker(name), "?");
+      }
       answers_[name] = answer.file;
     } catch (const Error& error) {
       hub_failure_ = error.what();
@@ -128,7 +153,7 @@ bool ModelFolder::fetch_if_present(const std::string& name) {
     }
     return true;
   }
-  if (!hub_ || fs::exists(absence_marker(name))) return false;
+  if (!hub_ || is_known_absent(name)) return false;
   const HubFile* file = ask_hub(name, was_cached_ ? HubClient::Patience::if_reachable : HubClient::Patience::full);
   if (file != nullptr) store(*file);
   return file != nullptr;

@@ -39,6 +39,9 @@ class ModelFolder {
  private:
   void open_snapshot(const std::string& revision, const std::vector<std::string>& first_files);
   std::filesystem::path absence_marker(const std::string& name) const;
+  std::filesystem::path doubt_marker(const std::string& name) const;
+  bool is_known_absent(const std::string& name) const;
+  HubClient::Description describe(const std::string& revision, const std::string& name, HubClient::Patience patience);
   // Null if the hub has no such file, or cannot be asked.
   const HubFile* ask_hub(const std::string& name, HubClient::Patience patience);
   const HubFile& require_on_hub(const std::string& name);

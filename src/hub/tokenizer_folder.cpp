@@ -1,7 +1,5 @@
 #include "hub/tokenizer_folder.h"
 
-#include "base/json_field.h"
-
 namespace talus {
 namespace {
 
@@ -10,15 +8,22 @@ std::vector<std::string> vocabulary_file_names() {
   return {"tokenizer.json", "tekken.json", "tiktoken.model", "tokenizer.model", "vocab.json"};
 }
 
+// Its name, or nothing.
+std::string fetch_vocabulary(ModelFolder& folder, bool needed) {
+  for (const std::string& name : vocabulary_file_names()) {
+    if (folder.fetch_if_present(name)) return name;
+  }
+  std::string name = needed ? folder.find_first(vocabulary_file_names()).value_or("") : "";
+  if (!name.empty()) folder.fetch(name);
+  return name;
+}
+
 }  // namespace
 
-void fetch_tokenizer_files(ModelFolder& folder) {
-  for (const std::string& name : vocabulary_file_names()) {
-    if (!folder.fetch_if_present(name)) continue;
-    if (name == "vocab.json") folder.fetch_if_present("merges.txt");
-    if (name == "vocab.json" || name == "tokenizer.model") folder.fetch_if_present("added_tokens.json");
-    break;
-  }
+void fetch_tokenizer_files(ModelFolder& folder, bool needed) {
+  const std::string vocabulary = fetch_vocabulary(folder, needed);
+  if (vocabulary == "vocab.json") folder.fetch_small("merges.txt");
+  if (vocabulary == "vocab.json" || vocabulary == "tokenizer.model") folder.fetch_if_present("added_tokens.json");
   folder.fetch_if_present("tokenizer_config.json");
   folder.fetch_if_present("special_tokens_map.json");
   if (!folder.fetch_if_present("chat_template.jinja")) folder.fetch_if_present("chat_template.json");
@@ -27,11 +32,8 @@ void fetch_tokenizer_files(ModelFolder& folder) {
 
 std::filesystem::path resolve_tokenizer(const CheckpointOptions& options) {
   ModelFolder folder(options, vocabulary_file_names());
-  fetch_tokenizer_files(folder);
-  // Unless the tokenizer's class is the one that only follows tokenizer.json, the model's type has a say in it.
-  const std::filesystem::path settings = folder.path() / "tokenizer_config.json";
-  const JsonField kind = (exists(settings) ? JsonField::read(settings) : JsonField::parse("{}", ""))["tokenizer_class"];
-  if (!kind.is_string() || kind.string() != "PreTrainedTokenizerFast") folder.fetch_if_present("config.json");
+  fetch_tokenizer_files(folder, true);
+  folder.fetch_if_present("config.json");  // the model's type has a say in the tokenizer's class
   return folder.path();
 }
 

@@ -24,7 +24,8 @@ std::vector<std::string> entry_names(PublishedQuantization::Method method) {
              "model"};
   }
   std::vector<std::string> names;
-  for (const std::string& stem : stems) names.insert(names.end(), {stem + ".safetensors", stem + ".safetensors.index.json"});
+  for (const std::string& stem : stems)
+    names.insert(names.end(), {stem + ".safetensors", stem + ".safetensors.index.json"});
   return names;
 }
 
@@ -66,7 +67,7 @@ void CheckpointOpener::read_config(Blockers& blockers) {
   if (!options_.shapes_only && !quantization_.unreadable.empty()) throw Error(quantization_.unreadable);
 }
 
-void CheckpointOpener::fetch_tokenizer() { fetch_tokenizer_files(folder_); }
+void CheckpointOpener::fetch_tokenizer(bool needed) { fetch_tokenizer_files(folder_, needed); }
 
 std::optional<size_t> CheckpointOpener::find_weights() {
   if (options_.dummy_weights || options_.shapes_only) return std::nullopt;
@@ -108,7 +109,7 @@ Checkpoint open_checkpoint(const CheckpointOptions& options) {
   Blockers blockers;
   CheckpointOpener opener(options, blockers);
   blockers.refuse_any();
-  if (!options.shapes_only) opener.fetch_tokenizer();
+  if (!options.shapes_only) opener.fetch_tokenizer(false);
   return std::move(opener).open();
 }
 

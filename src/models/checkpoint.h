@@ -29,7 +29,7 @@ class CheckpointOpener {
   // Why talus could not run weights in that format, or nothing.
   const std::string& unreadable_format() const { return quantization_.unreadable; }
 
-  void fetch_tokenizer();
+  void fetch_tokenizer(bool needed);
   // Finds the weight files and returns their size, without downloading them. Nothing for dummy weights.
   std::optional<size_t> find_weights();
   // Downloads them, and checks their headers. Only if there were no blockers.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/factory.h"
+#include "base/blockers.h"
 #include "base/host.h"
 #include "ranks/launch.h"
 #include "worker/local_worker.h"
@@ -69,7 +70,12 @@ void rehearse_start(Checkpoint& checkpoint, WorkerConfig worker, const ParallelL
       const size_t planned = runtime.device().loaded_bytes();
       // A config may overstate its weights, as by naming no dtype. The files cannot, and a refusal must be certain.
       const size_t weights = stored_bytes ? std::min(planned, *stored_bytes / layout.ranks()) : planned;
-      fit_cache(runtime, worker, longest, divide_memory(runtime, worker, weights, on_gpu ? 0 : runtime.working_bytes()));
+      const MemoryUse use = divide_memory(runtime, worker, weights, on_gpu ? 0 : runtime.working_bytes());
+      // A GPU pads its cache less than the CPU does, so a near miss is left for its worker to judge.
+      MemoryUse generous = use;
+      generous.pages += use.pages / 8;
+      if (on_gpu && Blockers().check([&] { fit_cache(runtime, worker, longest, generous); })) return;
+      fit_cache(runtime, worker, longest, use);
     });
   }
 }

@@ -46,7 +46,8 @@ bool ModulePatterns::contains(const std::string& module) const {
   const std::string dotted = fmt::format(".{}.", module);
   const auto is_part = [&](const std::string& name) { return dotted.find(name) != std::string::npos; };
   const auto fits = [&](const std::string& wildcard) {
-    return fnmatch(wildcard.c_str(), module.c_str(), 0) == 0 || fnmatch((wildcard + ".*").c_str(), module.c_str(), 0) == 0;
+    return fnmatch(wildcard.c_str(), module.c_str(), 0) == 0 ||
+           fnmatch((wildcard + ".*").c_str(), module.c_str(), 0) == 0;
   };
   return std::ranges::any_of(names_, is_part) || std::ranges::any_of(wildcards_, fits) ||
          std::ranges::any_of(regexes_, [&](const auto& regex) { return regex->matches(module); });

@@ -8,8 +8,8 @@ namespace talus {
 namespace {
 
 // As --quantization spells them, in the order of PublishedQuantization::Method.
-constexpr std::array<std::string_view, 6> kMethodNames = {"not quantised", "fp8", "compressed-tensors", "ascend",
-                                                          "mxfp4", "modelopt"};
+constexpr std::array<std::string_view, 6> kMethodNames = {"not quantised", "fp8",   "compressed-tensors",
+                                                          "ascend",        "mxfp4", "modelopt"};
 
 PublishedQuantization::Group parse_group_size(const JsonField& size) {
   const std::vector<JsonField> extents = size.items();
@@ -100,9 +100,8 @@ void parse_modelopt(const JsonField& given, PublishedQuantization& quantization)
 
 // Publishers keep these exact, often without saying so.
 bool is_never_quantized(std::string_view module) {
-  return std::ranges::any_of(
-      std::array{"embed_tokens", "embed", "head", ".gate", "router", "weights_proj", "eh_proj"},
-      [module](std::string_view ending) { return module.ends_with(ending); });
+  return std::ranges::any_of(std::array{"embed_tokens", "embed", "head", ".gate", "router", "weights_proj", "eh_proj"},
+                             [module](std::string_view ending) { return module.ends_with(ending); });
 }
 
 }  // namespace

@@ -140,12 +140,8 @@ StoredMatrix convert(const StoredMatrix& source, const WeightFormat& format, boo
   } else {
     write_converted(source, transpose, bytes->data(), format == kBfloat16 ? float_to_bf16 : float_to_f16);
   }
-  return {.format = format,
-          .rows = rows,
-          .cols = cols,
-          .data = bytes->data(),
-          .row_bytes = element * cols,
-          .owner = bytes};
+  return {
+      .format = format, .rows = rows, .cols = cols, .data = bytes->data(), .row_bytes = element * cols, .owner = bytes};
 }
 
 }  // namespace talus

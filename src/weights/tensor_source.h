@@ -85,7 +85,7 @@ std::unique_ptr<TensorSource> open_file_tensors(const std::filesystem::path& ent
 std::unique_ptr<TensorSource> make_dummy_tensors(const WeightFormat& format, bool tied_head,
                                                  const PublishedQuantization& quantization);
 
-// Matrices with the shapes and formats that the config implies, and no values. They cost no memory, whatever their size.
+// Matrices with the shapes and formats that the config implies, and no values. They cost no memory, however large.
 std::unique_ptr<TensorSource> make_shape_tensors(const WeightFormat& format, bool tied_head,
                                                  const PublishedQuantization& quantization);
 

@@ -63,7 +63,9 @@ std::vector<float> FileTensor::floats() const {
   return values;
 }
 
-std::string FileTensor::origin() const { return fmt::format("{}: tensor {}", file->path().string(), quoted_text(name)); }
+std::string FileTensor::origin() const {
+  return fmt::format("{}: tensor {}", file->path().string(), quoted_text(name));
+}
 
 void FileTensor::expect_shape(const std::vector<int64_t>& expected) const {
   if (shape == expected) return;

@@ -109,7 +109,8 @@ CachePlan plan_cache(const Runtime& runtime, const WorkerConfig& config, int lon
   const MemoryUse memory = measure_memory(runtime, config);
   const auto [pages, max_model_len] = fit_cache(runtime, config, longest_sequence, memory);
   log_info("Memory: weights {}, workspace {}, KV cache up to {} ({} blocks, {} tokens), context length {}",
-           format_bytes(memory.weights), format_bytes(memory.working), format_bytes(caches.bytes_of(pages)), pages, tokens_in(caches, pages), max_model_len);
+           format_bytes(memory.weights), format_bytes(memory.working), format_bytes(caches.bytes_of(pages)), pages,
+           tokens_in(caches, pages), max_model_len);
   if (caches.block_size() != config.block_size) {
     log_warning("--block-size {} is raised to {}, since this model has several kinds of cache", config.block_size,
                 caches.block_size());

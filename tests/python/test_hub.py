@@ -25,6 +25,7 @@ COMMIT = "c0ffee" + "0" * 34
 SHARD = "model-00001-of-00002.safetensors"
 TOKEN = "hf_not_a_real_token"
 AT_ONCE = {"Retry-After": 0}
+NO_ROOM = ["--gpu-memory-utilization", 0.001, "--max-num-batched-tokens", "1M"]  # for gigabytes of workspace
 
 
 def files_of(checkpoint):
@@ -40,7 +41,8 @@ class Handler(BaseHTTPRequestHandler):
     def reply(self, status, headers=(), body=b""):
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **dict(headers)}.items():
-            self.send_header(name, value)
+            if value is not None:
+                self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body)
@@ -58,7 +60,10 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
         headers = {"X-Repo-Commit": COMMIT, "X-Linked-Etag": f'"{hub.etag(name)}"', "Location": f"/content/{name}"}
         if name.endswith(".safetensors"):
-            headers |= {"X-Linked-Size": hub.sizes.get(name, len(hub.files[name])), "Location": f"{hub.storage}/content/{name}"}
+            headers |= {
+                "X-Linked-Size": hub.sizes.get(name, len(hub.files[name])),
+                "Location": f"{hub.storage}/content/{name}",
+            }
         return self.reply(307, headers | hub.forged_headers, b"Redirecting")
 
     def send_content(self, hub, name):
@@ -70,6 +75,8 @@ class Handler(BaseHTTPRequestHandler):
         if name == SHARD and hub.cuts:
             body = body[: hub.cuts.pop(0)]
         headers = {"Content-Length": len(content) - start, "ETag": f'W/"{hub.etag(name)}"'}
+        if not hub.announces_lengths and not name.endswith(".safetensors"):
+            headers["Content-Length"] = None
         if start:
             headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
         self.reply(206 if start else 200, headers, body)
@@ -104,7 +111,8 @@ class MockHub:
         self.tampered, self.forged_headers, self.sizes = {}, {}, {}
         self.mishaps = {}  # by method and file, the status and headers of the next responses
         self.bare_404s = False
-        self.etag_digits = None
+        self.etag_form = None  # made from a hash that is not the hub's
+        self.announces_lengths = True
         self.servers = [ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2)]
         self.endpoint, self.storage = (f"http://127.0.0.1:{server.server_port}" for server in self.servers)
         for server in self.servers:
@@ -113,8 +121,8 @@ class MockHub:
 
     def etag(self, name):
         content = self.files[name]
-        if self.etag_digits:
-            return hashlib.sha512(content).hexdigest()[: self.etag_digits]
+        if self.etag_form:
+            return self.etag_form.format(hashlib.sha512(content).hexdigest())
         if name.endswith(".safetensors"):
             return hashlib.sha256(content).hexdigest()
         return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
@@ -129,6 +137,9 @@ class MockHub:
         result = subprocess.run(command, env=self.environment(), capture_output=True, text=True, timeout=120)
         assert result.returncode == 1, result.stderr
         return result.stderr.splitlines()[-1]
+
+    def serve(self):
+        return Server(MODEL, env={name: str(value) for name, value in self.environment().items()})
 
     def run(self, command="open", *settings, model=MODEL, **variables):
         environment = self.environment(**variables)
@@ -291,28 +302,57 @@ def test_a_hub_that_stays_down_ends_the_start(hub):
     assert "503 for config.json, in 6 tries" in hub.refusal()
 
 
-def test_a_mirror_may_have_etags_that_are_no_known_hash(hub):
-    hub.etag_digits = 32
+@pytest.mark.parametrize("form", ["{:.32}", "{:.32}-12", "1:{:.20}+a.b=="])
+def test_a_mirror_may_have_etags_that_are_no_known_hash(hub, form):
+    hub.etag_form = form
     hub.open()
     assert hub.holds_the_model()
+
+
+def test_a_mirror_need_not_announce_the_length_of_a_text(hub):
+    hub.announces_lengths = False
+    hub.open()
+    assert hub.holds_the_model()
+
+
+def test_one_bare_404_costs_no_file(hub):
+    hub.mishaps = {("HEAD", name): [(404, {})] for name in hub.files}
+    hub.open()
+    assert hub.fetched() == hub.files.keys() - {"expected.json"}
+
+
+def test_a_mirror_with_only_bare_404s_is_soon_left_alone_for_a_day(hub):
+    hub.bare_404s = True
+    hub.open()
+    hub.open()
+    hub.requests.clear()
+    hub.files["chat_template.jinja"] = b"a"
+    hub.open()
+    assert not hub.requests
+    for marker in (hub.repository / ".no_exist").rglob("*"):
+        os.utime(marker, (time.time() - 90_000,) * 2)
+    hub.open()
+    assert "chat_template.jinja" in hub.fetched()
 
 
 @pytest.mark.parametrize("name", ["tokenizer_config.json", "model.safetensors.index.json", SHARD])
 def test_a_404_that_is_not_the_hubs_own_is_not_remembered(hub, name):
     hub.bare_404s = True
-    hub.mishaps["HEAD", name] = [(404, {})] * 3
+    hub.mishaps["HEAD", name] = [(404, {})] * 100
     hub.run()
+    hub.mishaps.clear()
     assert name not in hub.fetched()
     hub.open()
     assert name in hub.fetched()
 
 
-def test_a_needed_file_is_asked_for_though_it_is_marked_as_absent(hub):
-    marker = hub.repository / ".no_exist" / COMMIT / SHARD
+@pytest.mark.parametrize("name", [SHARD, "model.safetensors.index.json", "tokenizer.json"])
+def test_a_needed_file_is_asked_for_though_it_is_marked_as_absent(hub, name):
+    marker = hub.repository / ".no_exist" / COMMIT / name
     marker.parent.mkdir(parents=True)
     marker.touch()
-    hub.open()
-    assert hub.holds_the_model()
+    with hub.serve():
+        assert name in hub.fetched()
 
 
 @pytest.mark.parametrize("name", [SHARD, "config.json", "tokenizer.json", "model.safetensors.index.json"])
@@ -337,7 +377,7 @@ def test_a_cached_file_that_the_user_edited_is_kept(hub):
 def test_every_chat_template_is_fetched_and_used(hub, standard):
     hub.files |= dict([standard, ("additional_chat_templates/tool_use.jinja", b"b")])
     request = {"messages": [{"role": "user", "content": "Hi"}]}
-    with Server(MODEL, env={name: str(value) for name, value in hub.environment().items()}) as server:
+    with hub.serve() as server:
         assert server.post("/tokenize", **request)["tokens"] == server.post("/tokenize", prompt="a")["tokens"]
         request["tools"] = [{"type": "function", "function": {"name": "f"}}]
         assert server.post("/tokenize", **request)["tokens"] == server.post("/tokenize", prompt="b")["tokens"]
@@ -351,7 +391,7 @@ def test_every_chat_template_is_fetched_and_used(hub, standard):
         (["--tokenizer", "./absent"], "./absent"),
         (["--max-model-len", "1M"], "--max-model-len"),
         (["-tp", 3], "3"),
-        (["--gpu-memory-utilization", 1e-6], "leave no room"),
+        (NO_ROOM, "leave no room"),
         (["--num-gpu-blocks-override", 1, "--max-model-len", 64], "hold 16 tokens"),
         (["--speculative-config", '{"method": "mtp", "num_speculative_tokens": 1}'], "MTP"),
         (["--speculative-config", '{"model": "./absent", "num_speculative_tokens": 1}'], "./absent"),
@@ -366,8 +406,10 @@ def test_a_start_that_cannot_work_downloads_no_weights(hub, flags, cause):
 
 def test_one_try_lists_every_blocker(hub):
     del hub.files["tokenizer.json"], hub.files[SHARD]
-    message = hub.start("--chat-template", "missing.jinja", "--max-model-len", "1M", "--gpu-memory-utilization", 1e-6)
-    for cause in ("5 problems", "tokenizer.json", SHARD, "missing.jinja", "--max-model-len", "leave no room"):
+    message = hub.start(
+        "--chat-template", "missing.jinja", "--max-model-len", "1M", "--tool-call-parser", "odd", *NO_ROOM
+    )
+    for cause in ("6 problems", "tokenizer.json", SHARD, "missing.jinja", "--max-model-len", "leave no room", "odd"):
         assert cause in message
     assert not any(name.endswith(".safetensors") for name in hub.fetched())
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ sys.path.insert(0, str(ROOT / "tools"))
 
 from checkpoints.dequantize import read_dequantized
 
-IDS = ["--skip-tokenizer-init", "--threads", 1, "--max-model-len", 512]
+IDS = ["--skip-tokenizer-init", "--threads", 1, "--max-model-len", 384]
 V_PROJ, O_PROJ = (f"model.layers.0.self_attn.{name}_proj.weight" for name in "vo")
 
 
@@ -33,8 +34,8 @@ def changed_config(folder):
 
 @contextlib.contextmanager
 def changed_tensors(folder):
-    """They are saved in float32."""
-    tensors = {name: np.array(values, np.float32) for name, values in read_dequantized(folder).items()}
+    """All but the integers are saved in float32."""
+    tensors = {name: np.array(values) for name, values in read_dequantized(folder).items()}
     yield tensors
     save_file(tensors, folder / "model.safetensors")
 
@@ -48,7 +49,7 @@ def refusal(folder, *flags):
 
 def logprob_errors(server, name):
     """Of the longest prompt that fits, against transformers on the unchanged checkpoint."""
-    case = max((case for case in cases(name) if len(case["prompt"]) < 512), key=lambda case: len(case["prompt"]))
+    case = max((case for case in cases(name) if len(case["prompt"]) < 384), key=lambda case: len(case["prompt"]))
     choice = server.complete(prompt=case["prompt"], max_tokens=0, echo=True, logprobs=0)["choices"][0]
     return np.abs(np.subtract(choice["logprobs"]["token_logprobs"][1:], case["prompt_logprobs"][1:]))
 
@@ -104,8 +105,8 @@ def test_dummy_weights_need_only_a_config(tmp_path):
 
 
 def test_every_bad_flag_is_named_at_once():
-    message = refusal(CHECKPOINTS / "llama", "--dtype", "int3", "--block-size", "big")
-    assert all(cause in message for cause in ("2 problems", "--dtype", "--block-size"))
+    message = refusal(CHECKPOINTS / "llama", "--dtype", "int3", "--block-size", "big", "--client-timeout", "soon")
+    assert all(cause in message for cause in ("3 problems", "--dtype", "--block-size", "--client-timeout"))
 
 
 def test_a_file_with_a_part_written_twice_is_refused(tmp_path):
@@ -183,13 +184,19 @@ def test_a_request_that_overflows_harms_no_other(tmp_path, flags):
         assert server.request("GET", "/health").status == 200
 
 
-@pytest.mark.parametrize("name", ["deepseek_v32", "gemma4_moe", "gpt_oss", "minimax_m3", "qwen3_5_moe"])
+@pytest.mark.parametrize(
+    "name",
+    ["deepseek_v32", "deepseek_v4", "gemma4_moe", "glm5_next", "gpt_oss", "minimax_m3", "qwen3_5_moe", "qwen4_exp"],
+)
 @pytest.mark.parametrize("flags", ["", "--quantization int8"])
 def test_an_overflow_reaches_the_logits_through_every_kind_of_layer(tmp_path, name, flags):
     folder = copy_of(name, tmp_path)
     with changed_tensors(folder) as tensors:
-        endings = ("k_norm.weight", "v_proj.weight", "kv_a_layernorm.weight")
-        first = min(name for name in tensors if name.endswith(endings) and "self_attn" in name and "index" not in name)
+        endings = ("k_norm.weight", "v_proj.weight", "kv_a_layernorm.weight", "kv_norm.weight")
+        attention = (name for name in tensors if re.search(r"\.(self_)?attn\.\w+\.weight", name))
+        first = min(name for name in attention if name.endswith(endings) and "index" not in name)
+        if name == "glm5_next":  # whose first layers are recurrent, and cache no keys
+            first = min(name for name in tensors if name.endswith("kv_a_layernorm.weight"))
         tensors[first] *= 2.0**30
     with Server(folder, *IDS, *flags.split()) as server:
         assert_not_finite(server, prompt=list(range(1, 60)))

@@ -1,8 +1,8 @@
 #include "backends/cpu/kernels/cache_elements.h"
 #include "backends/cpu/kernels/entry_points.h"
 
-// A position that the cache cannot hold gets a NaN in its key. That reaches the logits of exactly the tokens that attend
-// to it, so their request fails instead of going on with other values.
+// A position that the cache cannot hold gets a NaN in its key. That reaches the logits of exactly the tokens that
+// attend to it, so their request fails instead of going on with other values.
 namespace talus::cpu::TALUS_ISA {
 namespace {
 
