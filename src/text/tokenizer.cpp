@@ -24,7 +24,8 @@ auto blaming_file(const std::filesystem::path& path, Action action) {
   try {
     return action();
   } catch (const Error& error) {
-    if (std::string_view(error.what()).starts_with((path.parent_path() / "").string())) throw;  // it names a file itself
+    if (std::string_view(error.what()).starts_with((path.parent_path() / "").string()))
+      throw;  // it names a file itself
     fail("{}: {}", path.string(), error.what());
   }
 }
@@ -124,17 +125,18 @@ Tokenizer::Tokenizer(const std::filesystem::path& folder) {
          (folder / "tokenizer.json").string());
   }
   std::string text = read_file(*path);
-  const bpe::TokenizerConfig config(folder, bpe::vocabulary_kind(*path, text));
+  bpe::TokenizerConfig config(folder);
   // This document has no origin, since blaming_file names the file in its errors as in all others.
   std::optional<JsonField> settings;
   auto parts = blaming_file(*path, [&] {
     const auto file = bpe::read_vocabulary(*path, text, config);
     settings = JsonField::parse(file->settings, "");
+    config.apply_class(bpe::vocabulary_kind(*path, *file, *settings));
     return std::make_unique<Parts>(*settings, *file, config);
   });
   blaming_file(folder / "tokenizer_config.json", [&] { parts->read_config(config); });
   blaming_file(*path, [&] { parts->build_tables(*settings); });
-  if (path->filename() == "tokenizer.model" || path->filename() == "vocab.json") parts->surround_as_configured(config);
+  if (path->filename() != "tokenizer.json" && path->filename() != "tekken.json") parts->surround_as_configured(config);
   const JsonField declared = config.settings()["tokenizer_class"];
   if (declared.is_string() && declared.string().starts_with("GemmaTokenizer")) {
     if (const auto bos = parts->token_for("bos", config)) parts->open_texts_with(*bos);

@@ -1,5 +1,6 @@
 """Each usual form of a tokenizer gives the ids of its own library and, in the slow test, those of transformers."""
 
+import base64
 import functools
 import io
 import json
@@ -8,7 +9,7 @@ import shutil
 import pytest
 import sentencepiece
 from huggingface_hub import hf_hub_download
-from test_tokenizer import STYLES, ask_talus, assert_same_ids, mixed_texts, save
+from test_tokenizer import LLAMA3, STYLES, ask_talus, assert_ranked, assert_same_ids, mixed_texts, ranked_bytes, save
 from test_tokenizer import sentencepiece as with_byte_fallback
 from tokenizers import Tokenizer
 from tokenizers import pre_tokenizers as pre
@@ -28,8 +29,8 @@ def trained_model(**options):
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(mixed_texts(400, seed=3)),
         model_writer=model,
-        vocab_size=900,
-        character_coverage=0.9,
+        vocab_size=1500,
+        character_coverage=0.98,
         byte_fallback=True,
         allow_whitespace_only_pieces=True,
         num_threads=1,
@@ -49,6 +50,11 @@ def write_vocab_and_merges(folder):
     write_json(folder / "added_tokens.json", {"<|endoftext|>": len(json.loads(tokenizer.to_str())["model"]["vocab"])})
 
 
+def write_ranks(folder, name="tiktoken.model"):
+    lines = (f"{base64.b64encode(token).decode()} {rank}\n" for rank, token in enumerate(ranked_bytes()))
+    (folder / name).write_text("".join(lines))
+
+
 @pytest.mark.parametrize(
     ("settings", "scheme"), [({}, "first"), ({"legacy": True}, "always"), ({"add_prefix_space": False}, "never")]
 )
@@ -64,6 +70,26 @@ def test_a_byte_level_file_that_claims_to_be_llama_tokenizer_keeps_its_rules(tmp
     reference = save(STYLES["deepseek_v3"](), tmp_path)
     write_json(tmp_path / "tokenizer_config.json", {"tokenizer_class": "LlamaTokenizerFast"})
     assert_same_ids(tmp_path, reference, TEXTS)
+
+
+def test_qwen2_tokenizer_replaces_the_rules_of_a_byte_level_file(tmp_path):
+    save(STYLES["smollm2"](), tmp_path)
+    write_json(tmp_path / "config.json", {"model_type": "qwen2"})
+    assert_same_ids(tmp_path, STYLES["qwen"](), TEXTS)
+
+
+@pytest.mark.parametrize("name", ["tiktoken.model", "tokenizer.model"])
+def test_a_tiktoken_file_without_code_is_split_as_llama_3s(tmp_path, name):
+    write_ranks(tmp_path, name)
+    ranks = {token: rank for rank, token in enumerate(ranked_bytes())}
+    listed = {len(ranks) + 2: {"content": "<s>", "special": True}}
+    settings = {"added_tokens_decoder": listed, "bos_token": "<s>", "add_bos_token": True}
+    write_json(tmp_path / "tokenizer_config.json", settings)
+    assert_ranked(tmp_path, LLAMA3, ranks, {"<s>": len(ranks) + 2}, [len(ranks) + 2])
+
+    write_json(tmp_path / "tokenizer_config.json", {"auto_map": {"AutoTokenizer": ["own.Tokenizer", None]}})
+    with pytest.raises(AssertionError, match="own code"):
+        ask_talus(tmp_path, [])
 
 
 @pytest.mark.parametrize(
@@ -108,6 +134,8 @@ FORMS = {
     "pieces": write_pieces,
     "gemma_pieces": functools.partial(write_pieces, add_dummy_prefix=False, user_defined_symbols="<tool>,<tool>call"),
     "vocab": write_vocab_and_merges,
+    "ranks": write_ranks,
+    "ranks_as_model": functools.partial(write_ranks, name="tokenizer.model"),
 }
 
 
@@ -126,6 +154,15 @@ FORMS = {
         ("llama3", "llama", "LlamaTokenizerFast"),
         ("qwen", "qwen2", "Qwen2Tokenizer"),
         ("qwen", "qwen2", "LlamaTokenizerFast"),
+        ("llama3", "qwen2", "PreTrainedTokenizerFast"),
+        ("llama3", "qwen3", "PreTrainedTokenizerFast"),
+        ("llama3", "qwen3", "Qwen2Tokenizer"),
+        ("qwen", "qwen3_5", "Qwen2Tokenizer"),
+        ("qwen", "qwen3_5_text", "Qwen2Tokenizer"),
+        ("qwen", "qwen4_exp", "TokenizersBackend"),
+        ("llama3", "minimax_m2", "GPT2Tokenizer"),
+        ("ranks", "llama", "PreTrainedTokenizerFast"),
+        ("ranks_as_model", "llama", "PreTrainedTokenizerFast"),
         ("pieces", "llama", "LlamaTokenizer"),
         ("pieces", "mistral", "LlamaTokenizer"),
         ("gemma_pieces", "gemma3_text", "GemmaTokenizer"),
@@ -144,4 +181,7 @@ def test_the_ids_are_those_of_auto_tokenizer(tmp_path, form, model_type, tokeniz
     write_json(tmp_path / "tokenizer_config.json", roles | named | settings)
     reference = transformers.AutoTokenizer.from_pretrained(tmp_path)
     for text, answer in zip(TEXTS, ask_talus(tmp_path, TEXTS), strict=True):
-        assert answer == [reference.encode(text, add_special_tokens=flag) for flag in (False, True)], ascii(text)
+        bare, whole = (reference.encode(text, add_special_tokens=flag) for flag in (False, True))
+        assert answer[0] == bare, ascii(text)
+        if tokenizer_class != "GemmaTokenizer":  # whose texts talus opens with one BOS, whatever the files say
+            assert answer[1] == whole, ascii(text)

@@ -74,7 +74,8 @@ void AddedTokens::add_from_config(const TokenizerConfig& config) {
 
   const std::vector<JsonField> named = config.special_tokens();
   for (const std::string& content : config.older_added_tokens()) {
-    add({content, std::ranges::any_of(named, [&](const JsonField& spec) { return AddedToken(spec).content == content; })});
+    add({content,
+         std::ranges::any_of(named, [&](const JsonField& spec) { return AddedToken(spec).content == content; })});
   }
   for (const JsonField& spec : named) {
     AddedToken token(spec);

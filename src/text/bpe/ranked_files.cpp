@@ -1,6 +1,7 @@
 #include "text/bpe/ranked_files.h"
 
 #include <algorithm>
+#include <charconv>
 #include <optional>
 #include <string>
 #include <vector>
@@ -42,6 +43,10 @@ constexpr std::string_view kFirstTekkenTokens[] = {"<unk>",
                                                    "[SYSTEM_PROMPT]",
                                                    "[/SYSTEM_PROMPT]",
                                                    "[TOOL_CONTENT]"};
+
+// How transformers splits a text for a tiktoken file that comes with no code. It is Llama 3's pattern.
+constexpr std::string_view kUsualTiktokenPattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 // Kimi keeps its pattern in code. Runs of Han stand apart, and other words are cut where their case rises.
 std::string kimi_pattern() {
@@ -98,12 +103,27 @@ void write_ranked_settings(TokenizerFile& file, std::string_view pattern, std::s
                               json_string(pattern), added_tokens, post_processor);
 }
 
+// One past the highest id that the config names.
+size_t end_of_listed_ids(const JsonField& config) {
+  size_t end = 0;
+  for (const auto& [key, token] : config["added_tokens_decoder"].members()) {
+    size_t id = 0;
+    std::from_chars(key.data(), key.data() + key.size(), id);
+    if (id >= kIdLimit) fail("added_tokens_decoder has the id {}, and the limit is {}", id, kIdLimit);
+    end = std::max(end, id + 1);
+  }
+  return end;
+}
+
 }  // namespace
+
+bool is_tiktoken(std::string_view text) { return text.substr(0, text.find_first_of("\r\n")).ends_with(" 0"); }
 
 void read_tiktoken(std::string_view text, const JsonField& config, TokenizerFile& file) {
   const JsonField kind = config["tokenizer_class"];
-  if (!kind.is_string() || kind.string() != "TikTokenTokenizer") {
-    fail("only Kimi's is supported, whose tokenizer_config.json has the tokenizer_class TikTokenTokenizer");
+  const bool is_kimis = kind.is_string() && kind.string() == "TikTokenTokenizer";
+  if (!is_kimis && !config["auto_map"].empty()) {
+    fail("the rules for splitting a text are in this model's own code, and talus knows only Kimi's TikTokenTokenizer");
   }
   while (!text.empty()) {
     const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
@@ -117,14 +137,14 @@ void read_tiktoken(std::string_view text, const JsonField& config, TokenizerFile
   }
   if (file.vocab.empty()) fail("there are no tokens");
   std::string added;
-  for (int i = 0; i < kKimiSpecialTokens; ++i) {
-    const size_t id = file.vocab.size();
+  const size_t end = is_kimis ? file.vocab.size() + kKimiSpecialTokens : end_of_listed_ids(config);
+  for (size_t id = file.vocab.size(); id < end; ++id) {
     const JsonField name = config["added_tokens_decoder"][std::to_string(id)]["content"];
     // The config's own entry, which is read later, says whether a named token is special.
     add_marker_token(file, name.has_value() ? name.string() : fmt::format("<|reserved_token_{}|>", id),
                      !name.has_value(), added);
   }
-  write_ranked_settings(file, kimi_pattern(), added, "null");
+  write_ranked_settings(file, is_kimis ? kimi_pattern() : std::string(kUsualTiktokenPattern), added, "null");
 }
 
 void read_tekken(std::string_view text, TokenizerFile& file) {

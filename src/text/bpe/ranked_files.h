@@ -9,7 +9,10 @@
 // tokenizer.json that gives the same ids.
 namespace talus::bpe {
 
-// Kimi's tiktoken.model. `config` is tokenizer_config.json, which names the special tokens.
+// Whether the first line is a token and the rank 0. Llama 3's tokenizer.model is such a file.
+bool is_tiktoken(std::string_view text);
+
+// A tiktoken.model. `config` is tokenizer_config.json, which names the special tokens and says whether it is Kimi's.
 void read_tiktoken(std::string_view text, const JsonField& config, TokenizerFile& file);
 
 // Mistral's tekken.json.

@@ -104,8 +104,9 @@ std::string sentencepiece_rules(const SentencePieceModel& model, bool legacy) {
   if (model.adds_dummy_prefix) {
     // Metaspace adds no prefix to a text that starts with a space, and SentencePiece does.
     if (legacy) normalizers.push_back(replace_step(R"(\A▁)", "▁▁"));
-    pre_tokenizers.push_back(fmt::format(
-        R"({{"type":"Metaspace","replacement":"▁","prepend_scheme":"{}","split":false}})", legacy ? "always" : "first"));
+    pre_tokenizers.push_back(
+        fmt::format(R"({{"type":"Metaspace","replacement":"▁","prepend_scheme":"{}","split":false}})",
+                    legacy ? "always" : "first"));
   }
   const std::string whole = user_defined_pattern(model.pieces);
   if (!whole.empty()) {
@@ -140,9 +141,10 @@ void read_sentencepiece(std::string_view bytes, const TokenizerConfig& config, T
   }
   if (model.eos >= 0 && model.eos < std::ssize(model.pieces)) file.eos = model.eos;
   file.added_tokens_are_raw = !only_pieces && model.adds_dummy_prefix;
-  file.settings = fmt::format(
-      R"({{{}"added_tokens":[{}]}})",
-      only_pieces ? "" : sentencepiece_rules(model, config.settings()["legacy"].boolean_or(true)), fmt::join(added, ","));
+  file.settings =
+      fmt::format(R"({{{}"added_tokens":[{}]}})",
+                  only_pieces ? "" : sentencepiece_rules(model, config.settings()["legacy"].boolean_or(true)),
+                  fmt::join(added, ","));
 
   if (!only_pieces) {
     std::erase_if(model.pieces, [](const Piece& piece) { return piece.type != Piece::kNormal; });

@@ -17,12 +17,15 @@ JsonField read_if_present(const std::filesystem::path& path) {
 TokenizerClass choose_class(const JsonField& settings, const JsonField& model) {
   using enum TokenizerClass;
   const std::string type = model["model_type"].is_string() ? model["model_type"].string() : "";
-  if (type.starts_with("qwen3_5")) return qwen3_5;
+  if (type == "qwen3_5" || type.starts_with("qwen3_5_moe") || type == "qwen4_exp") return qwen3_5;
   if (type == "qwen2") return qwen2;
   if (type.starts_with("mistral") || type.starts_with("ministral") || type == "mixtral") return plain;
 
   const JsonField declared = settings["tokenizer_class"].or_else(model["tokenizer_class"]);
-  if (!declared.is_string()) return type == "gpt2" ? gpt2 : type.starts_with("qwen") ? qwen2 : plain;
+  if (!declared.is_string()) {
+    if (type.starts_with("qwen3_5") || type.starts_with("qwen4")) return qwen3_5;
+    return type == "gpt2" ? gpt2 : type.starts_with("qwen") ? qwen2 : plain;
+  }
   for (const auto& [name, known] : {std::pair("LlamaTokenizer", llama), std::pair("GPT2Tokenizer", gpt2),
                                     std::pair("Qwen2Tokenizer", qwen2), std::pair("Qwen3_5Tokenizer", qwen3_5)}) {
     if (declared.string().starts_with(name)) return known;  // also with "Fast" after it
@@ -52,10 +55,11 @@ std::string gpt2_rules(const JsonField& settings) {
 
 // `letters` is what a word is made of, as the inside of a regex class.
 std::string qwen_rules(const JsonField& settings, std::string_view letters) {
-  const std::string pattern = fmt::format(
-      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?[{0}]+|\p{{N}}| ?[^\s{0}\p{{N}}]+[\r\n]*|{1})", letters,
-      R"(\s*[\r\n]+|\s+(?!\S)|\s+)");
-  return fmt::format(R"({{"normalizer":{{"type":"NFC"}},"pre_tokenizer":{{"type":"Sequence","pretokenizers":[)"
+  const std::string pattern =
+      fmt::format(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?[{0}]+|\p{{N}}| ?[^\s{0}\p{{N}}]+[\r\n]*|{1})",
+                  letters, R"(\s*[\r\n]+|\s+(?!\S)|\s+)");
+  return fmt::format(R"({{"model":{{"merges":[]}},"normalizer":{{"type":"NFC"}},)"
+                     R"("pre_tokenizer":{{"type":"Sequence","pretokenizers":[)"
                      R"({{"type":"Split","pattern":{{"Regex":{}}},"behavior":"Isolated"}},)"
                      R"({{"type":"ByteLevel","add_prefix_space":{},"use_regex":false}}]}},)"
                      R"("decoder":{{"type":"ByteLevel"}},"eos_token":"<|endoftext|>","unk_token":"<|endoftext|>",)"
@@ -79,21 +83,21 @@ std::string rules_of(TokenizerClass tokenizer_class, const JsonField& settings) 
   return "{}";
 }
 
-// Many byte-level files wrongly declare LlamaTokenizer. The byte-level classes serve only to complete a vocab.json: a
-// tokenizer.json beside it holds either the same rules or, as SmolLM2's does, those that the model was trained with.
-TokenizerClass class_that_applies(TokenizerClass chosen, VocabularyKind vocabulary) {
-  const bool applies =
-      chosen == TokenizerClass::llama ? vocabulary == VocabularyKind::pieces : vocabulary == VocabularyKind::bare_bytes;
-  return applies ? chosen : TokenizerClass::plain;
+// Many byte-level files wrongly declare LlamaTokenizer. GPT2Tokenizer serves only to complete a vocab.json: a
+// tokenizer.json holds either the same rules or, as SmolLM2's does, those that the model was trained with.
+bool class_applies(TokenizerClass chosen, VocabularyKind vocabulary) {
+  if (chosen == TokenizerClass::llama) return vocabulary == VocabularyKind::pieces;
+  if (vocabulary == VocabularyKind::bytes) return chosen != TokenizerClass::gpt2;
+  return vocabulary == VocabularyKind::bare_bytes;
 }
 
 }  // namespace
 
-TokenizerConfig::TokenizerConfig(const std::filesystem::path& folder, VocabularyKind vocabulary)
+TokenizerConfig::TokenizerConfig(const std::filesystem::path& folder)
     : settings_(read_if_present(folder / "tokenizer_config.json")),
       special_tokens_map_(no_settings()),
-      class_(class_that_applies(choose_class(settings_, read_if_present(folder / "config.json")), vocabulary)),
-      rules_(JsonField::parse(rules_of(class_, settings_), "")) {
+      class_(choose_class(settings_, read_if_present(folder / "config.json"))),
+      rules_(no_settings()) {
   if (settings_["added_tokens_decoder"].written()) return;
   special_tokens_map_ = read_if_present(folder / "special_tokens_map.json");
   if (exists(folder / "tokenizer.json")) return;
@@ -102,6 +106,10 @@ TokenizerConfig::TokenizerConfig(const std::filesystem::path& folder, Vocabulary
     by_id[id.integer(0, kIdLimit - 1)] = content;
   }
   for (const auto& [id, content] : by_id) older_added_tokens_.push_back(content);
+}
+
+void TokenizerConfig::apply_class(VocabularyKind vocabulary) {
+  if (class_applies(class_, vocabulary)) rules_ = JsonField::parse(rules_of(class_, settings_), "");
 }
 
 JsonField TokenizerConfig::token_for(std::string_view role) const {

@@ -15,17 +15,20 @@ enum class VocabularyKind {
   pieces,      // of SentencePiece, in which "▁" is a space
   bytes,       // byte-level, with its rules for splitting a text
   bare_bytes,  // byte-level, without them: vocab.json
+  ranks,       // byte strings in tiktoken's style, whose rules no class replaces
 };
 
 // What the files beside a vocabulary say: tokenizer_config.json, the older special_tokens_map.json and
 // added_tokens.json, and config.json.
 class TokenizerConfig {
  public:
-  TokenizerConfig(const std::filesystem::path& folder, VocabularyKind vocabulary);
+  explicit TokenizerConfig(const std::filesystem::path& folder);
 
   const JsonField& settings() const { return settings_; }  // tokenizer_config.json
   TokenizerClass tokenizer_class() const { return class_; }
 
+  // Once the vocabulary has been read: brings in the class's rules and special tokens, if they suit its kind.
+  void apply_class(VocabularyKind vocabulary);
   // The parts of a tokenizer.json, such as "pre_tokenizer", that the class puts in place of the file's.
   const JsonField& class_rules() const { return rules_; }
 

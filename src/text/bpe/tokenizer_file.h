@@ -27,7 +27,7 @@ struct TokenizerFile {
   // No merges are listed: any two tokens that spell a third merge, and the lower its id the sooner.
   bool ids_rank_merges = false;
   bool added_tokens_are_raw = false;  // all are sought before normalizing, whatever their own settings say
-  std::optional<Token> eos;  // unless tokenizer_config.json names another
+  std::optional<Token> eos;           // unless tokenizer_config.json names another
 };
 
 }  // namespace talus::bpe
