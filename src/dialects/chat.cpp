@@ -141,7 +141,7 @@ ParserRequest read_parsing(const Service& service, const Fields& fields, std::st
   } else if (parsing.tools == nullptr || fields.string("tool_choice") == "none") {
     parsing.formats.tools = ToolFormat::none;
   } else if (grammar) {
-    if (parsing.formats.tools != ToolFormat::none) allow_calls(service, *parsing.tools, *grammar);
+    parsing.formats.tools = allow_calls(service, *parsing.tools, prompt, *grammar);
   } else if (parsing.formats.tools == ToolFormat::none && service.config.tool_parser.empty()) {
     reject("tools",
            "This model's format of tool calls is not known. Start talus with --tool-call-parser to use 'tools'.");

@@ -15,6 +15,7 @@ constexpr size_t kQuickBacklog = 256;  // about 100 microseconds of formatting
 
 size_t job_bytes(const GenerationJob& job) {
   size_t bytes = job.writer_bytes + (job.grammar ? job.grammar->spec.text.size() : 0);
+  if (job.grammar && job.grammar->calls) bytes += job.grammar->calls->text.size();
   for (const Request& request : job.requests) {
     bytes += request_bytes(request) + (job.repeats_prompt ? request.prompt.size() * sizeof(Token) : 0);
   }
@@ -62,9 +63,9 @@ class GenerationReply : public Reply {
     }
     unsubmitted_ = std::move(job.requests);
     if (!job.grammar) return;
-    constraint_ = {
-        .reasoning = job.grammar->reasoning, .field = job.grammar->field, .call_opener = job.grammar->call_opener};
+    constraint_ = {.reasoning = job.grammar->reasoning, .field = job.grammar->field};
     ticket_.emplace(service.grammars, job.grammar->spec, call.wake);
+    if (job.grammar->calls) calls_ticket_.emplace(service.grammars, *job.grammar->calls, call.wake);
   }
 
   ~GenerationReply() override {
@@ -104,11 +105,12 @@ class GenerationReply : public Reply {
     bool started = false;
   };
 
-  // Returns false while the grammar is being compiled.
+  // Returns false while a grammar is being compiled.
   bool submit() {
     if (ticket_) constraint_.grammar = compiled_grammar(*ticket_, constraint_.field);
-    if (ticket_ && !constraint_.grammar) return false;
-    if (ticket_) grammar_memory_.resize(ticket_->added_bytes());
+    if (calls_ticket_) constraint_.calls = compiled_grammar(*calls_ticket_, "tools");
+    if ((ticket_ && !constraint_.grammar) || (calls_ticket_ && !constraint_.calls)) return false;
+    if (ticket_) grammar_memory_.resize(ticket_->added_bytes() + (calls_ticket_ ? calls_ticket_->added_bytes() : 0));
     int prompt = 0;
     for (Request& request : std::exchange(unsubmitted_, {})) {
       request.constraint = constraint_;
@@ -120,6 +122,7 @@ class GenerationReply : public Reply {
     }
     // A reply that waits for its reader must not keep the grammar alive.
     ticket_.reset();
+    calls_ticket_.reset();
     constraint_ = {};
     return true;
   }
@@ -203,6 +206,7 @@ class GenerationReply : public Reply {
   const std::shared_ptr<Mailbox> mailbox_;
   Constraint constraint_;
   std::optional<GrammarCompiler::Ticket> ticket_;
+  std::optional<GrammarCompiler::Ticket> calls_ticket_;
   std::vector<Request> unsubmitted_;
 
   std::optional<ChoiceOutput> output_;  // json_ refers to it

@@ -50,7 +50,7 @@ Service::Service(ServerConfig server_config, const EngineConfig& engine_config, 
                                     model.chat_template ? model.chat_template->source() : "", model.info.architecture)),
       defaults(request_defaults(config, model.generation)),
       metrics(std::make_shared<Metrics>(model_name(), engine().limits(), engine_config.prefix_caching)),
-      grammars(model.tokenizer, engine().limits().vocab_size, model.eos_tokens(), formats.reasoning) {}
+      grammars(model.tokenizer, engine().limits().vocab_size, model.eos_tokens(), formats) {}
 
 const Tokenizer& Service::require_tokenizer(std::string_view parameter) const {
   if (!model.tokenizer) {

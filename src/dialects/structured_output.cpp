@@ -7,7 +7,6 @@
 #include "base/log.h"
 #include "base/utf8.h"
 #include "dialects/json_text.h"
-#include "text/parsers/call_syntax.h"
 
 namespace talus {
 namespace {
@@ -188,18 +187,18 @@ std::optional<ForcedCall> read_forced_call(const Service& service, const Fields&
   return ForcedCall{*name, finish_grammar_request(service, fields, {std::move(spec), "tools"})};
 }
 
-void allow_calls(const Service& service, const Json& tools, GrammarRequest& answer) {
-  const parsers::CallSyntax* syntax = parsers::call_syntax(service.formats.tools);
-  const std::string_view opener = syntax != nullptr ? syntax->block_open : parsers::kHarmonyCallOpener;
-  answer.call_opener = service.model.tokenizer->encode(opener, false);
-  const int vocab_size = service.engine().limits().vocab_size;
-  if (std::ranges::any_of(answer.call_opener, [&](Token token) { return token >= vocab_size; }))
-    answer.call_opener.clear();
-  // Llama 3 writes a call as plain JSON with no marker, so the grammar itself must tell it from an answer.
-  if (syntax != nullptr && syntax->starts_open && answer.spec.kind == SpecKind::json_schema) {
-    answer.spec.kind = SpecKind::call_or_answer;
-    answer.spec.text = fmt::format(R"({{"tools":{},"answer":{}}})", tool_list(tools, ""), answer.spec.text);
+ToolFormat allow_calls(const Service& service, const Json& tools, std::string_view prompt, GrammarRequest& answer) {
+  ToolFormat format = service.formats.tools;
+  // A model whose own format is not known can still write a call as plain JSON, if its template shows it the tools.
+  const auto& first_name = tools[0].at("function").at("name").get_ref<const std::string&>();
+  if (format == ToolFormat::none && service.config.tool_parser.empty() && prompt.find(first_name) != prompt.npos) {
+    format = ToolFormat::llama3_json;
   }
+  if (format == ToolFormat::none) return format;
+  answer.calls = {.kind = SpecKind::own_calls,
+                  .compact = answer.spec.compact,
+                  .text = fmt::format(R"({{"format":{},"tools":{}}})", static_cast<int>(format), tool_list(tools, ""))};
+  return format;
 }
 
 }  // namespace talus

@@ -3,7 +3,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "dialects/fields.h"
 #include "dialects/service.h"
@@ -16,7 +15,7 @@ struct GrammarRequest {
   GrammarSpec spec;
   std::string field;  // that asks for it
   Reasoning reasoning = Reasoning::absent;
-  std::vector<Token> call_opener;
+  std::optional<GrammarSpec> calls;  // that may stand in place of the answer
 };
 
 // From response_format, structured_outputs or guided_*.
@@ -34,7 +33,7 @@ struct ForcedCall {
 // `tools` is the result of read_tools.
 std::optional<ForcedCall> read_forced_call(const Service& service, const Fields& fields, const Json* tools);
 
-// Lets the model call one of `tools`, in its own format, where it would otherwise have to give `answer`.
-void allow_calls(const Service& service, const Json& tools, GrammarRequest& answer);
+// Lets the model call `tools` where it would otherwise have to give `answer`. Returns the format of such calls.
+ToolFormat allow_calls(const Service& service, const Json& tools, std::string_view prompt, GrammarRequest& answer);
 
 }  // namespace talus

@@ -21,15 +21,19 @@ void fill_from_parser(xgrammar::GrammarMatcher& parser, std::span<uint32_t> mask
   parser.FillNextTokenBitmask(&tensor);
 }
 
-Grammar::Grammar(std::shared_ptr<const GrammarVocabulary> words, std::string_view packed, const std::stop_token& stop)
+Grammar::Grammar(std::shared_ptr<const GrammarVocabulary> words, GrammarSpec::Kind kind, std::string_view packed,
+                 const std::stop_token& stop)
     : vocabulary(std::move(words)),
-      compiled(compile_lazily(unpack_grammar(packed), vocabulary->index)),
+      compiled(compile_lazily(unpack_grammar(packed),
+                              kind == GrammarSpec::Kind::own_calls ? vocabulary->call_index() : vocabulary->index)),
       rule_bytes(2 * packed.size()),  // each rule also has a name, vectors and the allocator's headers
       first_mask(mask_words(vocabulary->index.GetVocabSize())) {
   const ParserBudget budget(kMaxMaskSeconds, stop);
   xgrammar::GrammarMatcher parser(compiled);
   fill_from_parser(parser, first_mask);
   matches_empty_text = parser.IsCompleted();
+  if (kind != GrammarSpec::Kind::own_calls) return;
+  for (const Token token : vocabulary->false_call_starts) forbid_token(first_mask, token);
 }
 
 size_t Grammar::bytes() const {

@@ -22,7 +22,8 @@ void fill_from_parser(xgrammar::GrammarMatcher& parser, std::span<uint32_t> mask
 
 struct Grammar {
   // From pack_grammar's result. Throws ParserInterrupted if the first mask takes too long.
-  Grammar(std::shared_ptr<const GrammarVocabulary> words, std::string_view packed, const std::stop_token& stop);
+  Grammar(std::shared_ptr<const GrammarVocabulary> words, GrammarSpec::Kind kind, std::string_view packed,
+          const std::stop_token& stop);
 
   // Grows as masks are made.
   size_t bytes() const;

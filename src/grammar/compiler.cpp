@@ -50,11 +50,11 @@ std::shared_ptr<const Grammar> GrammarCompiler::Ticket::get() const {
 }
 
 GrammarCompiler::GrammarCompiler(std::shared_ptr<const Tokenizer> tokenizer, int vocab_size,
-                                 std::vector<Token> eos_tokens, ReasoningFormat reasoning)
+                                 std::vector<Token> eos_tokens, OutputFormats formats)
     : tokenizer_(std::move(tokenizer)),
       vocab_size_(vocab_size),
       eos_tokens_(std::move(eos_tokens)),
-      reasoning_(reasoning) {}
+      formats_(formats) {}
 
 std::shared_ptr<GrammarCompiler::Job> GrammarCompiler::find_or_queue(std::string key) {
   trim_cache();
@@ -103,8 +103,7 @@ void GrammarCompiler::work(const std::stop_token& stop) {
 
 const std::shared_ptr<const GrammarVocabulary>& GrammarCompiler::vocabulary() {
   std::call_once(vocabulary_built_, [&] {
-    vocabulary_ =
-        std::make_shared<const GrammarVocabulary>(tokenizer_, vocab_size_, eos_tokens_, reasoning_markers(reasoning_));
+    vocabulary_ = std::make_shared<const GrammarVocabulary>(tokenizer_, vocab_size_, eos_tokens_, formats_);
   });
   return vocabulary_;
 }

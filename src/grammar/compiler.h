@@ -47,7 +47,7 @@ class GrammarCompiler {
 
   // `vocab_size` counts the model's output rows, which may be more or fewer than the tokenizer's entries.
   GrammarCompiler(std::shared_ptr<const Tokenizer> tokenizer, int vocab_size, std::vector<Token> eos_tokens,
-                  ReasoningFormat reasoning);
+                  OutputFormats formats);
 
  private:
   std::shared_ptr<Job> find_or_queue(std::string key);
@@ -59,7 +59,7 @@ class GrammarCompiler {
   const std::shared_ptr<const Tokenizer> tokenizer_;
   const int vocab_size_;
   const std::vector<Token> eos_tokens_;
-  const ReasoningFormat reasoning_;
+  const OutputFormats formats_;
   std::once_flag vocabulary_built_;
   std::shared_ptr<const GrammarVocabulary> vocabulary_;
 

@@ -58,7 +58,7 @@ Grammar CompilerProcess::compile(const std::shared_ptr<const GrammarVocabulary>&
   std::istringstream lines(*left_out);
   for (std::string line; std::getline(lines, line, '\0');) log_warning("A schema is not strict: {}", line);
   try {
-    return {vocabulary, *packed, stop};
+    return {vocabulary, unpack_spec(packed_spec).kind, *packed, stop};
   } catch (const Error& failure) {
     reject("", "{:.400}", failure.what());
   }

@@ -3,9 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <string>
-#include <vector>
 
-#include "base/token.h"
 #include "text/parsers/output_parser.h"
 
 namespace talus {
@@ -29,10 +27,10 @@ struct GrammarSpec {
     lark,
     choice,  // the text is a JSON array of strings
     // For these, the text is {"tools": [{"name": ..., "strict": ..., "parameters": ...}, ...]}:
-    arguments,      // of the first tool
-    one_call,       // [{"name": ..., "parameters": {...}}]
-    calls,          // the same, with one or more items
-    call_or_answer  // one such item, or JSON that fits the schema in the text's "answer"
+    arguments,  // of the first tool
+    one_call,   // [{"name": ..., "parameters": {...}}]
+    calls,      // the same, with one or more items
+    own_calls   // as the model writes them unforced, in the ToolFormat whose number is the text's "format"
   };
 
   Kind kind = Kind::json_schema;
@@ -48,7 +46,7 @@ struct Constraint {
   std::shared_ptr<const Grammar> grammar;   // null: the output is free
   Reasoning reasoning = Reasoning::absent;  // which the grammar leaves free
   std::string field;                        // of the request, to blame if the grammar cannot be followed
-  std::vector<Token> call_opener;           // may stand in place of the answer's start, and sets the rest free
+  std::shared_ptr<const Grammar> calls;     // of the kind own_calls, which may stand in place of the answer; or null
 };
 
 }  // namespace talus

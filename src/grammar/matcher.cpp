@@ -1,20 +1,30 @@
 #include "grammar/matcher.h"
 
 #include <algorithm>
-#include <functional>
+#include <utility>
 
 #include "base/error.h"
-#include "base/log.h"
 #include "grammar/compiled.h"
 #include "grammar/parser_budget.h"
 
 namespace talus {
+namespace {
+
+// Returns whether the text now ends in the marker, whose first byte occurs in it only once.
+bool completes_marker(std::string_view marker, char byte, size_t& matched) {
+  if (byte != marker[matched]) matched = 0;
+  return byte == marker[matched] && ++matched == marker.size();
+}
+
+}  // namespace
 
 Matcher::Matcher(const Constraint& constraint, std::span<const Token> ending_tokens, int min_tokens)
     : constraint_(constraint),
       ending_tokens_(ending_tokens.begin(), ending_tokens.end()),
       min_tokens_(min_tokens),
-      position_{.reasoning = constraint.reasoning, .opener = constraint_.call_opener} {
+      answer_(constraint.grammar),
+      calls_(constraint.calls),
+      position_{.reasoning = constraint.reasoning, .may_call = constraint.calls != nullptr} {
   if (position_.reasoning == Reasoning::required) {
     position_.reasoning = Reasoning::open;
     position_.forced = constraint_.grammar->vocabulary->reasoning_start;
@@ -22,17 +32,14 @@ Matcher::Matcher(const Constraint& constraint, std::span<const Token> ending_tok
   step({}, {});
 }
 
-Matcher::~Matcher() = default;
-
 void Matcher::step(std::span<const Token> tokens, std::span<const Token> drafts) {
   const Position start = position_;
   try {
     for (const Token token : tokens) advance(token);
     make_masks(drafts);
-    if (constraint_.grammar->bytes() > kMaxGrammarMemory)
-      fail("its masks take over {}", format_bytes(kMaxGrammarMemory));
   } catch (const ParserInterrupted&) {
-    parser_.reset();
+    answer_.drop_parser();
+    calls_.drop_parser();
     rewind(start);
     throw;
   } catch (const std::exception& error) {
@@ -71,84 +78,65 @@ void Matcher::make_masks(std::span<const Token> drafts) {
 
 void Matcher::advance(Token token) {
   ++position_.tokens;
-  const std::vector<Token>& reasoning_start = constraint_.grammar->vocabulary->reasoning_start;
-  if (position_.in_call || position_.reasoning == Reasoning::open) {
-    if (!position_.forced.empty()) {
-      position_.forced = position_.forced.subspan(1);
-    } else if (!position_.in_call) {
-      advance_reasoning(token);
-    }
-  } else if (position_.reasoning == Reasoning::optional && std::ranges::count(reasoning_start, token) > 0) {
+  if (position_.is_free) return;
+  const GrammarVocabulary& vocabulary = *constraint_.grammar->vocabulary;
+  if (position_.reasoning == Reasoning::open) {
+    if (position_.forced.empty()) return advance_reasoning(token);
+    position_.forced = position_.forced.subspan(1);
+  } else if (position_.reasoning == Reasoning::optional && std::ranges::count(vocabulary.reasoning_start, token) > 0) {
     position_.reasoning = Reasoning::open;
-  } else if (position_.line_breaks > 0 && std::ranges::count(constraint_.grammar->vocabulary->line_breaks, token) > 0) {
+  } else if (position_.line_breaks > 0 && std::ranges::count(vocabulary.line_breaks, token) > 0) {
     --position_.line_breaks;
   } else {
     position_.reasoning = Reasoning::absent;
     position_.line_breaks = 0;
-    const bool may_open_call = !position_.opener.empty() && token == position_.opener.front();
-    position_.opener = may_open_call ? position_.opener.subspan(1) : std::span<const Token>();
-    if (advance_answer(token)) return;
-    if (!may_open_call) fail("it does not allow token {}", token);
-    position_.in_call = true;
-    position_.forced = std::exchange(position_.opener, {});
+    advance_tracks(token);
   }
 }
 
 void Matcher::advance_reasoning(Token token) {
   const GrammarVocabulary& vocabulary = *constraint_.grammar->vocabulary;
-  const std::string_view end = vocabulary.reasoning_end;
+  const bool call_ends_it = position_.may_call && !vocabulary.call_in_reasoning.empty();
   for (const char byte : vocabulary.tokenizer->token_bytes(token)) {
-    size_t& matched = position_.marker_bytes;
-    if (byte != end[matched]) matched = 0;  // the marker's first byte occurs in it only once
-    if (byte == end[matched] && ++matched == end.size()) {
+    if (call_ends_it && completes_marker(vocabulary.call_in_reasoning, byte, position_.call_marker_bytes)) {
+      position_.reasoning = Reasoning::absent;
+      position_.may_answer = false;
+      position_.is_free = !calls_.accept(token);  // which takes the marker only if this token has all of it
+      position_.call_tokens = calls_.size();
+      return;
+    }
+    if (completes_marker(vocabulary.reasoning_end, byte, position_.marker_bytes)) {
       position_.forced = vocabulary.answer_start;
       position_.reasoning = Reasoning::absent;
       // A model chooses between a call and an answer only after its usual line breaks, which the output parser drops.
-      if (!position_.opener.empty() && position_.forced.empty()) position_.line_breaks = 2;
+      if (position_.may_call && position_.forced.empty()) position_.line_breaks = 2;
       return;
     }
   }
 }
 
-// Returns false if the answer cannot go on with the token.
-bool Matcher::advance_answer(Token token) {
-  if (!position_.forced.empty()) return token == std::exchange(position_.forced, position_.forced.subspan(1)).front();
-  if (!parser().AcceptToken(token)) return false;
-  parsed_.push_back(token);
-  position_.parsed_tokens = parsed_.size();
-  for (const char byte : constraint_.grammar->vocabulary->tokenizer->token_bytes(token)) position_.last_byte = byte;
-  return true;
-}
-
-xgrammar::GrammarMatcher& Matcher::parser() {
-  if (!parser_) {
-    parser_ = std::make_unique<xgrammar::GrammarMatcher>(constraint_.grammar->compiled);
-    for (const Token token : parsed_) parser_->AcceptToken(token);
+void Matcher::advance_tracks(Token token) {
+  std::span<const Token>& forced = position_.forced;
+  position_.may_call = position_.may_call && calls_.accept(token);
+  if (position_.may_answer) {
+    position_.may_answer =
+        forced.empty() ? answer_.accept(token) : token == std::exchange(forced, forced.subspan(1))[0];
   }
-  return *parser_;
+  if (!position_.may_answer && !position_.may_call) fail("it does not allow token {}", token);
+  position_.answer_tokens = answer_.size();
+  position_.call_tokens = calls_.size();
 }
 
 void Matcher::rewind(const Position& earlier) {
-  const auto count = static_cast<int>(parsed_.size() - earlier.parsed_tokens);
-  if (parser_ && count > 0) parser_->Rollback(count);
-  parsed_.resize(earlier.parsed_tokens);
+  answer_.rewind(earlier.answer_tokens);
+  calls_.rewind(earlier.call_tokens);
   position_ = earlier;
 }
 
 bool Matcher::is_whole_match() {
-  if (!position_.forced.empty() || position_.reasoning == Reasoning::open) return false;
-  return position_.in_call || (parsed_.empty() ? constraint_.grammar->matches_empty_text : parser().IsCompleted());
-}
-
-void Matcher::fill_answer_mask(std::span<uint32_t> mask) {
-  const Grammar& grammar = *constraint_.grammar;
-  if (parsed_.empty()) {
-    std::ranges::copy(grammar.first_mask, mask.begin());
-  } else {
-    fill_from_parser(parser(), mask);
-  }
-  const size_t lead = std::min(kNarrowLeadBytes.find(position_.last_byte), kNarrowLeadBytes.size());
-  std::ranges::transform(mask, grammar.vocabulary->utf8_masks[lead], mask.begin(), std::bit_and());
+  if (position_.reasoning == Reasoning::open) return false;
+  return position_.is_free || (position_.may_call && calls_.is_whole_match()) ||
+         (position_.may_answer && position_.forced.empty() && answer_.is_whole_match());
 }
 
 bool Matcher::append_mask() {
@@ -156,20 +144,21 @@ bool Matcher::append_mask() {
   const size_t words = constraint_.grammar->first_mask.size();
   masks_.resize(masks_.size() + words);
   const std::span mask = std::span(masks_).last(words);
-  if (!position_.forced.empty()) {
-    allow_token(mask, position_.forced.front());
-  } else if (position_.reasoning == Reasoning::open) {
-    std::ranges::copy(vocabulary.reasoning_masks[position_.marker_bytes], mask.begin());
-  } else if (position_.in_call) {
+  const bool is_reasoning = position_.reasoning == Reasoning::open;
+  if (position_.is_free) {
     std::ranges::fill(mask, ~0u);
-  } else {
-    fill_answer_mask(mask);
+  } else if (position_.may_answer && !position_.forced.empty()) {
+    allow_token(mask, position_.forced.front());
+  } else if (is_reasoning) {
+    std::ranges::copy(vocabulary.reasoning_masks[position_.marker_bytes], mask.begin());
+  } else if (position_.may_answer) {
+    answer_.allow_next(mask);
   }
+  if (position_.may_call && !is_reasoning && !position_.is_free) calls_.allow_next(mask);
   if (const int used = vocabulary.index.GetVocabSize() % 32; used > 0) mask.back() &= (1u << used) - 1;
   if (position_.reasoning == Reasoning::optional && !vocabulary.reasoning_start.empty()) {
     allow_token(mask, vocabulary.reasoning_start.front());
   }
-  if (position_.reasoning != Reasoning::open && !position_.opener.empty()) allow_token(mask, position_.opener.front());
   if (position_.line_breaks > 0) {
     for (const Token token : vocabulary.line_breaks) allow_token(mask, token);
   }

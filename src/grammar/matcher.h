@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -9,21 +8,17 @@
 
 #include "base/token.h"
 #include "grammar/grammar.h"
-
-namespace xgrammar {
-class GrammarMatcher;
-}
+#include "grammar/track.h"
 
 namespace talus {
 
-// Follows one choice's output through a grammar. What goes wrong with the grammar becomes failure().
+// Follows one choice's output through a constraint. What goes wrong with a grammar becomes failure().
 class Matcher {
  public:
   // The sorted `ending_tokens` are allowed wherever the output is a whole match that has `min_tokens` tokens.
   // It makes the first mask, without running the parser.
   Matcher(const Constraint& constraint, std::span<const Token> ending_tokens, int min_tokens);
   Matcher(const Matcher&) = delete;
-  ~Matcher();
 
   // Takes tokens that do not end the reply. Then makes the mask of the next token, and the mask after each of the
   // leading `drafts` that can be followed. If it throws ParserInterrupted, it has taken nothing and may be called
@@ -40,35 +35,35 @@ class Matcher {
   const std::optional<std::string>& failure() const { return failure_; }
 
  private:
-  // All of the state outside XGrammar's parser.
+  // All of the state outside the tracks.
   struct Position {
     Reasoning reasoning;
-    std::span<const Token> forced;  // the rest of a marker, which must come next
-    std::span<const Token> opener;  // the rest of the call opener, while the output could still become that
-    bool in_call = false;           // the grammar no longer applies
-    int line_breaks = 0;            // how many tokens of them may still stand before a call or the answer
-    size_t marker_bytes = 0;        // how much of its closing marker the reasoning ends in
-    char last_byte = 0;             // of the answer
+    std::span<const Token> forced;  // the rest of a marker, which must come before the reasoning or the answer
+    bool may_answer = true;
+    bool may_call = false;         // an answer and a call can start alike, so both are followed until they differ
+    bool is_free = false;          // the model broke off its reasoning for a call, and no grammar applies
+    int line_breaks = 0;           // how many tokens of them may still stand before a call or the answer
+    size_t marker_bytes = 0;       // how much of its closing marker the reasoning ends in
+    size_t call_marker_bytes = 0;  // and how much of a call's marker
     int tokens = 0;
-    size_t parsed_tokens = 0;  // those that the parser has taken
+    size_t answer_tokens = 0;  // those that each track has taken
+    size_t call_tokens = 0;
   };
 
   void make_masks(std::span<const Token> drafts);
   void advance(Token token);
   void advance_reasoning(Token token);
-  bool advance_answer(Token token);
-  xgrammar::GrammarMatcher& parser();
+  void advance_tracks(Token token);
   void rewind(const Position& earlier);
   bool is_whole_match();
   // Appends the mask of the present position, unless nothing can extend the output.
   bool append_mask();
-  void fill_answer_mask(std::span<uint32_t> mask);
 
   const Constraint constraint_;
   const std::vector<Token> ending_tokens_;
   const int min_tokens_;
-  std::unique_ptr<xgrammar::GrammarMatcher> parser_;  // made when needed, and again after it was interrupted
-  std::vector<Token> parsed_;
+  Track answer_;
+  Track calls_;
   Position position_;
   std::vector<uint32_t> masks_;
   size_t followed_drafts_ = 0;

@@ -4,14 +4,16 @@
 #include <utility>
 
 #include "base/token.h"
+#include "text/parsers/call_syntax.h"
 
 namespace talus {
 namespace {
 
-std::vector<std::string> spell_tokens(const Tokenizer& tokenizer, int vocab_size, std::span<const Token> eos_tokens) {
+std::vector<std::string> spell_tokens(const Tokenizer& tokenizer, int vocab_size, std::span<const Token> eos_tokens,
+                                      bool spells_special) {
   std::vector<std::string> spellings(vocab_size);
   for (Token token = 0; token < std::min(vocab_size, tokenizer.size()); ++token) {
-    if (tokenizer.is_special(token) || std::ranges::count(eos_tokens, token) > 0) continue;
+    if ((tokenizer.is_special(token) && !spells_special) || std::ranges::count(eos_tokens, token) > 0) continue;
     spellings[token] = tokenizer.token_bytes(token);
   }
   return spellings;
@@ -59,10 +61,17 @@ xgrammar::TokenizerInfo index_spellings(const std::vector<std::string>& spelling
 }
 
 GrammarVocabulary::GrammarVocabulary(std::shared_ptr<const Tokenizer> text, int vocab_size,
-                                     std::span<const Token> eos_tokens, const ReasoningMarkers& markers)
+                                     std::span<const Token> eos_tokens, OutputFormats formats)
     : tokenizer(std::move(text)),
-      index(index_spellings(spell_tokens(*tokenizer, vocab_size, eos_tokens))),
-      reasoning_end(markers.end) {
+      index(index_spellings(spell_tokens(*tokenizer, vocab_size, eos_tokens, false))),
+      eos_tokens_(eos_tokens.begin(), eos_tokens.end()) {
+  const ReasoningMarkers markers = reasoning_markers(formats.reasoning);
+  reasoning_end = markers.end;
+  const parsers::CallSyntax* calls = parsers::call_syntax(formats.tools);
+  if (calls != nullptr && calls->ends_reasoning) call_in_reasoning = calls->block_open;
+  const std::vector<Token> call_start =
+      tokenizer->encode(calls != nullptr ? calls->block_open : markers.answer_start, false);
+  const std::string_view first_bytes = call_start.empty() ? std::string_view() : tokenizer->token_bytes(call_start[0]);
   // Where messages have headers, each marker is several tokens, and any other special token would start a new message.
   const bool has_headers = !markers.answer_start.empty();
   reasoning_start = marker_tokens(*tokenizer, vocab_size, markers.start, has_headers);
@@ -74,6 +83,7 @@ GrammarVocabulary::GrammarVocabulary(std::shared_ptr<const Tokenizer> text, int 
   for (Token token = 0; token < vocab_size; ++token) {
     const std::string_view bytes = tokenizer->token_bytes(token);
     if (bytes == "\n" || bytes == "\n\n") line_breaks.push_back(token);
+    if (!bytes.empty() && bytes != first_bytes && first_bytes.starts_with(bytes)) false_call_starts.push_back(token);
     const bool is_barred = std::ranges::count(eos_tokens, token) > 0 ||
                            (has_headers && tokenizer->is_special(token) && bytes != reasoning_end);
     if (!is_barred && bytes.find(reasoning_end.back()) == bytes.npos) continue;
@@ -84,6 +94,13 @@ GrammarVocabulary::GrammarVocabulary(std::shared_ptr<const Tokenizer> text, int 
       }
     }
   }
+}
+
+const xgrammar::TokenizerInfo& GrammarVocabulary::call_index() const {
+  std::call_once(call_index_made_, [&] {
+    call_index_ = index_spellings(spell_tokens(*tokenizer, index.GetVocabSize(), eos_tokens_, true));
+  });
+  return *call_index_;
 }
 
 }  // namespace talus

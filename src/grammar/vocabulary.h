@@ -5,6 +5,8 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -28,13 +30,19 @@ constexpr std::string_view kNarrowLeadBytes = "\xE0\xED\xF0\xF4";
 // The tables that all grammars of one model share.
 struct GrammarVocabulary {
   GrammarVocabulary(std::shared_ptr<const Tokenizer> text, int vocab_size, std::span<const Token> eos_tokens,
-                    const ReasoningMarkers& markers);
+                    OutputFormats formats);
+
+  // Like `index`, but special tokens have their spellings, since they mark tool calls. The first call makes it.
+  const xgrammar::TokenizerInfo& call_index() const;
 
   std::shared_ptr<const Tokenizer> tokenizer;
   xgrammar::TokenizerInfo index;
   std::vector<Token> reasoning_start;  // empty if the model cannot write it
   std::string_view reasoning_end;
   std::vector<Token> answer_start;
+  std::string_view call_in_reasoning;  // the marker with which a call ends the reasoning, in the formats where one does
+  // The tokens that spell only the beginning of a call's first token. A model that writes one means something else.
+  std::vector<Token> false_call_starts;
   std::vector<Token> line_breaks;  // the tokens that are one or two of them
   // What reasoning may go on with, by how many bytes of reasoning_end it ends in: any token but one that would end the
   // reply, or run past that marker into the answer.
@@ -42,6 +50,11 @@ struct GrammarVocabulary {
   // XGrammar's negated classes take overlong forms and surrogates for characters. These masks leave them out: after
   // each of kNarrowLeadBytes, and last after any other byte.
   std::array<std::vector<uint32_t>, kNarrowLeadBytes.size() + 1> utf8_masks;
+
+ private:
+  std::vector<Token> eos_tokens_;
+  mutable std::once_flag call_index_made_;
+  mutable std::optional<xgrammar::TokenizerInfo> call_index_;
 };
 
 }  // namespace talus

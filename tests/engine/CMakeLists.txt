@@ -1,1 +1,1 @@
-talus_test(engine talus_engine)
+talus_test(engine talus_engine xgrammar)

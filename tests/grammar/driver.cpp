@@ -26,7 +26,7 @@ class Driver {
   explicit Driver(const std::filesystem::path& folder)
       : tokenizer_(std::make_shared<Tokenizer>(folder)),
         end_(tokenizer_->eos_token().value()),
-        compiler_(tokenizer_, tokenizer_->size(), {end_}, ReasoningFormat::none) {
+        compiler_(tokenizer_, tokenizer_->size(), {end_}, OutputFormats()) {
     for (Token token = 0; token < tokenizer_->size(); ++token) {
       const std::string_view bytes = tokenizer_->token_bytes(token);
       if (bytes.size() == 1) byte_tokens_[bytes[0]] = token;

@@ -1,6 +1,8 @@
 """Structured output. The tiny models' weights are random, so only the grammar can make a reply valid."""
 
+import contextlib
 import enum
+import http.client
 import json
 import os
 import re
@@ -9,9 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
+import jsonschema
 import pydantic
 import pytest
 from conftest import CHECKPOINTS, REAL_MODEL, Server, wait_for
+from test_api_chat import write_scripted_model
 from tokenizers import Tokenizer, decoders, models
 
 ASK = [{"role": "user", "content": "Describe a cat."}]
@@ -45,8 +49,8 @@ MODELS = {"cat": Cat, "dog": other_collar()}
 TOOLS = [{"type": "function", "function": {"name": n, "parameters": m.model_json_schema()}} for n, m in MODELS.items()]
 
 
-def json_schema(schema):
-    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+def json_schema(schema, **fields):
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema, **fields}}
 
 
 def texts(server, end="stop", **fields):
@@ -118,9 +122,11 @@ def only(name):
         ({"type": "integer", "minimum": 1, "anyOf": [{"maximum": 2}, {"const": 7}]}, [1, 2, 7]),
         ({"required": ["a"], "additionalProperties": TWO, "maxProperties": 1}, [{"a": 2}]),
         ({"$defs": {"n": ONE}, "$ref": "#/$defs/n", "type": "integer", "title": "N"}, [1]),
+        ({"$defs": {"n": {"type": "integer", "maximum": 2}}, "$ref": "#/$defs/n", "minimum": 1}, [1, 2]),
+        (A_AND_B | {"dependencies": {"a": ["b"]}}, [{}, {"b": 2}, {"a": 1, "b": 2}]),
     ],
 )
-def test_keywords_that_xgrammar_alone_would_pass_over(llama, schema, values):
+def test_keywords_combine(llama, schema, values):
     replies = texts(llama, guided_json=schema, n=64, temperature=100, **COMPACT)
     assert set(replies) == {json.dumps(value, separators=(",", ":")) for value in values}
 
@@ -186,12 +192,85 @@ def test_a_forced_call_without_parameters(llama):
     assert calls(llama, tools=tools, tool_choice=tools[0], n=2) == [[("wait", "{}")]] * 2
 
 
-def test_only_a_strict_tool_is_refused_for_what_cannot_be_enforced(llama):
-    tags = {"type": "array", "items": {"const": 1}, "maxItems": 1, "uniqueItems": True}
-    function = {"name": "f", "parameters": {"type": "object", "properties": {"not": tags}}}
-    assert calls(llama, tools=[{"type": "function", "function": function}], tool_choice="required", n=1)
-    body = {"messages": ASK, "tools": [{"function": function | {"strict": True}}], "tool_choice": "required"}
-    assert "uniqueItems" in llama.request("POST", "/v1/chat/completions", body).json()["error"]["message"]
+def test_only_a_strict_format_is_refused_for_what_cannot_be_enforced(llama):
+    tags = {"type": "array", "items": {"enum": [1, 2]}, "minItems": 2, "maxItems": 2, "uniqueItems": True}
+    assert {len(json.loads(text)) for text in texts(llama, response_format=json_schema(tags))} == {2}
+    assert "the keyword 'uniqueItems' cannot be enforced" in llama.log()
+    strict = [("response_format", json_schema(tags, strict=True)), ("structured_outputs", {"json": tags})]
+    for field, value in [*strict, ("guided_json", tags)]:
+        response = llama.request("POST", "/v1/completions", {"prompt": "a", field: value})
+        assert response.status == 400 and "'uniqueItems'" in response.json()["error"]["message"]
+
+
+WANTED = [
+    ({"type": "string", "pattern": "^https://"}, '"https://example.org"'),
+    ({"type": "string", "pattern": r"\.py$"}, '"main.py"'),
+    ({"type": "number", "minimum": 0, "maximum": 1}, "5e-07"),
+    ({"type": "string", "nullable": True}, "null"),
+    ({"type": "object", "properties": {}}, '{"a": 1}'),
+]
+
+
+@pytest.fixture(scope="module")
+def reciter(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reciter")
+    write_scripted_model(folder, {f"[{i}]": [text] for i, (_, text) in enumerate(WANTED)})
+    with Server(folder, "--threads", 1) as server:
+        yield server
+
+
+@pytest.mark.parametrize("i", range(len(WANTED)))
+def test_the_model_may_give_the_valid_answer_that_it_wants_to(reciter, i):
+    schema, text = WANTED[i]
+    assert reciter.complete(prompt=f"[{i}]", temperature=0, guided_json=schema)["choices"][0]["text"] == text
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "string", "pattern": "^(a+c)?d$"},
+        {"maximum": 3, "anyOf": [{"const": 3}, {"const": 4}, {"type": "integer", "minimum": 0}]},
+        {"enum": [1, 2, 9], "maximum": 2},
+        {"type": "string", "format": "date", "pattern": "^2030"},
+    ],
+)
+def test_a_finished_reply_validates(llama, schema):
+    for text in texts(llama, guided_json=schema, n=32, temperature=100):
+        jsonschema.validate(json.loads(text), schema)
+
+
+def test_a_bound_holds_without_a_type(llama):
+    digits = {llama.post("/tokenize", prompt=text, add_special_tokens=False)["tokens"][0]: 100 for text in "39"}
+    assert max(map(float, texts(llama, guided_json={"maximum": 3}, logit_bias=digits, temperature=1))) == 3
+
+
+def test_500_properties(llama):
+    properties = {f"field_{i}": {"const": i} for i in range(500)}
+    schema = {"type": "object", "properties": properties, "required": ["field_499"]}
+    for value in map(json.loads, texts(llama, guided_json=schema, max_tokens=2000, **COMPACT)):
+        assert value["field_499"] == 499 and all(name == f"field_{number}" for name, number in value.items())
+
+
+def test_as_many_choices_as_the_limit_says(llama):
+    choices = [f"item {i * 7919 % 100003}" for i in range(65536)]
+    assert set(texts(llama, guided_choice=choices)) <= set(choices)
+    assert llama.request("POST", "/v1/completions", {"prompt": "a", "guided_choice": [*choices, "x"]}).status == 400
+
+
+def test_a_costly_grammar_holds_up_no_other_request_and_changes_no_reply(llama):
+    """The order of events shows it: were they in every step together, neither could get ahead of the other."""
+    shared = {"prompt": "a", "seed": 1, "logprobs": 1, "ignore_eos": True}
+    costly = shared | {"guided_grammar": "root ::= x\nx ::= x x | x x x | [^!]", "n": 2}
+    others = [shared | {"max_tokens": 400}, shared | {"max_tokens": 400, "guided_regex": r"(\w+\s?)+\.{500}"}]
+    alone = [llama.complete(**fields)["choices"] for fields in others]
+    start = llama.complete(**costly, max_tokens=4)["choices"]
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", llama.port)) as connection:
+        connection.request("POST", "/v1/completions", json.dumps(costly | {"max_tokens": 400}))
+        wait_for(lambda: llama.metric("vllm:num_requests_running") == 2)
+        assert [llama.complete(**fields)["choices"] for fields in others] == alone
+        assert llama.complete(**costly, max_tokens=4)["choices"] == start
+        assert llama.metric("vllm:num_requests_running") == 2
+    wait_for(lambda: llama.metric("vllm:num_requests_running") == 0)
 
 
 def test_how_a_constrained_reply_ends(llama):
@@ -315,15 +394,13 @@ BAD_CONSTRAINTS = [
     ("response_format", json_schema(False), "cannot accept"),
     ("response_format", json_schema({"type": "colour"}), "colour"),
     ("response_format", json_schema({"$ref": "#/$defs/absent"}), "absent"),
-    ("response_format", json_schema({"$ref": "other.json"}), "cannot be enforced"),
-    ("response_format", json_schema({"type": "number", "multipleOf": 0.3}), "multipleOf"),
-    ("response_format", json_schema({"items": {"not": {"const": 1}}}), "'not'"),
+    ("response_format", json_schema({"$ref": "other.json"}, strict=True), "cannot be enforced"),
+    ("response_format", json_schema({"type": "number", "multipleOf": 0.3}, strict=True), "multipleOf"),
+    ("response_format", json_schema({"items": {"not": {"const": [1]}}}, strict=True), "'not'"),
     ("response_format", json_schema({"type": "integer", "minimum": 2, "maximum": 1}), "minimum"),
     ("response_format", json_schema({"description": "x" * (1 << 20)}), "larger than"),
-    ("guided_json", {"dependencies": {"a": ["b"]}}, "'dependencies'"),
-    ("guided_json", {"$defs": {"n": {"type": "integer"}}, "$ref": "#/$defs/n", "minimum": 1}, "'minimum'"),
-    ("guided_json", {"type": "integer", "minimum": 5, "anyOf": [{"minimum": 1}]}, "'minimum'"),
-    ("guided_json", {"required": ["a"], "patternProperties": {"a": ONE}}, "'required'"),
+    ("guided_json", {"pattern": "(?<=a)b"}, "lookbehind"),
+    ("guided_json", {"$dynamicRef": "#node"}, "'$dynamicRef'"),
     ("guided_json", "{", "cannot be read"),
     ("guided_json", '{"items":' * 200 + "{}" + "}" * 200, "128"),
     ("guided_json", {"$ref": "#"}, ""),

@@ -1,1 +1,1 @@
-talus_module(schema COLD PUBLIC talus_regular)
+talus_module(schema COLD PUBLIC talus_regular PRIVATE talus_text)

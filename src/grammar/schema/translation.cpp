@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "grammar/regular/regex.h"
+#include "grammar/schema/call_patterns.h"
 #include "grammar/schema/value_rules.h"
 
 namespace talus {
@@ -72,11 +73,32 @@ class JsonGrammar {
     return syntax_.open("[") + one + Production::rule(rest);
   }
 
+  Production own_calls(const Json& tools, const CallPattern& pattern) {
+    const Production after_name = matches(pattern.after_name);
+    std::vector<Branch> branches;
+    for (const Json& tool : tools) {
+      const Json& name = tool.at("name");
+      const Production rest = pattern.has_json_arguments ? after_name + arguments(tool) : after_name;
+      branches.emplace_back(pattern.quotes_name ? dump_json(name) : text_of(name, "name"),
+                            Production::rule(rules_.define({rest})));
+    }
+    const Production one = matches(pattern.before_name) + Production::rule(trie_rule(rules_, std::move(branches))) +
+                           matches(pattern.after_arguments);
+    const RuleId rest = rules_.declare();
+    rules_.add(rest, matches(pattern.close));
+    if (pattern.between) rules_.add(rest, matches(*pattern.between) + one + Production::rule(rest));
+    return matches(pattern.open) + one + Production::rule(rest);
+  }
+
   Translation finish(std::vector<Production> alternatives) {
     return {syntax_.ebnf(rules_.define(std::move(alternatives))), {left_out_.begin(), left_out_.end()}};
   }
 
  private:
+  Production matches(const std::string& regex) {
+    return Production::rule(automaton_rule(rules_, whole_matches("(?s)" + regex)));
+  }
+
   Rules rules_;
   JsonSyntax syntax_;
   TextLanguages languages_;
@@ -114,9 +136,12 @@ std::optional<Translation> translate(const GrammarSpec& spec) {
   if (spec.kind == json_schema) return grammar.finish({grammar.schema({{&json}}, json, spec.strict, "")});
   const Json& tools = json.at("tools");
   if (spec.kind == arguments) return grammar.finish({grammar.arguments(tools.at(0))});
-  if (spec.kind != call_or_answer) return grammar.finish({grammar.call_list(tools, spec.kind == calls)});
-  const Json& answer = json.at("answer");
-  return grammar.finish({grammar.call(tools), grammar.schema({{&answer}}, answer, spec.strict, "")});
+  if (spec.kind != own_calls) return grammar.finish({grammar.call_list(tools, spec.kind == calls)});
+  std::vector<Production> ways;
+  for (const CallPattern& pattern : call_patterns(json.at("format").get<ToolFormat>())) {
+    ways.push_back(grammar.own_calls(tools, pattern));
+  }
+  return grammar.finish(std::move(ways));
 }
 
 }  // namespace talus

@@ -39,9 +39,6 @@ struct CallSyntax {
   bool values_on_own_lines = false;  // a line break on each side is markup, and value_close may be missing
 };
 
-// What follows harmony's analysis when the next message is a call.
-constexpr std::string_view kHarmonyCallOpener = "<|start|>assistant<|channel|>commentary";
-
 // Null for `none`, `named_arguments` and `harmony`.
 const CallSyntax* call_syntax(ToolFormat format);
 

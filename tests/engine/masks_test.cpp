@@ -1,0 +1,116 @@
+#include <cpp/compiled_grammar_impl.h>
+
+#include <future>
+
+#include "engine/rig.h"
+#include "grammar/compiled.h"
+#include "grammar/packed_grammar.h"
+
+namespace talus::test {
+namespace {
+
+class Masks : public testing::Test {
+ protected:
+  // The fake worker writes "abab...", whatever the masks say.
+  std::unique_ptr<Rig> make_rig(WorkerLimits limits) const {
+    limits.vocab_size = tokenizer_->size();
+    auto rig = std::make_unique<Rig>(limits);
+    rig->worker->script = {token("a"), token("b")};
+    return rig;
+  }
+
+  // Compiled in this process, since a test program cannot act as a compiler's child.
+  Request constrained(const std::string& ebnf, int max_tokens) const {
+    const std::string packed =
+        pack_grammar(compile_lazily(xgrammar::Grammar::FromEBNF(ebnf), vocabulary_->index).GetGrammar());
+    Request request = greedy({1, 2, 3}, max_tokens);
+    request.constraint.grammar =
+        std::make_shared<const Grammar>(vocabulary_, GrammarSpec::Kind::ebnf, packed, std::stop_token());
+    return request;
+  }
+
+  Token token(std::string_view text) const { return tokenizer_->find_token(text).value(); }
+
+  // Runs a request beside those of the rig, and returns its tokens.
+  static std::vector<Token> run_beside(Rig& rig, const Request& request) {
+    auto done = std::make_shared<std::promise<std::vector<Token>>>();
+    auto tokens = done->get_future();
+    rig.engine->submit(request, [done, reply = Reply()](ChoiceOutput&& output) mutable {
+      reply.add(output);
+      if (output.finished) done->set_value(reply.tokens);
+    });
+    return tokens.get();
+  }
+
+  const std::shared_ptr<const Tokenizer> tokenizer_ = std::make_shared<Tokenizer>(checkpoint_path("llama"));
+  const std::shared_ptr<const GrammarVocabulary> vocabulary_ =
+      std::make_shared<GrammarVocabulary>(tokenizer_, tokenizer_->size(), std::span<const Token>(), OutputFormats());
+};
+
+TEST_F(Masks, ASequenceSitsOutUntilItsMaskIsMadeAndCanBeAbortedMeanwhile) {
+  const auto rig = make_rig(kRoomyLimits);
+  const Request request = constrained(R"(root ::= "ababab")", 20);
+  {
+    // No mask but the first can be made without this lock.
+    const std::lock_guard stall(request.constraint.grammar->compiled->adaptive_token_mask_cache_mutex);
+    rig->submit(request);
+    const RequestId doomed = rig->submit(request);
+    EXPECT_EQ(run_beside(*rig, greedy({4}, 30)).size(), 30);
+    EXPECT_EQ(rig->engine->stats().generation_tokens, 32);
+    EXPECT_EQ(rig->engine->stats().running, 2);
+    rig->engine->abort(doomed);
+    run_beside(*rig, greedy({4}, 1));
+    EXPECT_EQ(rig->engine->stats().running, 1);
+  }
+  rig->wait();
+  EXPECT_EQ(rig->replies[0][0].tokens.size(), 6);
+  EXPECT_EQ(rig->replies[0][0].summary->reason, FinishReason::stop);
+  EXPECT_EQ(rig->replies[1][0].summary->reason, FinishReason::abort);
+}
+
+TEST_F(Masks, EachPositionGetsItsOwnUnderDraftsAndPreemption) {
+  WorkerLimits limits = kRoomyLimits;
+  limits.max_model_len = 64;
+  limits.max_draft_length = 3;
+  use_groups(limits, {kPaged}, 10);
+  const auto rig = make_rig(limits);
+  const size_t words = mask_words(tokenizer_->size());
+  int checked = 0;
+  rig->worker->on_plan = [&](const StepPlan& plan) {
+    for (const SequenceStep& step : plan.steps) {
+      if (step.masks.empty()) continue;
+      ASSERT_EQ(step.masks.size(), (1 + step.drafts.size()) * words);
+      for (size_t i = 0; i <= step.drafts.size(); ++i, ++checked) {
+        const auto mask = std::span(step.masks).subspan(i * words, words);
+        const bool is_even = (step.cached + step.count + i - 3) % 2 == 0;
+        EXPECT_EQ(allows_token(mask, token("a")), is_even);
+        EXPECT_EQ(allows_token(mask, token("b")), !is_even);
+      }
+    }
+  };
+  Request request = constrained(R"(root ::= ("ab"){20})", 40);
+  request.choices = 8;
+  rig->submit(request);
+  request.max_tokens = 39;
+  rig->submit(request);
+  rig->wait();
+  for (int choice = 0; choice < 8; ++choice) {
+    EXPECT_EQ(rig->replies[0][choice].summary->reason, FinishReason::stop);
+    EXPECT_EQ(rig->replies[1][choice].summary->reason, FinishReason::length);
+  }
+  EXPECT_GE(checked, 8 * (40 + 39));
+  EXPECT_GT(rig->engine->stats().preemptions, 0);
+}
+
+TEST_F(Masks, DestructionEndsSequencesWhoseMasksAreBeingMade) {
+  const auto rig = make_rig(kRoomyLimits);
+  Request request = constrained("root ::= x\nx ::= x x | x x x | [^!]", 250);
+  request.choices = 8;
+  rig->submit(request);
+  run_beside(*rig, greedy({4}, 100));
+  rig->engine.reset();
+  for (const Reply& reply : rig->replies[0]) EXPECT_EQ(reply.summary->reason, FinishReason::abort);
+}
+
+}  // namespace
+}  // namespace talus::test
