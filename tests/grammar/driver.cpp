@@ -45,7 +45,7 @@ class Driver {
       result["matches"].push_back(matches);
     }
     for (int seed = 0; seed < request.at("samples"); ++seed) {
-      if (const auto text = sample(constraint, seed)) result["samples"].push_back(*text);
+      if (const auto text = sample(constraint, seed, request.at("texts"))) result["samples"].push_back(*text);
     }
     return result;
   }
@@ -78,16 +78,27 @@ class Driver {
     return matcher.finished() || allows(matcher.masks(0), end_);
   }
 
-  // An even draw would seldom leave a string, so closing tokens get a share that grows with the reply.
-  std::optional<std::string> sample(const Constraint& constraint, int seed) const {
+  // An even draw would seldom leave a string, so closing tokens get a share that grows with the reply. It would
+  // never hit on a pattern's ending either, so the tails of the `hints` are tried too.
+  std::optional<std::string> sample(const Constraint& constraint, int seed,
+                                    const std::vector<std::string>& hints) const {
     std::mt19937 random(seed);
     Matcher matcher(constraint, {&end_, 1}, 0);
     std::string text;
+    std::string_view tail;
     for (int length = 0; !matcher.finished(); ++length) {
       if (length == kMaxSampleTokens) return std::nullopt;
       const std::span<const uint32_t> mask = matcher.masks(0);
       std::vector<Token> choices;
-      if (random() % 200 < 40 + length) {
+      if (tail.empty() && !hints.empty() && random() % 8 == 0) {
+        tail = hints[random() % hints.size()];
+        tail.remove_prefix(random() % (tail.size() + 1));
+      }
+      if (!tail.empty() && !allows(mask, byte_tokens_.at(tail[0]))) tail = {};
+      if (!tail.empty()) {
+        choices = {byte_tokens_.at(tail[0])};
+        tail.remove_prefix(1);
+      } else if (random() % 200 < 40 + length) {
         std::ranges::copy_if(closers_, std::back_inserter(choices), [&](Token token) { return allows(mask, token); });
       }
       Token token = choices.empty() ? end_ : choices[random() % choices.size()];

@@ -35,7 +35,14 @@ def driver():
 
 SCALARS = [None, True, False, -3, 0, 1, 2, 6, 10, -0.5, 1.5, 2.25, 5e-07, "", "a", "b", "ab", "ba", "abc", 'é"\n']
 CONTAINERS = [[], [1], ["a"], [1, 2], [1, "a"], ["a", None, 2], [[1]], [{"a": 1}], {}, {"a": 1}, {"a": "a"}, {"b": 2}]
-CONTAINERS += [{"c": None}, {"ab": 6}, {"a": 1, "b": "ab"}, {"a": [], "c": 1.5}, {"a": {"b": 1}}, {"a": 0, "b": 1, "c": 2}]
+CONTAINERS += [
+    {"c": None},
+    {"ab": 6},
+    {"a": 1, "b": "ab"},
+    {"a": [], "c": 1.5},
+    {"a": {"b": 1}},
+    {"a": 0, "b": 1, "c": 2},
+]
 VALUES = SCALARS + CONTAINERS
 TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
 
@@ -255,7 +262,11 @@ INTEGER = {"type": "integer"}
     [
         (INTEGER | {"nullable": True}, ["null", "1"], ['"a"']),
         ({"type": "object", "properties": {}}, ["{}", '{"a": 1}'], ["[]"]),
-        (DRAFT_7 | {"items": [INTEGER, {"const": "a"}], "additionalItems": False}, ['[1, "a"]'], ['[1, "a", 2]', '["a"]']),
+        (
+            DRAFT_7 | {"items": [INTEGER, {"const": "a"}], "additionalItems": False},
+            ['[1, "a"]'],
+            ['[1, "a", 2]', '["a"]'],
+        ),
         (INTEGER | {"minimum": 1, "exclusiveMinimum": True}, ["2"], ["1"]),  # draft 4
         ({"pattern": r"^\p{Lu}\p{L}*$"}, ['"Été"', r'"\u00c9t"', '"Ж歪"'], ['"été"', '"A1"']),
         ({"pattern": r"\bcat\b"}, ['"a cat."'], ['"cats"']),
@@ -265,7 +276,17 @@ INTEGER = {"type": "integer"}
         ({"properties": {"a": INTEGER}, "additionalProperties": True}, ['{"b": ""}'], [r'{"a": 1, "\u0061": ""}']),
         ({"$defs": {"a/b": INTEGER}, "$ref": "#/$defs/a~1b", "minimum": 1}, ["1"], ["0", '""']),
         ({"$defs": {"n": INTEGER | {"$anchor": "n"}}, "items": {"$ref": "#n"}}, ["[1]"], ["[[]]"]),
-        ({"allOf": [{"properties": {"a": INTEGER}}], "unevaluatedProperties": {"const": 2}}, ['{"b": 2}'], ['{"b": 1}']),
+        (
+            {"allOf": [{"properties": {"a": INTEGER}}], "unevaluatedProperties": {"const": 2}},
+            ['{"b": 2}'],
+            ['{"b": 1}'],
+        ),
+        (
+            {"$id": "http://a.example/b", "$defs": {"n": INTEGER | {"$id": "http://a.example/c"}}, "$ref": "c"},
+            ["1"],
+            ['""'],
+        ),
+        ({"if": {"prefixItems": [INTEGER]}, "unevaluatedItems": False}, ["[1]", "[]"], ['["a"]', "[1, 2]"]),
         ({"type": "array"}, ["[\r\n" + " " * 32 + "1 , 2\n]"], ["[\n\n1]", "[" + " " * 40 + "]"]),
     ],
 )

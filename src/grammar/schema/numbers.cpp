@@ -225,6 +225,15 @@ Automaton scientific_spellings(const NumberLimits& limits) {
          scientific_beyond(limits.high ? last_double(*limits.high, -1) : DBL_MAX, {-1, false});
 }
 
+// Those with an exponent that lie nearer to 0 than 1 and every divisor, and so are neither whole nor multiples.
+Automaton small_spellings(NumberLimits limits) {
+  long double reach = 1;
+  for (const auto& divisor : limits.divisors) reach = std::min<long double>(reach, divisor.value);
+  limits.raise_low({-reach, true});
+  limits.lower_high({reach, true});
+  return scientific_spellings(limits) & number_syntax(".*[eE]-0*[0-9]{1,2}");  // which cannot be rounded to 0
+}
+
 }  // namespace
 
 void NumberLimits::raise_low(Bound bound) {
@@ -254,7 +263,11 @@ std::vector<Automaton> number_spellings(const NumberLimits& limits, bool integer
   std::vector<Automaton> forms;
   if (integers) forms.push_back(integer_spellings(limits));
   if (fractions) forms.push_back(decimal_spellings(limits, integers));
-  if (!integers || !fractions || !limits.divisors.empty()) return forms;
+  if (!fractions || std::ranges::any_of(limits.divisors, &NumberLimits::Divisor::divides)) return forms;
+  if (!integers || !limits.divisors.empty()) {
+    forms.push_back(small_spellings(limits));
+    return forms;
+  }
   forms.push_back(scientific_spellings(limits));
   if (!limits.low && !limits.high) {
     forms.push_back(number_syntax("-0|-?(0|[1-9][0-9]{1,19})([.][0-9]{1,17})?[eE][+-]?[0-9]{1,2}"));

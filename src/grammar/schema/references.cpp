@@ -17,7 +17,7 @@ std::string resolve_uri(const std::string& base, const std::string& reference) {
   if (reference.find(':') < reference.find_first_of("/?#")) return reference;
   const size_t authority = base.find("://");
   const size_t path = authority == base.npos ? 0 : std::min(base.find('/', authority + 3), base.size());
-  const std::filesystem::path folder = std::filesystem::path("/" + base.substr(path)).remove_filename();
+  const std::filesystem::path folder = ("/" / std::filesystem::path(base.substr(path))).remove_filename();
   return base.substr(0, path) + (folder / reference).lexically_normal().string();
 }
 

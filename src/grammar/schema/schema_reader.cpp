@@ -55,11 +55,15 @@ void apply_object_keywords(ObjectShape& object, const Json& schema) {
   }
 }
 
-// The parts and spans from these indices on came from `schema` and the schemas applied inside it.
-void apply_unevaluated(Shape& shape, const Json& schema, size_t first_part, size_t first_span) {
+// The parts, spans and tallies from these indices on came from `schema` and the schemas applied inside it.
+void apply_unevaluated(Shape& shape, const Json& schema, size_t first_part, size_t first_span, size_t first_tally) {
   if (const Json* rest = find_keyword(schema, "unevaluatedProperties"))
     shape.object.parts.push_back({rest, first_part});
   if (const Json* rest = find_keyword(schema, "unevaluatedItems")) {
+    if (shape.array.tallies.size() > first_tally) {
+      shape.gaps.push_back({"unevaluatedItems", "it stands beside 'contains'", kArrayType});
+      return;
+    }
     int evaluated = 0;
     for (const ArrayShape::Span& span : std::span(shape.array.spans).subspan(first_span)) {
       if (span.evaluates) evaluated = std::max(evaluated, span.end);
@@ -123,6 +127,7 @@ Shapes SchemaReader::apply(Shape shape, const Json& schema) {
   }
   const size_t first_part = shape.object.parts.size();
   const size_t first_span = shape.array.spans.size();
+  const size_t first_tally = shape.array.tallies.size();
   const bool only_refers = references_.hide_siblings() && has_keyword(schema, {"$ref"});
   if (!only_refers) apply_own_keywords(shape, schema);
   if (shape.types == 0) return shapes;
@@ -136,7 +141,8 @@ Shapes SchemaReader::apply(Shape shape, const Json& schema) {
   }
   if (!only_refers) narrow_each(referred, "$ref", [&](const Shape& each) { return apply_logic(each, schema); });
   for (Shape& each : referred) {
-    if (!only_refers && reading_ != SchemaReading::loose) apply_unevaluated(each, schema, first_part, first_span);
+    if (!only_refers && reading_ != SchemaReading::loose)
+      apply_unevaluated(each, schema, first_part, first_span, first_tally);
     shapes.push_back(std::move(each));
   }
   return shapes;
@@ -201,8 +207,9 @@ Shapes SchemaReader::apply_logic(Shape shape, const Json& schema) {
   }
   if (reading_ == SchemaReading::loose) return shapes;
 
+  // Even without a consequence, a condition that holds has evaluated members and items.
   if (const Json* condition = find_keyword(schema, "if");
-      condition != nullptr && has_keyword(schema, {"then", "else"})) {
+      condition != nullptr && has_keyword(schema, {"then", "else", "unevaluatedProperties", "unevaluatedItems"})) {
     narrow_each(shapes, "if", [&](const Shape& each) {
       Claims met = {{condition}};
       Claims unmet = {{condition, false}};
