@@ -103,8 +103,10 @@ TEST_F(Masks, EachPositionGetsItsOwnUnderDraftsAndPreemption) {
 }
 
 TEST_F(Masks, DestructionEndsSequencesWhoseMasksAreBeingMade) {
-  const auto rig = make_rig(kRoomyLimits);
-  Request request = constrained("root ::= x\nx ::= x x | x x x | [^!]", 250);
+  WorkerLimits limits = kRoomyLimits;
+  limits.max_model_len = 4096;
+  const auto rig = make_rig(limits);
+  Request request = constrained("root ::= x\nx ::= x x | x x x | [^!]", 4000);
   request.choices = 8;
   rig->submit(request);
   run_beside(*rig, greedy({4}, 100));

@@ -29,7 +29,7 @@ def dsml(block):
     )
 
 
-# For each parser: its first token, which is a special one, and the rest of two calls as the models' templates print them.
+# Two calls as each parser's models write them: a special token, and the rest.
 CALLS = {
     "hermes": (
         "<tool_call>",
