@@ -144,7 +144,9 @@ ParserRequest read_parsing(const Service& service, const Fields& fields, std::st
     parsing.formats.tools = allow_calls(service, *parsing.tools, prompt, *grammar);
   } else if (parsing.formats.tools == ToolFormat::none && service.config.tool_parser.empty()) {
     reject("tools",
-           "This model's format of tool calls is not known. Start talus with --tool-call-parser to use 'tools'.");
+           "This model's chat template shows no format of tool calls that talus knows. Set 'tool_choice' to 'required' "
+           "or to one function, which works with any model. Or start talus with a --chat-template that describes "
+           "tools, and name its format with --tool-call-parser.");
   }
   return parsing;
 }

@@ -185,6 +185,20 @@ TEST(OutputParser, GemmaArgumentsBecomeJson) {
   EXPECT_EQ(gemma("call:f{k:[}"), R"(|}<tool_call|>|f {"k": [)");
 }
 
+TEST(OutputParser, PythonCallsBecomeJson) {
+  const auto parse = [](const std::string& text) { return parse_reply(ToolFormat::pythonic, text); };
+  EXPECT_EQ(parse(R"([weather(z='東 "}<b>\n', a=3), now()])"), "|" + kBothCalls);
+  EXPECT_EQ(parse("<|python_tag|>[ now(),\n] Done."), "| Done.|now {}");
+  EXPECT_EQ(parse(R"py([a.b-c(from=(-1.5, True, None, null), d={'k': ["\")}}", {}]})])py"),
+            R"py(||a.b-c {"from": [-1.5, true, null, null], "d": {"k": ["\")}}", {}]}})py");
+  EXPECT_EQ(parse(R"({"name": "now", "parameters": {}})"), "||now {}");
+  EXPECT_EQ(parse("[now(), f(a='cut"), "| f(a='cut|now {}");
+  for (const std::string text : {"[1, 2]", "[]", "[link](url)", "[f(1)]", "[f(a=b)]", "[f(a=2 * 3)]", "[f(a=range(9))]",
+                                 "[f(a={[]: 1})]", "[note(it's)]", "See [now()]"}) {
+    EXPECT_EQ(parse(text), "|" + text);
+  }
+}
+
 TEST(OutputParser, NestedElementsFollowTheSchema) {
   const auto arguments = [](const std::string& text) {
     return parse_reply(ToolFormat::minimax_m3,
@@ -339,8 +353,8 @@ TEST(OutputFormats, ComeFromFlagsOrElseTheModel) {
   EXPECT_EQ(flagged.reasoning, ReasoningFormat::none);
   EXPECT_TRUE(needs_special_tokens(flagged));
   EXPECT_FALSE(needs_special_tokens({}));
-  EXPECT_THAT(test::error_of([] { choose_output_formats("pythonic", "", "", ""); }),
-              testing::StartsWith("--tool-call-parser: 'pythonic' is not one of hermes, llama3_json"));
+  EXPECT_THAT(test::error_of([] { choose_output_formats("xlam", "", "", ""); }),
+              testing::StartsWith("--tool-call-parser: 'xlam' is not one of hermes, llama3_json"));
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 import pytest
 from conftest import Server
-from test_api_chat import ask, write_scripted_model
+from test_api_chat import HELLO, ask, write_scripted_model
 
 NS = "]<]minimax[>["
 
@@ -76,6 +76,21 @@ def test_the_whole_schema_decides_a_type(parser, tmp_path):
     with serve(tmp_path, parser, go=CALLS[parser]) as server:
         for parameters, expected in SCHEMAS:
             assert arguments(server, "[go]", parameters) == {"kind": "name", "v": expected}, parameters
+
+
+def test_a_call_in_python_keeps_the_types_of_its_literals(tmp_path):
+    with serve(tmp_path, "pythonic", go="[f(v='2024', w=[2024, True, None])]") as server:
+        assert arguments(server, "[go]", {}) == {"v": "2024", "w": [2024, True, None]}
+
+
+def test_the_advice_for_an_unknown_format_can_be_followed(tmp_path):
+    write_scripted_model(tmp_path, {"[go]": ['[{"name": "f", "parameters": {}}]']}, "[go]")
+    fields = {"messages": HELLO, "tools": [{"function": {"name": "f"}}], "temperature": 0}
+    with Server(tmp_path, "--threads", 1) as server:
+        refusal = server.request("POST", "/v1/chat/completions", fields).json()["error"]
+        assert "Set 'tool_choice' to 'required'" in refusal["message"]
+        [call] = server.chat(**fields, tool_choice="required")["choices"][0]["message"]["tool_calls"]
+        assert call["function"] == {"name": "f", "arguments": "{}"}
 
 
 def test_deepseeks_mark_holds_unless_the_schema_rules_it_out(tmp_path):

@@ -41,6 +41,7 @@ std::unique_ptr<CallReader> read_named_call(const CallSyntax& syntax, const Tool
 std::unique_ptr<CallReader> read_gemma_call(const CallSyntax& syntax, const ToolSchemas& schemas);
 std::unique_ptr<CallReader> read_element_call(const CallSyntax& syntax, const ToolSchemas& schemas);
 std::unique_ptr<CallReader> read_mistral_calls(const CallSyntax& syntax);
+std::unique_ptr<CallReader> read_python_calls(const CallSyntax& syntax);
 
 // Finds the end of one JSON value without checking it, so that arguments stream as the model wrote them.
 class JsonExtent {

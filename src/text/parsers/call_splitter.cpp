@@ -106,6 +106,8 @@ std::unique_ptr<CallReader> CallSplitter::make_reader() const {
       return read_gemma_call(*syntax_, schemas_);
     case CallForm::mistral:
       return read_mistral_calls(*syntax_);
+    case CallForm::python:
+      return read_python_calls(*syntax_);
     case CallForm::elements:
       return read_element_call(*syntax_, schemas_);
     default:

@@ -13,6 +13,7 @@ enum class CallForm {
   // Each of these has a reader of its own, which describes it:
   gemma,
   mistral,
+  python,
   elements
 };
 

@@ -109,6 +109,8 @@ constexpr std::pair<ToolFormat, CallSyntax> kCallSyntaxes[] = {
       .name_end = "[ARGS]",
       .one_call_per_block = true,
       .ends_reasoning = true}},
+    {ToolFormat::pythonic,
+     {.form = CallForm::python, .block_open = "<|python_tag|>", .one_call_per_block = true, .starts_open = true}},
     {ToolFormat::qwen3_xml,
      {.form = CallForm::name_then_tags,
       .block_open = "<tool_call>",
@@ -139,6 +141,7 @@ constexpr std::pair<std::string_view, ToolFormat> kToolFormatNames[] = {{"hermes
                                                                         {"minimax_m3", ToolFormat::minimax_m3},
                                                                         {"mistral", ToolFormat::mistral},
                                                                         {"openai", ToolFormat::harmony},
+                                                                        {"pythonic", ToolFormat::pythonic},
                                                                         {"qwen3_coder", ToolFormat::qwen3_xml},
                                                                         {"qwen3_xml", ToolFormat::qwen3_xml},
                                                                         {"none", ToolFormat::none}};

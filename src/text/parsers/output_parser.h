@@ -26,6 +26,7 @@ enum class ToolFormat {
   minimax_m2,
   minimax_m3,
   mistral,
+  pythonic,
   qwen3_xml,
   // What a grammar makes the model write, whatever its family:
   required_array,  // tool_choice "required": [{"name": ..., "parameters": {...}}, ...]
