@@ -172,6 +172,14 @@ def test_additions_of_transformers(ask):
     assert text in {moment.strftime("%d %b %Y%z%Z") for moment in (before, datetime.now())}
 
 
+def test_a_namespaces_list_can_change(ask):
+    source = (
+        "{% set q = namespace(ids=[]) %}{% for i in xs %}{{ q.ids.append(i) }}{% endfor %}"
+        "{{ q.ids.pop(0), q.ids.pop(), q.ids.pop(-2), q.ids }}"
+    )
+    assert ask(template=source, variables=VARIABLES) == {"text": jinja2.Template(source).render(VARIABLES)}
+
+
 def repeated(statement):
     return "{% set ns = namespace(x='ab') %}{% for i in range(300) %}" + statement + "{% endfor %}"
 
@@ -185,6 +193,8 @@ REFUSALS = [
     ("{% break %}", "outside a loop"),
     ("\n\n{{ missing.x }}", "line 3: cannot look inside undefined 'missing'"),
     ("{{ [].append(1) }}", "undefined 'append'"),
+    ("{% set a = [] %}{% set q = namespace(b=a) %}{{ q.b.append(1) }}", "a list that has another name"),
+    ("{% set q = namespace(b=[]) %}{{ q.b.pop() }}", "no such item"),
     ("{{ 'a'.zfill(3) }}", "'zfill' of a string is not supported"),
     ("{{ 1.5 | round(0, 'ceil') }}", "unknown or not supported"),
     ("{{ 9 ** 99 }}", "beyond 2**100"),
@@ -421,6 +431,8 @@ def test_deepseek_v32_encoder(ask):
         '<function_results>\n<result>{"°C": 21}</result>\n</function_results>\n\n<think>'
     )
     assert f"<functions>\n{tojson(TOOL['function'])}\n</functions>\n" in render([user("a")], tools=[TOOL])["text"]
+    unreasoned = render([user("a"), {"role": "assistant", "content": "b"}], variables={"thinking": True})
+    assert f"<think></think>b{end}" in unreasoned["text"]
     assert "answers no tool call" in render([user("a"), RESULT])["error"]
 
 
@@ -514,7 +526,7 @@ def test_outside_template_writes_calls_that_are_read_back(ask, path):
     call_id = {"id": "functions.weather:0"} if "<|tool_call_begin|>" in source else {}  # Kimi prints it as the name
     past = {"role": "assistant", "tool_calls": [call(arguments) | call_id]}
     after = ask(**fields, messages=[user("a"), past], add_generation_prompt=False)
-    if "error" in before | after:
+    if "error" in before | after or "tool_calls" not in source:
         pytest.skip("it does not take this chat")
     text = after["text"][len(os.path.commonprefix([before["text"], after["text"]])) :]
     text = text.split("<|end_header_id|>")[-1]  # Llama's call must open the reply

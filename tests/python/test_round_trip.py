@@ -70,6 +70,25 @@ CASES = {
         [TWO_CALLS[0], result("x", "cold"), result(None, "warm"), result("y", "more")],
         f"a:So{OSLO};t:cold;a:{ROME};t:warm;t:more;",
     ),
+    "has no place for content beside calls": (
+        "{% if m.tool_calls %}{{ raise_exception('order') if loop.previtem.role == 'assistant' }}"
+        "{% for c in m.tool_calls %}[TOOL_CALLS]{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor %}"
+        "{% else %}{{ m.content }}{% endif %}",
+        [TWO_CALLS[0], result("1", "[TOOL_CALLS]"), *ONE_CALL, assistant("Again", call("3", ROME))],
+        f"a:So[TOOL_CALLS]weather{OSLO}[TOOL_CALLS]weather{ROME};t:[TOOL_CALLS];"
+        f"a:[TOOL_CALLS]weather{OSLO};t:cold;a:Again[TOOL_CALLS]weather{ROME};",
+    ),
+    "knows nothing of calls": (
+        "{{ m.content }}",
+        ONE_CALL,
+        f'a:[{{"name": "weather", "parameters": {OSLO}}}];t:cold;',
+    ),
+    "knows only two roles": (
+        "{{ raise_exception('order') if (m.role == 'user') != loop.index is odd }}{{ m.content }}",
+        [*TWO_CALLS, QUESTION],
+        f'a:So\n[{{"name": "weather", "parameters": {OSLO}}}, {{"name": "weather", "parameters": {ROME}}}];'
+        "u:warm\ncold\nQ;",
+    ),
     "needs short ids": (
         "{% for c in m.tool_calls or [] %}{{ raise_exception('nine') if c.id | length != 9 }}{{ c.id }}"
         "{{ c.function.arguments | tojson }}{% endfor %}{{ m.tool_call_id }}",
@@ -108,14 +127,11 @@ OUTSIDE = os.environ.get("TALUS_TEST_TEMPLATES")
 def test_an_outside_template_loses_nothing(path):
     """Runs on the folder of publishers' templates that TALUS_TEST_TEMPLATES names."""
     source = path.read_text(encoding="utf-8")
-    if re.search(r"\.append\(|\| *map\(.*\| *tojson|in functions|functions *[|+}]", source):
+    if re.search(r"\| *map\(.*\| *tojson|in functions", source):
         pytest.skip("transformers cannot print calls with it either")
     with serve(path) as server:
-        trial = {"messages": [QUESTION], "tools": TOOLS, "max_tokens": 1}
-        if server.request("POST", "/v1/chat/completions", trial).status != 200 or "tool_calls" not in source:
-            pytest.skip("its format of calls is not known")
-        # Mistral's older templates have no place for content beside calls.
-        keeps_content = "length 9" not in source
+        if server.request("POST", "/tokenize", {"messages": [QUESTION], "tools": TOOLS}).status != 200:
+            pytest.skip("it does not take these tools")
         keeps_reasoning = re.search(r"reasoning_content|message\.thinking|block\['thinking'\]", source)
         for count, content in [(1, None), (1, "Announced"), (3, None), (3, "Announced")]:
             calls = [call(f"chatcmpl-tool-{n:016}", json.dumps({"city": f"City{n}"})) for n in range(count)]
@@ -123,7 +139,7 @@ def test_an_outside_template_loses_nothing(path):
             turns = [QUESTION, assistant(content, *calls, reasoning="Pondered"), *results]
             fields = {"tools": TOOLS, "chat_template_kwargs": {"thinking": True, "enable_thinking": True}}
             always = [f"{name}{n}" for name in ("City", "Result") for n in range(count)]
-            at_once = ["Announced"] * bool(content and keeps_content) + ["Pondered"] * bool(keeps_reasoning)
+            at_once = ["Announced"] * bool(content) + ["Pondered"] * bool(keeps_reasoning)
 
             prompt = rendered(server, turns, **fields)
             assert [text for text in always + at_once if prompt.count(text) != 1] == [], prompt

@@ -96,9 +96,6 @@ class DeepSeekEncoder {
     const std::string content = message.text();
     const bool stays_open = is_last() && conversation_.continue_final_message;
     if (shows_reasoning()) {
-      if (message.reasoning.value_or("").empty() && message.tool_calls.empty()) {
-        reject("messages", "messages[{}] needs reasoning or tool calls, since thinking is on", index_);
-      }
       out_ += message.reasoning.value_or("");
       if (!stays_open || !content.empty() || !message.tool_calls.empty()) out_ += "</think>";
     }

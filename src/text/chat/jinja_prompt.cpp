@@ -120,7 +120,7 @@ JinjaPrompt::JinjaPrompt(std::string_view source, Members special_tokens)
   probe_tools();
   turn_form_ =
       probe_turn_form([this](const Conversation& sample, const TurnForm& turns) { return try_evaluate(sample, turns); },
-                      assistant_form_ != ContentForm::string);
+                      assistant_form_ != ContentForm::string, source.find("tool_calls") != source.npos);
 }
 
 std::optional<std::string> JinjaPrompt::try_evaluate(const Conversation& conversation, const TurnForm& turns) const {
@@ -204,6 +204,12 @@ Value JinjaPrompt::message_value(const Message& message, const TurnForm& turns) 
 }
 
 std::string JinjaPrompt::evaluate(const Conversation& conversation, const TurnForm& turns) const {
+  if (!turns.content_before_calls) return run_template(conversation, turns);
+  return render_content_before_calls(conversation,
+                                     [&](const Conversation& marked) { return run_template(marked, turns); });
+}
+
+std::string JinjaPrompt::run_template(const Conversation& conversation, const TurnForm& turns) const {
   Members variables = conversation.variables;
   for (const auto& [name, token] : special_tokens_) {
     if (jinja::find_member(variables, name) == nullptr) variables.emplace_back(name, token);

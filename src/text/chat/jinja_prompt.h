@@ -29,6 +29,7 @@ class JinjaPrompt {
   jinja::Value content_value(const Message& message, const TurnForm& turns) const;
   jinja::Value message_value(const Message& message, const TurnForm& turns) const;
   std::string evaluate(const Conversation& conversation, const TurnForm& turns) const;
+  std::string run_template(const Conversation& conversation, const TurnForm& turns) const;
 
   jinja::Template template_;
   jinja::Members special_tokens_;

@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
+#include <random>
 #include <span>
 #include <utility>
+
+#include "base/error.h"
+#include "text/jinja/print.h"
 
 namespace talus::chat {
 namespace {
@@ -80,6 +84,30 @@ void put_calls_apart(std::vector<Message>& messages) {
   }
 }
 
+// A model with no format of its own makes calls only when a grammar forces them, and this is the form of those.
+void write_calls_as_text(Message& message) {
+  if (message.tool_calls.empty()) return;
+  std::string list;
+  for (const PastToolCall& call : std::exchange(message.tool_calls, {})) {
+    list += fmt::format(R"({}{{"name": {}, "parameters": {}}})", list.empty() ? "[" : ", ",
+                        jinja::to_json(jinja::Value::string(call.name)), jinja::to_json(call.arguments));
+  }
+  message.texts.push_back(list + "]");
+}
+
+// Results join each other and the question that follows them, since such templates may insist that roles alternate.
+void give_results_to_user(std::vector<Message>& messages) {
+  bool follows_result = false;
+  for (Message& message : std::exchange(messages, {})) {
+    const bool is_result = message.role == "tool";
+    if (std::exchange(follows_result, is_result) && (is_result || message.role == "user")) {
+      messages.back().texts.push_back(message.text());
+    } else {
+      messages.push_back(is_result ? Message{.role = "user", .texts = {message.text()}} : std::move(message));
+    }
+  }
+}
+
 // A question and a reply, with a result for each of its calls, and the texts that a prompt must then hold.
 struct SampleTurn {
   Conversation conversation = {.messages = {{.role = "user", .texts = {"?"}}, {.role = "assistant"}}};
@@ -120,7 +148,7 @@ struct SampleTurn {
 
 }  // namespace
 
-TurnForm probe_turn_form(const TrialRender& render, bool takes_parts) {
+TurnForm probe_turn_form(const TrialRender& render, bool takes_parts, bool names_calls) {
   TurnForm form;
   const auto keeps = [&](SampleTurn sample, const TurnForm& tried) {
     reshape_turns(sample.conversation.messages, tried);
@@ -136,16 +164,24 @@ TurnForm probe_turn_form(const TrialRender& render, bool takes_parts) {
     if (keeps(sample, tried)) form = tried;
   };
 
-  const SampleTurn call = SampleTurn().with_call("call00001");
+  SampleTurn call = SampleTurn().with_call("call00001");
+  if (!names_calls) {
+    SampleTurn answered = SampleTurn(call).with_next_question();
+    answered.texts.emplace_back("result of call00001");
+    adopt_if_needed(answered, {&TurnForm::calls_as_text});
+    adopt_if_needed(answered, {&TurnForm::calls_as_text, &TurnForm::results_as_user});
+  }
   adopt_if_needed(call, {&TurnForm::text_arguments});
   adopt_if_needed(call, {&TurnForm::null_beside_calls});
   adopt_if_needed(call, {&TurnForm::text_arguments, &TurnForm::null_beside_calls});
   adopt_if_needed(SampleTurn().with_call("call_with_a_long_id"), {&TurnForm::short_ids});
   adopt_if_needed(SampleTurn(call).with_call("call00002"), {&TurnForm::one_call_a_turn});
 
+  if (!keeps(call, form)) call.texts.clear();  // the content may be saved even if the arguments cannot
   const SampleTurn announced = SampleTurn(call).with_content().with_reasoning(false);
   adopt_if_needed(announced, {&TurnForm::content_in_reasoning});
   if (!keeps(announced, form)) adopt_if_needed(SampleTurn(announced).with_next_question(), {&TurnForm::content_apart});
+  adopt_if_needed(announced, {&TurnForm::content_before_calls});
 
   if (takes_parts) {
     adopt_if_needed(SampleTurn().with_content().with_reasoning(true), {&TurnForm::reasoning_as_part});
@@ -155,6 +191,8 @@ TurnForm probe_turn_form(const TrialRender& render, bool takes_parts) {
 }
 
 void reshape_turns(std::vector<Message>& messages, const TurnForm& form) {
+  if (form.calls_as_text) std::ranges::for_each(messages, write_calls_as_text);
+  if (form.results_as_user) give_results_to_user(messages);
   if (form.content_in_reasoning) std::ranges::for_each(messages, fold_content_into_reasoning);
   if (form.content_apart) put_content_apart(messages);
   if (form.one_call_a_turn) put_calls_apart(messages);
@@ -163,6 +201,30 @@ void reshape_turns(std::vector<Message>& messages, const TurnForm& form) {
     shorten_id(message.tool_call_id);
     for (PastToolCall& call : message.tool_calls) shorten_id(call.id);
   }
+}
+
+std::string render_content_before_calls(Conversation conversation,
+                                        const std::function<std::string(const Conversation&)>& render) {
+  // A message's text may hold [TOOL_CALLS] too, so the calls are found by a mark on their names that no text has.
+  std::random_device random;
+  const std::string mark = fmt::format("MARK{:08x}{:08x}", random(), random());
+  std::vector<std::string> contents;
+  for (Message& message : conversation.messages) {
+    if (message.tool_calls.empty() || message.text().empty()) continue;
+    contents.push_back(message.text());
+    message.tool_calls.front().name.insert(0, mark);
+  }
+  const std::string marked = render(conversation);
+  std::string_view rest = marked;
+  std::string prompt;
+  for (const std::string& content : contents) {
+    const size_t name = rest.find(mark), calls = rest.rfind("[TOOL_CALLS]", name);
+    if (name == rest.npos || calls == rest.npos) fail("it has no place for a reply's content beside its calls");
+    prompt.append(rest.substr(0, calls)).append(content).append(rest.substr(calls, name - calls));
+    rest.remove_prefix(name + mark.size());
+  }
+  if (prompt.append(rest).find(mark) != prompt.npos) fail("it prints a call's name twice");
+  return prompt;
 }
 
 }  // namespace talus::chat

@@ -22,6 +22,8 @@ bool apply_test(std::string_view name, const Value& input, Arguments arguments);
 
 // `object.name`, if Python's type has a method of that name.
 std::optional<Value> bind_method(const Value& object, const Value& name);
+// `name_space.list.method`, for `append` and `pop`. Values never change, so these replace the namespace's list.
+Value bind_list_change(const Value& name_space, const Value& list, const Value& method);
 // A dict's (key, value) tuples.
 Items pairs_of(const Value& dict);
 

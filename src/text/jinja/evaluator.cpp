@@ -157,7 +157,21 @@ class Evaluator {
     if (node.kind == ExpressionKind::list || node.kind == ExpressionKind::tuple || node.kind == ExpressionKind::dict) {
       return evaluate_collection(node, scope);
     }
-    return evaluate_on(evaluate(node.operands[0], scope), node, scope);
+    const Expression& first = node.operands[0];
+    return evaluate_on(node.kind == ExpressionKind::call ? evaluate_callee(first, scope) : evaluate(first, scope), node,
+                       scope);
+  }
+
+  // The sandbox of transformers refuses ns.list.append(), but some of Kimi K2's templates need it for past calls.
+  Value evaluate_callee(const Expression& callee, const Scope& scope) {
+    if (callee.kind == ExpressionKind::attribute && is_one_of(callee.value.text(), "append pop ")) {
+      const Expression& list = callee.operands[0];
+      if (list.kind == ExpressionKind::attribute && list.operands[0].kind == ExpressionKind::variable) {
+        const Value owner = look_up(list.operands[0].value, scope);
+        if (owner.is(Type::name_space)) return bind_list_change(owner, list.value, callee.value);
+      }
+    }
+    return evaluate(callee, scope);
   }
 
   // The kinds that begin by evaluating their first operand.

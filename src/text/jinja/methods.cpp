@@ -206,6 +206,28 @@ std::optional<Value> bind_method(const Value& object, const Value& name) {
   return Value::function([object, method](Arguments& arguments) { return method(object, arguments); }, &object);
 }
 
+Value bind_list_change(const Value& name_space, const Value& list, const Value& method) {
+  return Value::function([name_space, list, appends = method.text() == "append"](Arguments& arguments) {
+    const Value* held = find_member(name_space.attributes(), list);
+    if (held == nullptr || !held->is(Type::list)) fail("the namespace has no list '{}'", list.text());
+    // In Python, its other names would see the change.
+    if (held->is_shared()) fail("changing a list that has another name is not supported");
+    Items items = held->items();
+    Value result = Value::none();
+    if (appends) {
+      items.push_back(arguments.required(0, "object"));
+    } else {
+      Integer index = arguments.optional(0, "index", Value::integer(-1)).as_integer();
+      if (index < 0) index += std::ssize(items);
+      if (index < 0 || index >= std::ssize(items)) fail("the list has no such item to pop");
+      result = items[static_cast<size_t>(index)];
+      items.erase(items.begin() + static_cast<ptrdiff_t>(index));
+    }
+    set_member(name_space.attributes(), list, Value::list(std::move(items)));
+    return result;
+  });
+}
+
 Items pairs_of(const Value& dict) {
   Items pairs;
   for (const auto& [key, value] : dict.members()) pairs.push_back(Value::list({key, value}, Type::tuple));

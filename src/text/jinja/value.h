@@ -82,6 +82,7 @@ class Value {
   Items take(size_t count) const;
   // "a string", or "undefined 'name'", for messages.
   std::string describe() const;
+  bool is_shared() const { return object_.use_count() > 1; }
   bool same_object(const Value& other) const { return type_ == other.type_ && object_ == other.object_; }
 
  private:
