@@ -241,8 +241,9 @@ def test_compiling_stops_when_its_client_leaves(server):
     assert server.complete(prompt="a", guided_regex="b")["choices"][0]["text"] == "b"
 
 
-def test_the_server_outlives_the_reader_of_its_log():
-    command = [TALUS, "serve", MODEL, "--port", "0", *map(str, SMALL)]
+@pytest.mark.parametrize("ranks", ["1", "2"])
+def test_the_server_outlives_the_reader_of_its_log(ranks):
+    command = [TALUS, "serve", MODEL, "--port", "0", "-tp", ranks, *map(str, SMALL)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert process.stderr

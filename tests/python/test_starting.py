@@ -79,6 +79,7 @@ def test_the_cache_fits_a_ulimit(limit, tmp_path):
     limited = script(tmp_path / "limited", f'ulimit {limit} && exec {shlex.quote(str(TALUS))} "$@"')
     with Server(MODEL, "--threads", 2, program=limited) as server:
         assert len(server.complete(prompt=[1], n=64, max_tokens=8)["choices"]) == 64
+        assert server.complete(prompt=[1], guided_regex="ab")["choices"][0]["text"] == "ab"
 
 
 def test_a_build_without_ranks_gives_the_command(tmp_path):
