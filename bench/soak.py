@@ -138,11 +138,11 @@ def time_steps(port: int, start: float, end: float) -> list[tuple[float, float]]
     return [step for step in steps if start <= step[0] < end]
 
 
-def report_slowdown(steps: list[tuple[float, float]], joined: float) -> float:
-    """Prints the step times before and after the heavy clients joined, and returns the ratio of their means."""
+def report_slowdown(steps: list[tuple[float, float]], joined: float) -> float | None:
+    """Prints the step times before and after the heavy clients joined. Returns the ratio of their means, if any."""
     phases = [[gap * 1000 for when, gap in steps if (when >= joined) == heavy] for heavy in (False, True)]
     if min(map(len, phases)) < 2:
-        return float("inf")
+        return None
     for name, gaps in zip(("without", "with"), phases, strict=True):
         print(
             f"a plain stream's step {name} the heavy clients: mean {statistics.mean(gaps):.2f} ms, median "
@@ -268,7 +268,8 @@ async def soak(port: int, pid: int, seconds: float, streams: int, seed: int) -> 
         f"the engine did not empty: {left}": any(left.values()),
         f"{kept_descriptors} descriptors stayed open": kept_descriptors > MAX_KEPT_DESCRIPTORS,
         f"{held_bytes:.0f} bytes stayed in the budget": held_bytes > MAX_KEPT_BYTES,
-        "plain streams were slowed": slowdown > MAX_SLOWDOWN,
+        "the timed streams spent a whole phase in the queue; raise --seconds or lower --streams": slowdown is None,
+        "plain streams were slowed": slowdown is not None and slowdown > MAX_SLOWDOWN,
         "/health was slow": slowest > MAX_HEALTH_SECONDS,
         "too few streams were open": open_streams < streams,
         "part of the load never happened": not (preemptions and all(outcomes[name] for name in expected)),
