@@ -125,13 +125,12 @@ Tokenizer::Tokenizer(const std::filesystem::path& folder) {
          (folder / "tokenizer.json").string());
   }
   std::string text = read_file(*path);
-  bpe::TokenizerConfig config(folder);
+  const bpe::TokenizerConfig config(folder, bpe::vocabulary_kind(*path, text));
   // This document has no origin, since blaming_file names the file in its errors as in all others.
   std::optional<JsonField> settings;
   auto parts = blaming_file(*path, [&] {
     const auto file = bpe::read_vocabulary(*path, text, config);
     settings = JsonField::parse(file->settings, "");
-    config.apply_class(bpe::vocabulary_kind(*path, *file, *settings));
     return std::make_unique<Parts>(*settings, *file, config);
   });
   blaming_file(folder / "tokenizer_config.json", [&] { parts->read_config(config); });

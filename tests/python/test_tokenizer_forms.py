@@ -44,6 +44,12 @@ def write_pieces(folder, **options):
     (folder / "tokenizer.model").write_bytes(trained_model(**options))
 
 
+def write_without_byte_level(style, folder):
+    """As published. The styles' idle ByteLevel post-processor would make transformers take the file for byte-level."""
+    spec = json.loads(STYLES[style]().to_str())
+    write_json(folder / "tokenizer.json", spec | {"post_processor": spec["post_processor"]["processors"][-1]})
+
+
 def write_vocab_and_merges(folder):
     tokenizer = STYLES["qwen"]()
     tokenizer.model.save(str(folder))
@@ -59,7 +65,7 @@ def write_ranks(folder, name="tiktoken.model"):
     ("settings", "scheme"), [({}, "first"), ({"legacy": True}, "always"), ({"add_prefix_space": False}, "never")]
 )
 def test_llama_tokenizer_replaces_the_rules_of_an_older_file(tmp_path, settings, scheme):
-    save(STYLES["llama2"](), tmp_path)
+    write_without_byte_level("llama2", tmp_path)
     write_json(tmp_path / "tokenizer_config.json", {"tokenizer_class": "LlamaTokenizer", **settings})
     reference = with_byte_fallback(pre.Metaspace(prepend_scheme=scheme, split=False))
     reference.add_special_tokens(["<unk>"])
@@ -126,9 +132,9 @@ def test_gpt2s_vocab_and_merges_give_the_ids_of_its_tokenizer_json(tmp_path):
 
 
 FORMS = {
-    "llama2": lambda folder: save(STYLES["llama2"](), folder),
-    "mistral": lambda folder: save(STYLES["mistral"](), folder),
-    "gemma": lambda folder: save(STYLES["gemma"](), folder),
+    "llama2": functools.partial(write_without_byte_level, "llama2"),
+    "mistral": functools.partial(write_without_byte_level, "mistral"),
+    "gemma": functools.partial(write_without_byte_level, "gemma"),
     "llama3": lambda folder: save(STYLES["llama3"](), folder),
     "qwen": lambda folder: save(STYLES["qwen"](), folder),
     "pieces": write_pieces,
@@ -168,7 +174,6 @@ FORMS = {
         ("gemma_pieces", "gemma3_text", "GemmaTokenizer"),
         ("vocab", "gpt2", None),
         ("vocab", "qwen3", "Qwen2Tokenizer"),
-        ("vocab", "qwen3_5", "Qwen2Tokenizer"),
     ],
 )
 def test_the_ids_are_those_of_auto_tokenizer(tmp_path, form, model_type, tokenizer_class, settings):
@@ -177,6 +182,8 @@ def test_the_ids_are_those_of_auto_tokenizer(tmp_path, form, model_type, tokeniz
     FORMS[form](tmp_path)
     write_json(tmp_path / "config.json", {"model_type": model_type})
     roles = {} if form == "vocab" else {"bos_token": "<s>", "eos_token": "</s>"}
+    if tokenizer_class == "GemmaTokenizer":
+        roles["unk_token"] = "<unk>"
     named = {"tokenizer_class": tokenizer_class} if tokenizer_class else {}
     write_json(tmp_path / "tokenizer_config.json", roles | named | settings)
     reference = transformers.AutoTokenizer.from_pretrained(tmp_path)

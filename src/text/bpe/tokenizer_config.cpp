@@ -85,19 +85,21 @@ std::string rules_of(TokenizerClass tokenizer_class, const JsonField& settings) 
 
 // Many byte-level files wrongly declare LlamaTokenizer. GPT2Tokenizer serves only to complete a vocab.json: a
 // tokenizer.json holds either the same rules or, as SmolLM2's does, those that the model was trained with.
-bool class_applies(TokenizerClass chosen, VocabularyKind vocabulary) {
-  if (chosen == TokenizerClass::llama) return vocabulary == VocabularyKind::pieces;
-  if (vocabulary == VocabularyKind::bytes) return chosen != TokenizerClass::gpt2;
-  return vocabulary == VocabularyKind::bare_bytes;
+TokenizerClass class_that_applies(TokenizerClass chosen, VocabularyKind vocabulary) {
+  const bool applies = chosen == TokenizerClass::llama
+                           ? vocabulary == VocabularyKind::pieces
+                           : vocabulary == VocabularyKind::bare_bytes ||
+                                 (vocabulary == VocabularyKind::bytes && chosen != TokenizerClass::gpt2);
+  return applies ? chosen : TokenizerClass::plain;
 }
 
 }  // namespace
 
-TokenizerConfig::TokenizerConfig(const std::filesystem::path& folder)
+TokenizerConfig::TokenizerConfig(const std::filesystem::path& folder, VocabularyKind vocabulary)
     : settings_(read_if_present(folder / "tokenizer_config.json")),
       special_tokens_map_(no_settings()),
-      class_(choose_class(settings_, read_if_present(folder / "config.json"))),
-      rules_(no_settings()) {
+      class_(class_that_applies(choose_class(settings_, read_if_present(folder / "config.json")), vocabulary)),
+      rules_(JsonField::parse(rules_of(class_, settings_), "")) {
   if (settings_["added_tokens_decoder"].written()) return;
   special_tokens_map_ = read_if_present(folder / "special_tokens_map.json");
   if (exists(folder / "tokenizer.json")) return;
@@ -106,10 +108,6 @@ TokenizerConfig::TokenizerConfig(const std::filesystem::path& folder)
     by_id[id.integer(0, kIdLimit - 1)] = content;
   }
   for (const auto& [id, content] : by_id) older_added_tokens_.push_back(content);
-}
-
-void TokenizerConfig::apply_class(VocabularyKind vocabulary) {
-  if (class_applies(class_, vocabulary)) rules_ = JsonField::parse(rules_of(class_, settings_), "");
 }
 
 JsonField TokenizerConfig::token_for(std::string_view role) const {

@@ -22,13 +22,11 @@ enum class VocabularyKind {
 // added_tokens.json, and config.json.
 class TokenizerConfig {
  public:
-  explicit TokenizerConfig(const std::filesystem::path& folder);
+  TokenizerConfig(const std::filesystem::path& folder, VocabularyKind vocabulary);
 
   const JsonField& settings() const { return settings_; }  // tokenizer_config.json
   TokenizerClass tokenizer_class() const { return class_; }
 
-  // Once the vocabulary has been read: brings in the class's rules and special tokens, if they suit its kind.
-  void apply_class(VocabularyKind vocabulary);
   // The parts of a tokenizer.json, such as "pre_tokenizer", that the class puts in place of the file's.
   const JsonField& class_rules() const { return rules_; }
 

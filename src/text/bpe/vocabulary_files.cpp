@@ -25,12 +25,6 @@ void read_merges_txt(const std::filesystem::path& path, TokenizerFile& file) {
   }
 }
 
-// Of a pre-tokenizer or a decoder, which may be a sequence of them.
-bool has_byte_level(const JsonField& step) {
-  if (step["type"].is_string() && step["type"].string() == "ByteLevel") return true;
-  return std::ranges::any_of(step["pretokenizers"].or_else(step["decoders"]).items(), has_byte_level);
-}
-
 }  // namespace
 
 std::optional<std::filesystem::path> find_vocabulary(const std::filesystem::path& folder) {
@@ -40,12 +34,14 @@ std::optional<std::filesystem::path> find_vocabulary(const std::filesystem::path
   return std::nullopt;
 }
 
-VocabularyKind vocabulary_kind(const std::filesystem::path& path, const TokenizerFile& file,
-                               const JsonField& settings) {
-  if (file.ids_rank_merges) return VocabularyKind::ranks;
-  if (path.filename() == "vocab.json") return VocabularyKind::bare_bytes;
-  const bool bytes = has_byte_level(settings["pre_tokenizer"]) || has_byte_level(settings["decoder"]);
-  return bytes ? VocabularyKind::bytes : VocabularyKind::pieces;
+VocabularyKind vocabulary_kind(const std::filesystem::path& path, std::string_view text) {
+  const std::filesystem::path name = path.filename();
+  if (name == "vocab.json") return VocabularyKind::bare_bytes;
+  if (name == "tokenizer.json") {
+    // As in transformers, the word counts wherever it stands.
+    return text.find(R"("ByteLevel")") == text.npos ? VocabularyKind::pieces : VocabularyKind::bytes;
+  }
+  return name == "tokenizer.model" && !is_tiktoken(text) ? VocabularyKind::pieces : VocabularyKind::ranks;
 }
 
 std::unique_ptr<TokenizerFile> read_vocabulary(const std::filesystem::path& path, std::string& text,
@@ -53,7 +49,7 @@ std::unique_ptr<TokenizerFile> read_vocabulary(const std::filesystem::path& path
   const std::filesystem::path name = path.filename();
   if (name == "tokenizer.json") return std::make_unique<TokenizerFile>(text);
   if (name == "vocab.json") {
-    if (config.tokenizer_class() == TokenizerClass::plain || config.tokenizer_class() == TokenizerClass::llama) {
+    if (config.tokenizer_class() == TokenizerClass::plain) {
       fail("this does not say how to split a text; tokenizer_class must be GPT2Tokenizer or Qwen2Tokenizer");
     }
     text = fmt::format(R"({{"model":{{"merges":[],"vocab":{}}}}})", without_byte_order_mark(text));
@@ -62,7 +58,7 @@ std::unique_ptr<TokenizerFile> read_vocabulary(const std::filesystem::path& path
     return file;
   }
   auto file = std::make_unique<TokenizerFile>();
-  if (name == "tokenizer.model" && !is_tiktoken(text)) {
+  if (vocabulary_kind(path, text) == VocabularyKind::pieces) {
     read_sentencepiece(text, config, *file);
   } else if (name == "tekken.json") {
     read_tekken(text, *file);

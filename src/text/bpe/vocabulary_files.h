@@ -13,11 +13,11 @@ namespace talus::bpe {
 // The file that holds the folder's vocabulary, in whichever form.
 std::optional<std::filesystem::path> find_vocabulary(const std::filesystem::path& folder);
 
+// `text` is the contents of that file.
+VocabularyKind vocabulary_kind(const std::filesystem::path& path, std::string_view text);
+
 // Any form as a tokenizer.json, which points into `text`, and may have rewritten it.
 std::unique_ptr<TokenizerFile> read_vocabulary(const std::filesystem::path& path, std::string& text,
                                                const TokenizerConfig& config);
-
-// Of what was read from `path`. `settings` is the file's, parsed.
-VocabularyKind vocabulary_kind(const std::filesystem::path& path, const TokenizerFile& file, const JsonField& settings);
 
 }  // namespace talus::bpe
