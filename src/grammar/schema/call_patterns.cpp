@@ -54,6 +54,7 @@ CallPattern single_call_pattern(const CallSyntax& syntax) {
   CallPattern call{.before_name = literal_regex(syntax.call_open), .has_json_arguments = false};
   switch (syntax.form) {
     case CallForm::json_object:
+    case CallForm::python:  // its reader also takes one call in JSON, which a schema can constrain
       return json_object_pattern();
     case CallForm::name_then_json:
       if (syntax.name_is_id) call.before_name += R"( ?functions\.)";
@@ -101,7 +102,7 @@ std::vector<CallPattern> call_patterns(ToolFormat format) {
   call.close = spaced_marker(syntax.block_close);
   if (syntax.starts_open) {
     call.open = "(" + call.open + ")?";
-    call.between = spaced_marker(syntax.separator);
+    if (!syntax.one_call_per_block) call.between = spaced_marker(syntax.separator);
   } else {
     call.between = call.close + call.open;
     if (!syntax.call_open.empty()) call.between = "(" + *call.between + ")?";
