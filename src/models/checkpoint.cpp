@@ -92,7 +92,9 @@ Checkpoint CheckpointOpener::open() && {
   }
   if (weights_entry_.empty()) find_weights();
   for (const std::string& name : weight_files_) folder_.fetch(name);
-  const auto open_files = [&] { return open_file_tensors(folder_.path() / weights_entry_, quantization_); };
+  const auto open_files = [&] {
+    return open_file_tensors(folder_.path() / weights_entry_, quantization_, checkpoint_.config->renamings());
+  };
   try {
     checkpoint_.tensors = open_files();
   } catch (const Error&) {

@@ -55,6 +55,8 @@ struct ModelConfig : ModelInfo {
   virtual ~ModelConfig() = default;
 
   virtual SplitSizes split_sizes() const = 0;
+  // Only for a family whose tensors transformers saves under other names than the publisher's.
+  virtual std::vector<Renaming> renamings() const { return {}; }
   // Refuses, before any weight is read, tensors that contradict the config.
   virtual void check_tensors(const TensorSource& /*tensors*/) const {}
   virtual std::unique_ptr<Model> load(const nn::Loader& root) const = 0;

@@ -30,7 +30,8 @@ NgramEmbedding::NgramEmbedding(const Loader& load, const NgramConfig& config)
       own_heads_{0, static_cast<int>(config.heads.size())} {
   check_ngram_heads(load, "ngram_heads_offsets", config.heads, &Range::first);
   check_ngram_heads(load, "ngram_heads_vocab_sizes", config.heads, &Range::count);
-  const int shard_rows = ceil_div(config.table_rows, config.shards);
+  const bool whole = !load.tensors.shape_of(load.name("ngram_embedding.weight")).empty();
+  const int shard_rows = ceil_div(config.table_rows, whole ? 1 : config.shards);
   for (int first = 0; first < config.table_rows; first += shard_rows) {
     shards_.push_back(load.tensors.table_shard(load.name("ngram_embedding"), first / shard_rows,
                                                std::min(shard_rows, config.table_rows - first), config.head_dim));

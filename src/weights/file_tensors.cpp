@@ -25,8 +25,10 @@ bool same_float_values(const FileTensor& a, const FileTensor& b) {
 
 class FileTensors final : public TensorSource {
  public:
-  FileTensors(const std::filesystem::path& entry, PublishedQuantization quantization)
+  FileTensors(const std::filesystem::path& entry, PublishedQuantization quantization,
+              std::span<const Renaming> renamings)
       : files_(entry), quantization_(std::move(quantization)), progress_("Loading weights", files_.total_bytes()) {
+    files_.rename(renamings);
     refuse_unread_tensors(files_, quantization_);
   }
 
@@ -109,9 +111,9 @@ class FileTensors final : public TensorSource {
 
 }  // namespace
 
-std::unique_ptr<TensorSource> open_file_tensors(const std::filesystem::path& entry,
-                                                PublishedQuantization quantization) {
-  return std::make_unique<FileTensors>(entry, std::move(quantization));
+std::unique_ptr<TensorSource> open_file_tensors(const std::filesystem::path& entry, PublishedQuantization quantization,
+                                                std::span<const Renaming> renamings) {
+  return std::make_unique<FileTensors>(entry, std::move(quantization), renamings);
 }
 
 }  // namespace talus

@@ -248,7 +248,8 @@ StoredMatrix read_mxfp4(const WeightFiles& files, const PublishedQuantization& q
 }
 
 StoredMatrix read_table_shard(const WeightFiles& files, const std::string& table, int index, int rows, int cols) {
-  const std::string module = fmt::format("{}.shard_{}", table, index);
+  const std::string module =
+      files.find(table + ".weight") != nullptr ? table : fmt::format("{}.shard_{}", table, index);
   const FileTensor& codes = files.at(module + ".weight");
   codes.file->expect_scattered_reads(codes.bytes);
   if (codes.dtype != "F8_E4M3") return read_linear(files, {}, module, rows, cols, false).weight;

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "device/stored_matrix.h"
 #include "weights/quantization.h"
+#include "weights/renaming.h"
 
 namespace talus {
 
@@ -60,6 +61,7 @@ class TensorSource {
 
   // TABLE.shard_INDEX, of a table that is read a row here and a row there for as long as the result lives. FP8 shards
   // share the one scale TABLE.weight_scale. Dummy weights repeat one row, since a table may be larger than memory.
+  // A table that is stored whole, as TABLE.weight, is its own only shard.
   virtual StoredMatrix table_shard(const std::string& table, int /*index*/, int rows, int cols) {
     StoredMatrix shard = linear(table, 1, cols, false).weight;
     shard.rows = rows;
@@ -79,7 +81,8 @@ class TensorSource {
 };
 
 // `entry` is the only safetensors file, or the index of the shards.
-std::unique_ptr<TensorSource> open_file_tensors(const std::filesystem::path& entry, PublishedQuantization quantization);
+std::unique_ptr<TensorSource> open_file_tensors(const std::filesystem::path& entry, PublishedQuantization quantization,
+                                                std::span<const Renaming> renamings);
 
 // Random weights that depend only on each tensor's name and shape.
 std::unique_ptr<TensorSource> make_dummy_tensors(const WeightFormat& format, bool tied_head,

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <utility>
 
 #include "base/files.h"
 #include "base/json_field.h"
@@ -111,6 +112,25 @@ void WeightFiles::add_shards() {
         fail("{}: no tensor {}, though the index puts it here", file->path().string(), quoted_text(name));
       }
       add(name, std::move(found->second), file);
+    }
+  }
+}
+
+void WeightFiles::rename(std::span<const Renaming> renamings) {
+  if (renamings.empty()) return;
+  for (auto& [saved, tensor] : std::exchange(tensors_, {})) {
+    const std::vector<std::string> names = published_names(saved, renamings);
+    const auto parts = std::ssize(names);
+    if (parts > 1) {
+      if (tensor.shape.empty() || tensor.shape.front() % parts != 0)
+        tensor.refuse("cannot be cut into {} parts", parts);
+      tensor.shape.front() /= parts;
+    }
+    const size_t size = tensor.bytes.size() / parts;
+    for (size_t part = 0; part < names.size(); ++part) {
+      const auto [entry, is_new] = tensors_.emplace(names[part], tensor);
+      if (!is_new) tensor.refuse("is stored again as {}", quoted_text(entry->second.name));
+      entry->second.bytes = tensor.bytes.subspan(part * size, size);
     }
   }
 }

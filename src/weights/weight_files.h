@@ -9,6 +9,7 @@
 
 #include "base/json_field.h"
 #include "weights/file_watch.h"
+#include "weights/renaming.h"
 #include "weights/safetensors.h"
 
 namespace talus {
@@ -38,6 +39,9 @@ class WeightFiles {
  public:
   // `entry` is the index, or the only file.
   explicit WeightFiles(std::filesystem::path entry);
+
+  // Afterwards tensors are found by their published names. Messages still give the name that the file has.
+  void rename(std::span<const Renaming> renamings);
 
   const FileTensor* find(const std::string& name) const;
   const FileTensor& at(const std::string& name) const;

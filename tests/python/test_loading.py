@@ -84,6 +84,34 @@ def test_experts_may_be_stacked(tmp_path):
         assert logprob_errors(server, "qwen3_moe").max() < 1e-3
 
 
+def test_tensors_may_have_transformers_own_names_and_be_joined(tmp_path):
+    folder = copy_of("glm5_next", tmp_path)
+    with changed_tensors(folder) as tensors:
+        for module in [name.removesuffix(".q_conv1d.weight") for name in tensors if ".q_conv1d." in name]:
+            parts = [tensors.pop(f"{module}.{part}_conv1d.weight") for part in "qkv"]
+            tensors[f"{module}.conv1d.weight"] = np.concatenate(parts)
+        for name in list(tensors):
+            tensors[re.sub(r"\.hc_(attn|ffn)_", r".\1_hc.", name)] = tensors.pop(name)
+    assert {"conv1d", "attn_hc"} <= {part for name in tensors for part in name.split(".")}
+    with Server(folder, "--dtype", "float32", *IDS) as server:
+        assert logprob_errors(server, "glm5_next").max() < 1e-3
+
+
+def is_quantized(folder):
+    return "quant" in (folder / "config.json").read_text() or any(folder.glob("quant_*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("original_format", [False, True])
+@pytest.mark.parametrize("name", sorted(path.name for path in CHECKPOINTS.iterdir() if not is_quantized(path)))
+def test_what_transformers_saves_loads(tmp_path, name, original_format):
+    from reference import load_model
+
+    load_model(CHECKPOINTS / name).save_pretrained(tmp_path, save_original_format=original_format)
+    with Server(tmp_path, "--dtype", "float32", *IDS) as server:
+        assert logprob_errors(server, name).max() < 1e-3
+
+
 def test_modelopt_fp8_loads_and_its_nvfp4_is_refused(tmp_path):
     name = "qwen3_yarn_fp8_channel"
     folder = copy_of(name, tmp_path)

@@ -125,6 +125,39 @@ struct Config final : DecoderConfig {
     return sizes;
   }
 
+  std::vector<Renaming> renamings() const override {
+    return {
+        {".model.", {"."}},
+        {".embed_tokens.", {".embed."}},
+        {".lm_head.", {".head."}},
+        {".hc_head.hc_", {".hc_head_"}},
+        {".attn_hc.", {".hc_attn_"}},
+        {".ffn_hc.", {".hc_ffn_"}},
+        {".input_layernorm.", {".attn_norm."}},
+        {".post_attention_layernorm.", {".ffn_norm."}},
+        {".mlp.", {".ffn."}},
+        {".e_score_correction_bias.", {".bias."}},
+        {".shared_experts.gate_proj.", {".shared_experts.w1."}},
+        {".shared_experts.down_proj.", {".shared_experts.w2."}},
+        {".shared_experts.up_proj.", {".shared_experts.w3."}},
+        {".self_attn.", {".attn."}},
+        {".compressor.indexer.scorer.", {".indexer."}},
+        {".compressor.indexer.q_b_proj.", {".indexer.wq_b."}},
+        {".compressor.indexer.", {".indexer.compressor."}},
+        {".compressor.gate_proj.", {".compressor.wgate."}},
+        {".compressor.kv_norm.", {".compressor.norm."}},
+        {".position_bias.", {".ape."}},
+        {".kv_proj.", {".wkv."}},
+        {".q_a_proj.", {".wq_a."}},
+        {".q_a_norm.", {".q_norm."}},
+        {".q_b_proj.", {".wq_b."}},
+        {".o_a_proj.", {".wo_a."}},
+        {".o_b_proj.", {".wo_b."}},
+        {".sinks.", {".attn_sink."}},
+        {".attn.norm.", {".attn.kv_norm."}},
+    };
+  }
+
   std::unique_ptr<Model> load(const nn::Loader& root) const override;
 };
 

@@ -92,6 +92,15 @@ struct Config final : DecoderConfig {
     return sizes;
   }
 
+  std::vector<Renaming> renamings() const override {
+    return {
+        {".attn_hc.", {".hc_attn_"}},
+        {".ffn_hc.", {".hc_ffn_"}},
+        {".forget_gate.", {"."}},
+        {".self_attn.conv1d.", {".self_attn.q_conv1d.", ".self_attn.k_conv1d.", ".self_attn.v_conv1d."}},
+    };
+  }
+
   std::unique_ptr<Model> load(const nn::Loader& root) const override;
 };
 

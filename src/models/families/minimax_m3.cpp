@@ -4,6 +4,7 @@
 
 #include "models/config/experts.h"
 #include "models/decoder.h"
+#include "models/language_model.h"
 #include "models/registry.h"
 #include "nn/block_indexer.h"
 
@@ -25,6 +26,17 @@ struct Config final : DecoderConfig {
     read_experts(keys);
     read_indexed_layers(keys);
     if (std::ranges::count(indexed, true) > 0) read_indexer(keys);
+  }
+
+  std::vector<Renaming> renamings() const override {
+    return {
+        {".self_attn.indexer.", {".self_attn.index_"}},
+        {".mlp.gate.e_score", {".block_sparse_moe.e_score"}},
+        {".mlp.gate.", {".block_sparse_moe.gate."}},
+        {".mlp.experts.", {".block_sparse_moe.experts."}},
+        {".mlp.shared_experts.", {".block_sparse_moe.shared_experts."}},
+        {".gate_up_proj.weight.", {".gate_proj.weight.", ".up_proj.weight."}},
+    };
   }
 
   std::unique_ptr<Model> load(const nn::Loader& root) const override;
@@ -152,11 +164,11 @@ struct Layer {
 
 class MiniMaxM3 final : public Decoder {
  public:
-  MiniMaxM3(const nn::Loader& root, const nn::Loader& text, const Config& c)
-      : Decoder(root, c, {text.name("model.embed_tokens"), text.name("lm_head")}),
+  MiniMaxM3(const nn::Loader& root, const nn::Loader& model, const Config& c)
+      : Decoder(root, c, find_vocabulary(root, model)),
         rope_(root, c.rope),
-        layers_(load_layers<Layer>(text.at("model.layers"), c)),
-        norm_(nn::Norm::rms_plus_one(text.at("model.norm"), c.hidden_size, c.norm_eps)) {}
+        layers_(load_layers<Layer>(model.at("layers"), c)),
+        norm_(nn::Norm::rms_plus_one(model.at("norm"), c.hidden_size, c.norm_eps)) {}
 
   void forward(const nn::Forward& pass, const Tensor& out) const override {
     const nn::Rotation rope = rope_(pass);
@@ -175,10 +187,8 @@ class MiniMaxM3 final : public Decoder {
   nn::Norm norm_;
 };
 
-// The published files have the prefix, beside a vision tower that is skipped.
 std::unique_ptr<Model> Config::load(const nn::Loader& root) const {
-  const nn::Loader text = root.at_first_with({"language_model", ""}, "model.layers.0.self_attn.q_proj");
-  return std::make_unique<MiniMaxM3>(root, text, *this);
+  return std::make_unique<MiniMaxM3>(root, find_language_model(root), *this);
 }
 
 }  // namespace
