@@ -7,10 +7,13 @@
 #include <array>
 #include <cstdint>
 #include <fstream>
+#include <mutex>
 #include <optional>
 #include <sstream>
 #include <string>
 #include <vector>
+
+#include "base/log.h"
 
 namespace talus {
 namespace {
@@ -116,6 +119,15 @@ int64_t plannable_part(int64_t mappable) {
   return rest - std::min(rest / 2, 4 * kGiB);
 }
 
+// Otherwise a model that does not fit would be blamed on its size, on a host with plenty of memory.
+void warn_of_tight_mapping_limit() {
+  const auto mappable = mapping_headroom("/");
+  if (!mappable || plannable_part(*mappable) >= int64_t{256} << 20) return;
+  log_warning(
+      "ulimit -v, ulimit -d or vm.overcommit_memory leaves only {} for the model; raise that limit by 1 GiB or more",
+      format_bytes(plannable_part(*mappable)));
+}
+
 }  // namespace
 
 int usable_cores_under(const path& root, int affinity) {
@@ -142,6 +154,10 @@ size_t available_memory_under(const path& root) {
 
 int usable_cores() { return usable_cores_under("/", affinity_cores()); }
 
-size_t available_memory() { return available_memory_under("/"); }
+size_t available_memory() {
+  static std::once_flag before_the_load;
+  std::call_once(before_the_load, warn_of_tight_mapping_limit);
+  return available_memory_under("/");
+}
 
 }  // namespace talus

@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <atomic>
+#include <cctype>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
@@ -60,6 +61,11 @@ void run_server(const FlagValues& values, const EngineConfig& engine) {
   ServerConfig server = server_config(values);
   if (server.api_keys.empty() && std::getenv("VLLM_API_KEY") != nullptr) {
     log_warning("VLLM_API_KEY is empty, so the server asks for no key");
+  }
+  // A secret read from a file often ends in a line break.
+  const auto ends_in_space = [](const std::string& key) { return std::isspace(key.back() & 0xff) != 0; };
+  if (std::ranges::any_of(server.api_keys, ends_in_space)) {
+    log_warning("An API key ends in white space, which HTTP drops from a header, so no client can present it");
   }
   server.stuck_seconds = engine.parallel.step_timeout_seconds;
   serve(server, engine);

@@ -13,7 +13,8 @@ Json json_or_string(const std::string& text) { return Json::accept(text) ? parse
 // Whether a word is a flag, even a misspelt one. Values such as "-", "-1" and "--- a heading" are not.
 bool looks_like_flag(std::string_view word, std::span<const FlagSpec> specs) {
   const std::string_view name = word.substr(0, word.find('='));
-  if (name == "-h" || find_flag(name, specs)) return true;
+  const std::string_view stem = name.substr(0, name.find_last_not_of("0123456789") + 1);  // as in -tp2 and vLLM's -O3
+  if (word == "--" || name == "-h" || stem == "-O" || find_flag(name, specs) || find_flag(stem, specs)) return true;
   return name.size() > 2 && name.starts_with("--") && std::isalpha(static_cast<unsigned char>(name[2])) != 0 &&
          name.find_first_of(" \t\n") == name.npos;
 }

@@ -1,5 +1,6 @@
 #include "ranks/launch.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -10,6 +11,8 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
+#include <sstream>
 #include <thread>
 
 #include "base/error.h"
@@ -85,7 +88,7 @@ Channel reach_leader(int ranks, pid_t& mpirun) {
     if (!listener.readable(kCheckEveryMs)) continue;
     if (std::optional<Channel> leader = listener.accept()) return std::move(*leader);
   }
-  fail("mpirun could not start {} ranks; it must be that of Open MPI 4 or 5", ranks);
+  fail("mpirun could not start {} ranks; it must be that of the Open MPI 4 or 5 that talus loads", ranks);
 }
 
 // Once the leading rank is gone, mpirun ends the others within about two seconds. One that is stuck itself must not
@@ -106,6 +109,19 @@ Channel start_front(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), own_program());
   spawn_apart(std::move(arguments), {fmt::format("{}={}", kLeaderVariable, kInheritedChannel)}, &inherited);
   return own;
+}
+
+// An mpirun from another prefix, such as a conda environment's, works only with the library of that prefix. Open MPI 4
+// and 5 give theirs one name and interface, so once that is loaded, the MPI module takes it in place of the system's.
+void prefer_library_of_mpirun() {
+  const char* const search_path = std::getenv("PATH");
+  std::istringstream folders(search_path != nullptr ? search_path : "");
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    const std::filesystem::path mpirun = std::filesystem::path(folder) / "mpirun";
+    if (access(mpirun.c_str(), X_OK) != 0) continue;
+    dlopen((canonical(mpirun).parent_path() / "../lib/libmpi.so.40").c_str(), RTLD_NOW | RTLD_GLOBAL);
+    return;
+  }
 }
 
 // As Open MPI, MPICH and Slurm announce it.
@@ -129,6 +145,7 @@ bool ranks_came_from_a_launcher() { return std::getenv(kLeaderVariable) != nullp
 
 bool run_as_own_rank(const std::vector<std::string>& arguments) {
   if (arguments.size() != 3 || arguments[0] != kRankCommand) return false;
+  prefer_library_of_mpirun();
   run_rank(std::stoi(arguments[2]), [&] { return Channel::connect(arguments[1]); });
   return true;
 }

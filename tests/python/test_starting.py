@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 from conftest import CHECKPOINTS, PATIENCE, ROOT, TALUS, Server, cases, wait_for
@@ -31,6 +30,8 @@ def script(path, text):
         "--api-key --max-model-len 64",
         "--api-key --enforce-eager",
         "--api_key -tp 1",
+        "--api-key -tp2",
+        "--api-key -O3",
         "--api-key --max-model-lne=64",
         "--served-model-name --port=0",
         "--chat-template --no-enable-prefix-caching",
@@ -54,6 +55,12 @@ def test_an_empty_key_warns(line, tmp_path):
     (tmp_path / "flags.yaml").write_text(line or "")
     with Server(MODEL, "--config", tmp_path / "flags.yaml", env={} if line else {"VLLM_API_KEY": ""}) as server:
         assert re.search(r"warning (api-key|VLLM_API_KEY) is empty", server.log())
+
+
+def test_a_key_that_no_header_can_carry_warns():
+    with Server(MODEL, env={"VLLM_API_KEY": "secret\n"}) as server:
+        assert "warning An API key ends in white space" in server.log()
+        assert server.request("GET", "/v1/models").status == 401
 
 
 @pytest.mark.parametrize("by_flag", [False, True])
@@ -80,6 +87,12 @@ def test_the_cache_fits_a_ulimit(limit, tmp_path):
     with Server(MODEL, "--threads", 2, program=limited) as server:
         assert len(server.complete(prompt=[1], n=64, max_tokens=8)["choices"]) == 64
         assert server.complete(prompt=[1], guided_regex="ab")["choices"][0]["text"] == "ab"
+
+
+def test_a_ulimit_that_leaves_nothing_is_named():
+    done = run("sh", "-c", 'ulimit -v 900000 && exec "$@"', "sh", TALUS, *BENCH, "--threads", 1)
+    assert done.returncode == 1
+    assert "warning ulimit -v" in done.stderr
 
 
 def test_a_build_without_ranks_gives_the_command(tmp_path):
@@ -112,8 +125,7 @@ def test_a_world_of_one_is_refused_before_the_load():
 @pytest.mark.skipif(not OTHER_MPI, reason="TALUS_TEST_MPI does not name the prefix of another Open MPI")
 @pytest.mark.parametrize("layout", ["-tp", "-pp", "-dp"])
 def test_ranks_under_another_open_mpi(layout):
-    prefix = Path(OTHER_MPI)
-    env = {"PATH": f"{prefix / 'bin'}:{os.environ['PATH']}", "LD_LIBRARY_PATH": str(prefix / "lib")}
+    env = {"PATH": f"{OTHER_MPI}/bin:{os.environ['PATH']}"}
     case = cases(MODEL)[0]
     with Server(MODEL, layout, 2, "--dtype", "float32", env=env) as server:
         fields = {"max_tokens": len(case["greedy"]), "temperature": 0, "ignore_eos": True, "return_token_ids": True}
