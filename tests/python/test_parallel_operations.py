@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from conftest import CHECKPOINTS, PATIENCE, TALUS, Server, cases, wait_for
+from test_loading import changed_tensors, copy_of
 
 LLAMA = CHECKPOINTS / "llama"
 ENDLESS = ["--hf-overrides", '{"max_position_embeddings": 100000}']
@@ -124,8 +125,9 @@ def run_talus(*arguments):
     ("model", "flags", "advice"),
     [
         ("llama", "-tp 3", "the sizes that do: 1, 2, 4\n"),
-        ("mistral_f32", "-tp 5", "the sizes that do: 1, 2, 10\n"),
+        ("mistral_f32", "-tp 5 --skip-tokenizer-init", "the sizes that do: 1, 2, 10\n"),
         ("llama", "-pp 4", "3 layers"),
+        ("llama", "-pp 2 --speculative-config.method mtp", "needs an MTP layer"),
         ("qwen3_moe_w4a16_group", "-dp 6 -ep", "5 experts over 6 ranks"),
         ("llama", "-dp 4 -tp 2 -dpl 1", "mpirun --bind-to none -n 8 -H HOST1:2,HOST2:2,HOST3:2,HOST4:2 talus serve"),
         ("llama", "-tp 2 --headless", "-n 2 -H HOST1:1,HOST2:1 talus serve MODEL -tp 2"),
@@ -137,10 +139,13 @@ def test_a_refusal_says_what_would_work(model, flags, advice):
     assert advice in done.stderr
 
 
-def test_an_error_while_loading_reaches_the_user():
-    done = run_talus("serve", LLAMA, "--port", 0, "-pp", 2, "--speculative-config", '{"method": "mtp"}')
+def test_an_error_while_loading_reaches_the_user(tmp_path):
+    folder, name = copy_of("llama", tmp_path), "model.layers.2.mlp.down_proj.weight"
+    with changed_tensors(folder) as tensors:
+        tensors[name][0, 0] = float("nan")  # which no check before the load can see
+    done = run_talus("serve", folder, "--port", 0, "-pp", 2)
     assert done.returncode == 1
-    assert "rank 1: speculative method mtp needs an MTP layer" in done.stderr
+    assert re.search(f"rank 1: .*{name}", done.stderr)
 
 
 def test_bench_says_that_its_memory_leaves_out_the_ranks():
