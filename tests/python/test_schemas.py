@@ -253,6 +253,14 @@ def test_pydantic_types(driver, name):
         assert name in BEYOND_THE_SCHEMA or model.model_validate_json(reply)
 
 
+def test_branches_that_overlap_in_too_many_ways_are_read_as_any_of(driver):
+    branches = [{"properties": {f"a{i}": {"type": "integer"}, f"b{i}": {"type": "string"}}} for i in range(12)]
+    schema = {"type": "object", "oneOf": branches}
+    assert driver.run(schema, ['{"a3": 1}', "[]"], strict=False)[0] == {'{"a3": 1}'}
+    with pytest.raises(RefusedError, match="'oneOf'"):
+        driver.run(schema)
+
+
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 INTEGER = {"type": "integer"}
 
@@ -269,6 +277,8 @@ INTEGER = {"type": "integer"}
         ),
         (INTEGER | {"minimum": 1, "exclusiveMinimum": True}, ["2"], ["1"]),  # draft 4
         ({"pattern": r"^\p{Lu}\p{L}*$"}, ['"Été"', r'"\u00c9t"', '"Ж歪"'], ['"été"', '"A1"']),
+        ({"pattern": "^[^]]+$"}, ['"abc"'], ['"a]"']),
+        ({"pattern": "^[^][a-z]$"}, ['"]a"'], ['"a"']),  # JavaScript's class of all characters
         ({"pattern": r"\bcat\b"}, ['"a cat."'], ['"cats"']),
         ({"pattern": r'^"\\\n$'}, [r'"\"\\\n"', r'"\u0022\u005C\u000a"'], ['""\\\n"']),
         ({"format": "date", "pattern": "^2030"}, ['"2030-01-31"'], ['"2031-01-31"', '"2030-02-30"']),

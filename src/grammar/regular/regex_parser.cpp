@@ -190,6 +190,9 @@ class RegexParser {
   RegexClass bracketed_class() {
     const bool is_negated = skip("^");
     RegexClass members;
+    // A leading ']' is a member in Python, and closes the class in JavaScript. It is one if the next bracket closes.
+    const size_t next_bracket = rest_.find_first_of("[]", 1);
+    if (next_bracket != rest_.npos && rest_[next_bracket] == ']' && skip("]")) members = single_character(']');
     while (!skip("]")) {
       if (rest_.starts_with("[:")) fail("it has a POSIX class");
       if (const std::optional<RegexClass> named = named_class()) {

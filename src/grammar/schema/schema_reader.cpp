@@ -11,6 +11,8 @@ namespace {
 
 // Independent choices multiply, and the parser follows all shapes of a value at once.
 constexpr size_t kMaxCombinations = 256;
+// What telling overlapping branches of a oneOf apart may add. Each such case has rules of its own for all members.
+constexpr size_t kMaxOverlapCases = 128;
 
 void append_shapes(Shapes& shapes, Shapes more) { std::ranges::move(more, std::back_inserter(shapes)); }
 
@@ -188,11 +190,7 @@ Shapes SchemaReader::apply_logic(Shape shape, const Json& schema) {
     shapes = narrow_by_all(shapes[0], claims, "allOf");
   }
   if (const Json* any = find_keyword(schema, "anyOf")) {
-    narrow_each(shapes, "anyOf", [&](const Shape& each) {
-      Shapes cases;
-      for (const Json& branch : items_of(*any, "anyOf")) append_shapes(cases, narrow(each, {&branch}));
-      return cases;
-    });
+    narrow_each(shapes, "anyOf", [&](const Shape& each) { return apply_any_of(each, items_of(*any, "anyOf")); });
   }
   if (const Json* one = find_keyword(schema, "oneOf")) {
     narrow_each(shapes, "oneOf", [&](const Shape& each) { return apply_one_of(each, items_of(*one, "oneOf")); });
@@ -226,6 +224,12 @@ Shapes SchemaReader::apply_logic(Shape shape, const Json& schema) {
   return shapes;
 }
 
+Shapes SchemaReader::apply_any_of(const Shape& shape, std::span<const Json> branches) {
+  Shapes cases;
+  for (const Json& branch : branches) append_shapes(cases, narrow(shape, {&branch}));
+  return cases;
+}
+
 Shapes SchemaReader::apply_one_of(const Shape& shape, std::span<const Json> branches) {
   Shapes cases;
   for (const Json& chosen : branches) {
@@ -234,6 +238,10 @@ Shapes SchemaReader::apply_one_of(const Shape& shape, std::span<const Json> bran
       if (&other != &chosen && reading_ != SchemaReading::loose) claims.push_back({&other, false});
     }
     append_shapes(cases, narrow_by_all(shape, claims, "oneOf"));
+    if (cases.size() <= kMaxOverlapCases + 2 * branches.size() || reading_ == SchemaReading::loose) continue;
+    Shape widened = shape;
+    widened.gaps.push_back({"oneOf", "its branches overlap in too many ways"});
+    return apply_any_of(widened, branches);
   }
   return cases;
 }

@@ -46,6 +46,7 @@ class SchemaReader {
   Shapes narrow(Shape shape, Claim claim);
   Shapes apply(Shape shape, const Json& schema);
   Shapes apply_logic(Shape shape, const Json& schema);
+  Shapes apply_any_of(const Shape& shape, std::span<const Json> branches);
   Shapes apply_one_of(const Shape& shape, std::span<const Json> branches);
   Shapes apply_dependency(const Shape& shape, std::string_view name, const Json& consequence);
   Shapes negate(const Shape& shape, const Json& schema);
