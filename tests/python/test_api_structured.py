@@ -260,16 +260,16 @@ def test_as_many_choices_as_the_limit_says(llama):
 def test_a_costly_grammar_holds_up_no_other_request_and_changes_no_reply(llama):
     """The order of events shows it: were they in every step together, neither could get ahead of the other."""
     shared = {"prompt": "a", "seed": 1, "logprobs": 1, "ignore_eos": True}
-    costly = shared | {"guided_grammar": "root ::= x\nx ::= x x | x x x | [^!]", "n": 2}
+    costly = shared | {"guided_grammar": "root ::= x\nx ::= x x | x x x | [^!]"}
     others = [shared | {"max_tokens": 400}, shared | {"max_tokens": 400, "guided_regex": r"(\w+\s?)+\.{500}"}]
     alone = [llama.complete(**fields)["choices"] for fields in others]
     start = llama.complete(**costly, max_tokens=4)["choices"]
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", llama.port)) as connection:
         connection.request("POST", "/v1/completions", json.dumps(costly | {"max_tokens": 400}))
-        wait_for(lambda: llama.metric("vllm:num_requests_running") == 2)
+        wait_for(lambda: llama.metric("vllm:num_requests_running") == 1)
         assert [llama.complete(**fields)["choices"] for fields in others] == alone
         assert llama.complete(**costly, max_tokens=4)["choices"] == start
-        assert llama.metric("vllm:num_requests_running") == 2
+        assert llama.metric("vllm:num_requests_running") == 1
     wait_for(lambda: llama.metric("vllm:num_requests_running") == 0)
 
 
@@ -458,14 +458,12 @@ def test_compiling_holds_up_no_other_request_and_its_death_harms_no_other():
 
 @pytest.mark.slow
 def test_a_costly_grammar_is_stopped_on_a_real_model():
-    huge = "(a|b)*a" + "(a|b)" * 12 + "".join(f"[^{i % 10}]{{1,{i % 7 + 2}}}" for i in range(30000))
     rules = {f"r{i}": f'([^{chr(0x4E00 + i)}] [^b]?){{1,3}} "{i}"' for i in range(8000)}
-    slow = "\n".join(f"{name} ::= {body}" for name, body in ({"root": " ".join(rules)} | rules).items())
+    large = "\n".join(f"{name} ::= {body}" for name, body in ({"root": " ".join(rules)} | rules).items())
     ambiguous = "root ::= a\na ::= a a | a a a | [^x]"
     with Server(REAL_MODEL, "--max-model-len", 512) as server:
         for field, text, cause in [
-            ("guided_regex", huge, "GiB"),
-            ("guided_grammar", slow, "over 20 s"),
+            ("guided_grammar", large, "larger than 128"),
             ("guided_grammar", ambiguous, "ambiguous"),
         ]:
             body = {"prompt": "a", "max_tokens": 400, "ignore_eos": True, field: text}

@@ -2,6 +2,7 @@
 
 import decimal
 import json
+import re
 
 import pydantic
 import pytest
@@ -174,7 +175,8 @@ def calls_of(response):
 @pytest.fixture(scope="module")
 def plain():
     """Its template leaves the tools out, so that any number of them fits."""
-    with Server(CHECKPOINTS / "llama", "--threads", 1, "--chat-template", "{{ messages[0].content }}") as server:
+    flags = ["--chat-template", "{{ messages[0].content }}", "--log-level", "debug"]
+    with Server(CHECKPOINTS / "llama", "--threads", 1, *flags) as server:
         yield server
 
 
@@ -232,12 +234,16 @@ def test_a_real_model_calls_a_tool_without_parameters():
         assert calls_of(forced(server, tools, temperature=0, max_tokens=60)) == [WAIT]
 
 
-def test_500_tools(plain):
+def test_500_tools_compile_in_linear_memory(plain):
     def arguments(i):
         number = {"type": "integer", "minimum": i, "maximum": i + 5}
         return record(id={"const": i}, count=number, text={"type": "string", "maxLength": 3}, on={"type": "boolean"})
 
-    calls = calls_of(forced(plain, [tool(f"tool_{i}", arguments(i)) for i in range(500)], n=16, temperature=10))
+    tools = [tool(f"tool_{i}", arguments(i)) for i in range(500)]
+    assert forced(plain, tools[:250], max_tokens=1).status == 200
+    calls = calls_of(forced(plain, tools, n=16, temperature=10))
+    half, whole = map(float, re.findall(r"Compiled a grammar of ([\d.]+) MiB", plain.log())[-2:])
+    assert whole < 2.2 * half
     assert len({name for name, _ in calls}) > 8
     for name, values in calls:
         assert name == f"tool_{values['id']}" and 0 <= values["count"] - values["id"] <= 5 and len(values["text"]) <= 3
