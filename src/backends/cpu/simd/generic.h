@@ -27,10 +27,11 @@ TALUS_INLINE Floats sqrt(Floats values) {
 // For magnitudes below 2^22: the sum's last bit is worth one.
 TALUS_INLINE Ints nearest(Floats values) { return (Ints)((Words)(values + 0x1.8p23f) - (Words)splat(0x1.8p23f)); }
 
-// For finite values.
+// The product would make a NaN finite, and the cache marks an overflow with one.
 TALUS_INLINE Floats from_f16(Halves bits) {
   const Words words = widen(bits);
-  return (Floats)(((words & 0x8000) << 16) | ((words & 0x7fff) << 13)) * 0x1p112f;
+  const Floats finite = (Floats)(((words & 0x8000) << 16) | ((words & 0x7fff) << 13)) * 0x1p112f;
+  return (Floats)((Words)finite | ((Words)((words & 0x7c00) == 0x7c00) & 0x7f800000));
 }
 
 TALUS_INLINE Halves to_f16(Floats values) {
