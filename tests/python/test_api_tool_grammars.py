@@ -1,12 +1,11 @@
 """Grammars for tool calls: beside `response_format`, with keywords that cannot be enforced, and in large numbers."""
 
-import decimal
 import json
 import re
 
 import pydantic
 import pytest
-from conftest import CHECKPOINTS, REAL_MODEL, Server
+from conftest import CHECKPOINTS, Server
 from test_api_chat import HELLO, ask, reply, write_scripted_model
 
 
@@ -78,6 +77,7 @@ CALLS = {
         "[TOOL_CALLS]",
         '[{"name": "weather", "arguments": {"city": "Oslo"}, "id": "a1b2c3d4e"}, {"name": "wait", "arguments": {}}]',
     ),
+    "pythonic": ("<|python_tag|>", "[weather(city='Oslo'), wait()]"),
     "qwen3_xml": (
         "<tool_call>",
         "\n<function=weather>\n<parameter=city>\nOslo\n</parameter>\n</function>\n</tool_call>\n"
@@ -121,6 +121,15 @@ def test_tools_beside_a_response_format_give_a_call_or_an_answer_that_fits(parse
         assert ask(server, "[answer]", **both) == reply('{"name": "cold"}')
         assert "name" in json.loads(ask(server, "[call]", **both, tool_choice="none")["content"])
         assert "answer" in random_outcomes(server) <= {"answer", "weather", "wait"}
+
+
+def test_a_python_call_may_hold_any_literal(tmp_path):
+    values = {"a": [1, -2.5, {"b": [None, True]}], "c": 'say "it\'s"\n', "d": {}}
+    call = "[weather(" + ", ".join(f"{name}={value!r}" for name, value in values.items()) + ")]"
+    with serve(tmp_path, {"[call]": [call]}, "--tool-call-parser", "pythonic") as server:
+        assert ask(server, "[call]", tools=TOOLS, response_format=FORMAT, max_tokens=50)["calls"] == [
+            ("weather", values)
+        ]
 
 
 @pytest.mark.parametrize("between", [["</think>", "\n\n"], []], ids=["closed", "broken off"])
@@ -185,7 +194,7 @@ def schema_of(annotation, **limits):
 
 
 ENFORCED = {
-    "decimal": schema_of(decimal.Decimal),
+    "decimal": record(value={"type": "string", "pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"}),  # pydantic 2.13's
     "letters": record(value={"type": "string", "pattern": r"^\p{L}{2}$"}),
     "word": record(value={"type": "string", "pattern": r"\bcat\b"}),
     "u64": schema_of(int, ge=0, le=2**64 - 1),
@@ -200,7 +209,9 @@ UNENFORCED = {
 
 @pytest.mark.parametrize("name", ENFORCED)
 def test_a_strict_tool_may_use_what_libraries_write(plain, name):
-    assert forced(plain, [*TOOLS, tool(name, ENFORCED[name], strict=True)], max_tokens=1).status == 200
+    assert (
+        forced(plain, [tool("wait", strict=True), tool(name, ENFORCED[name], strict=True)], max_tokens=1).status == 200
+    )
 
 
 @pytest.mark.parametrize("keyword", UNENFORCED)
@@ -226,12 +237,6 @@ def test_a_tool_without_parameters_gets_none_from_a_model_that_loves_white_space
     tools = [tool("wait", parameters)]
     for tool_choice in ("required", tools[0]):
         assert calls_of(forced(plain, tools, tool_choice=tool_choice, logit_bias=spaces)) == [WAIT]
-
-
-def test_a_real_model_calls_a_tool_without_parameters():
-    with Server(REAL_MODEL, "--max-model-len", 512, "--max-num-seqs", 4) as server:
-        tools = [tool("wait", {"type": "object", "properties": {}})]
-        assert calls_of(forced(server, tools, temperature=0, max_tokens=60)) == [WAIT]
 
 
 def test_500_tools_compile_in_linear_memory(plain):

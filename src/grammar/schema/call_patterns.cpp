@@ -13,6 +13,7 @@ using parsers::CallForm;
 using parsers::CallSyntax;
 
 constexpr const char* kMarkerGap = "[ \n]{0,8}";
+constexpr int kMaxLiteralDepth = 3;
 
 std::string literal_regex(std::string_view text) {
   std::string regex;
@@ -47,6 +48,22 @@ std::string tags_regex(const CallSyntax& syntax) {
                                   literal_regex(syntax.call_close));
   if (syntax.values_on_own_lines) regex += "|" + opening + text_through(syntax.call_close);  // without a value_close
   return "(" + regex + ")" + kMarkerGap;
+}
+
+// name(key=literal, ...), where lists and dicts nest up to kMaxLiteralDepth levels.
+CallPattern python_call_pattern() {
+  const auto quoted = [](char quote) { return fmt::format(R"({0}([^{0}\\\n]|\\[\\'"nrt])*{0})", quote); };
+  const std::string string = "(" + quoted('"') + "|" + quoted('\'') + ")";
+  const std::string scalar =
+      string + R"(|-?(0|[1-9]\d{0,17})(\.\d{1,17})?([eE][+-]?\d\d?)?|[Tt]rue|[Ff]alse|None|null)";
+  const auto sequence = [](const std::string& item, std::string_view brackets) {
+    return fmt::format(R"(\{1}({0}(, ?|(?=\{2})))*\{2})", item, brackets[0], brackets[1]);
+  };
+  std::string value = "(" + scalar + ")";
+  for (int depth = 0; depth < kMaxLiteralDepth; ++depth) {
+    value = fmt::format("({}|{}|{})", scalar, sequence(value, "[]"), sequence(string + ": ?" + value, "{}"));
+  }
+  return {.after_name = sequence(R"([A-Za-z_]\w* ?= ?)" + value, "()"), .has_json_arguments = false};
 }
 
 // A call, without the block around it.
@@ -109,9 +126,10 @@ std::vector<CallPattern> call_patterns(ToolFormat format) {
   }
   // These models leave an empty line before their calls, even when no text precedes it.
   if (format == ToolFormat::deepseek_v32 || format == ToolFormat::deepseek_v4) call.open.insert(0, "(\n\n)?");
-  if (syntax.form != CallForm::mistral) return {call};
+  if (syntax.form != CallForm::mistral && syntax.form != CallForm::python) return {call};
 
-  CallPattern list = json_object_pattern();  // as tokenizers before version 11 have it
+  // Mistral's models write such a list before version 11 of their tokenizer.
+  CallPattern list = syntax.form == CallForm::mistral ? json_object_pattern() : python_call_pattern();
   list.open = call.open + spaced_marker("[");
   list.between = spaced_marker(",");
   list.close = literal_regex("]");
