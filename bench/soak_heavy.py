@@ -25,8 +25,9 @@ def content_of(reply: str) -> str:
 
 
 def large_schema(prefix: str) -> dict[str, Any]:
-    field = {"type": "string", "pattern": "^[a-z]{2,30}@[a-z]{2,30}$"}
-    return {"type": "object", "properties": {f"{prefix}_{i}": field for i in range(200)}}
+    """It takes seconds to compile. One that finished would stay in the cache of grammars, and look like a leak."""
+    fields = {f"{prefix}_{i}": {"type": "string", "pattern": f"{i}[0-9]{{8}}$"} for i in range(200)}
+    return {"type": "object", "properties": fields}
 
 
 @dataclass
@@ -67,7 +68,7 @@ class HeavyClients:
         return "constrained" if stopped else await self.judge("constrained", status, '"index":7' in text)
 
     async def abandon_costly_grammar(self, rng: random.Random) -> str:
-        """Asks for a schema that is never in the cache, and leaves while it is likely to be compiling."""
+        """Asks for a schema that is never in the cache, and leaves while it compiles."""
         fields = {"prompt": [1], "max_tokens": 1, "guided_json": large_schema(f"{rng.getrandbits(64):x}")}
         async with exchange(self.port, "/v1/completions", json.dumps(fields).encode()) as reader:
             with contextlib.suppress(TimeoutError):
