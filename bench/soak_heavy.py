@@ -5,6 +5,7 @@ import contextlib
 import json
 import random
 import re
+import sys
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -81,4 +82,7 @@ class HeavyClients:
         if status == 429:
             await asyncio.sleep(1)
             return "put off"
-        return outcome if status == 200 and is_right else "wrong"
+        if status == 200 and is_right:
+            return outcome
+        print(f"a wrong reply, with status {status}, in place of '{outcome}'", file=sys.stderr)
+        return "wrong"

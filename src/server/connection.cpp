@@ -44,7 +44,7 @@ Connection::Connection(ConnectionContext& context, tcp::socket socket)
       account_(context.memory),
       input_(account_),
       request_memory_(account_),
-      output_memory_(account_) {}
+      output_memory_(MemoryAccount(context.memory)) {}
 
 void Connection::start() {
   error_code error;

@@ -155,6 +155,24 @@ def test_unread_replies_fill_the_budget_only_for_their_like(tight):
         tight.complete(**SHORT)
 
 
+def test_large_clients_do_not_cut_off_a_reply_that_has_begun():
+    def upload(size):
+        return stack.enter_context(send(server, wire("/v1/completions", SHORT | {"user": "x" * size})[:-1]))
+
+    tokens = [510] * 200_000 + [40] * 300_000
+    with Server(MODEL, *SMALL, "--request-memory-mib", 128) as server, contextlib.ExitStack() as stack:
+        expected = server.request("POST", "/detokenize", {"tokens": tokens}).body
+        response = response_on(stack.enter_context(send(server, wire("/detokenize", {"tokens": tokens}))))
+        large = [upload(MIB) for _ in range(100)]
+        wait_for(lambda: answered(large))
+        wait_for(lambda: upload(100_000) and held(server) > 97 * MIB)  # past what a large client may fill
+        body = b""
+        while piece := response.read(64 << 10):
+            body += piece
+            time.sleep(0.005)  # so that the server has to wait for room
+        assert body == expected
+
+
 def test_a_stream_that_outgrows_the_budget_is_aborted():
     fields = ENDLESS | {"stream": True, "logprobs": 20}
     with (
