@@ -32,12 +32,13 @@ MemoryAccount::MemoryAccount(std::shared_ptr<MemoryBudget> budget) : state_(std:
 
 size_t MemoryAccount::held_by_all() const { return state_ ? state_->budget->held.load() : 0; }
 
-void MemoryAccount::take(size_t bytes) const {
+size_t MemoryAccount::held() const { return state_ ? state_->held.load() : 0; }
+
+void MemoryAccount::take(size_t bytes, size_t judged_bytes) const {
   if (!state_) return;
   MemoryBudget& budget = *state_->budget;
-  const size_t own = state_->held + bytes;
-  const size_t ceiling = ceiling_for(own, budget.capacity);
-  if (own > ceiling) {
+  const size_t ceiling = ceiling_for(judged_bytes, budget.capacity);
+  if (judged_bytes > ceiling) {
     throw StatusError(413, "",
                       fmt::format("The request needs more than the {} of memory that the server has for one. Make it "
                                   "smaller, or raise --request-memory-mib.",
@@ -45,7 +46,7 @@ void MemoryAccount::take(size_t bytes) const {
   }
   size_t held = budget.held;
   do {
-    if (held + bytes > ceiling && own > kAlwaysGrantedBytes) {
+    if (held + bytes > ceiling && judged_bytes > kAlwaysGrantedBytes) {
       throw StatusError(429, "", "The server holds too many large requests and unread replies. Try again later.");
     }
   } while (!budget.held.compare_exchange_weak(held, held + bytes));
@@ -61,8 +62,14 @@ void MemoryAccount::give_back(size_t bytes) const {
 MemoryLease::MemoryLease(MemoryAccount account, size_t bytes) : account_(std::move(account)) { resize(bytes); }
 
 void MemoryLease::resize(size_t bytes) {
-  if (bytes > bytes_) account_.take(bytes - bytes_);
+  if (bytes > bytes_) account_.take(bytes - bytes_, account_.held() + bytes - bytes_);
   if (bytes < bytes_) account_.give_back(bytes_ - bytes);
+  bytes_ = bytes;
+}
+
+void MemoryLease::resize_as_if_alone(size_t bytes) {
+  if (bytes <= bytes_) return resize(bytes);
+  account_.take(bytes - bytes_, bytes);
   bytes_ = bytes;
 }
 

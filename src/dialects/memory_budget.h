@@ -29,7 +29,9 @@ class MemoryAccount {
   friend class MemoryLease;
   struct State;
 
-  void take(size_t bytes) const;
+  // `judged_bytes` is the size that decides how much must stay free.
+  void take(size_t bytes, size_t judged_bytes) const;
+  size_t held() const;
   void give_back(size_t bytes) const;
 
   std::shared_ptr<State> state_;
@@ -45,6 +47,8 @@ class MemoryLease {
   // Growing may throw StatusError and change nothing: 429 if others hold the room, and 413 if there would never be any.
   // The more an account holds, the more it must leave free, so large clients are refused long before small ones.
   void resize(size_t bytes);
+  // The same, but as if the account held nothing else. It is for a small part that a large client cannot do without.
+  void resize_as_if_alone(size_t bytes);
 
  private:
   const MemoryAccount account_;

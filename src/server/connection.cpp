@@ -44,7 +44,7 @@ Connection::Connection(ConnectionContext& context, tcp::socket socket)
       account_(context.memory),
       input_(account_),
       request_memory_(account_),
-      output_memory_(MemoryAccount(context.memory)) {}
+      output_memory_(account_) {}
 
 void Connection::start() {
   error_code error;
@@ -236,7 +236,7 @@ bool Connection::flush() {
 
 void Connection::await_room() {
   try {
-    output_memory_.resize(output_.capacity() + kMaxUnsentBytes);
+    output_memory_.resize_as_if_alone(output_.capacity() + kMaxUnsentBytes);
   } catch (const StatusError&) {
     return close();  // no error could reach a client that takes no bytes
   }

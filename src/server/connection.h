@@ -82,9 +82,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<StatusError> input_refusal_;  // once set, input is dropped, and this answers the next request
   std::optional<RequestReader> reader_;
   MemoryLease request_memory_;  // from the request's first byte until its reply has used the body
-  // While the client has no room for output_. A refusal would cut the reply off, so this has an account of its own,
-  // which is small and is refused long after the large ones.
-  MemoryLease output_memory_;
+  MemoryLease output_memory_;   // while the client has no room for output_
 
   // While off_loop_ is set, these belong to the lane's thread.
   std::unique_ptr<Reply> reply_;
