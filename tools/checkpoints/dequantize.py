@@ -96,7 +96,7 @@ def deepseek_v4_weight(codes: Array, scales: Array, block: list[int] | None) -> 
     """FP8 in blocks or, if the codes are bytes, two FP4 values in each."""
     if codes.dtype != np.int8:
         return scaled_codes({"weight": codes, "weight_scale": scales}, block)["weight"]
-    return mxfp4_stack(codes.view(np.uint8)[None], np.log2(scales)[None].round() + 127)[0].T.copy()
+    return np.ascontiguousarray(mxfp4_stack(codes.view(np.uint8)[None], np.log2(scales)[None].round() + 127)[0].T)
 
 
 def read_dequantized(folder: Path) -> dict[str, Array]:
