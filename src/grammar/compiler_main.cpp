@@ -5,8 +5,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <csignal>
 #include <fstream>
+#include <functional>
+#include <future>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -37,6 +41,22 @@ void restart_compile_timer() {
   setitimer(ITIMER_PROF, &timer, nullptr);
 }
 
+// Work that turns out to be long goes on at about a tenth of any core that the engine wants. It has a thread of its
+// own, since a priority cannot be raised again for the next grammar.
+std::string run_yielding_if_long(const std::function<std::string()>& work) {
+  constexpr std::chrono::milliseconds kQuick(50);
+  constexpr int kNiceness = 10;
+  std::atomic<pid_t> thread = 0;
+  std::future<std::string> result = std::async(std::launch::async, [&] {
+    thread = gettid();
+    return work();
+  });
+  if (result.wait_for(kQuick) == std::future_status::timeout && thread != 0) {
+    setpriority(PRIO_PROCESS, thread, std::max(kNiceness, getpriority(PRIO_PROCESS, 0)));
+  }
+  return result.get();
+}
+
 // Enough to show what is wrong, though each of 500 tools may have a line.
 constexpr size_t kMaxLeftOutLines = 20;
 
@@ -65,7 +85,9 @@ int grammar_compiler_main() {
     std::string left_out;
     std::string compiled;
     try {
-      compiled = pack_grammar(compile_lazily(read_grammar(unpack_spec(*spec), index, left_out), index).GetGrammar());
+      compiled = run_yielding_if_long([&] {
+        return pack_grammar(compile_lazily(read_grammar(unpack_spec(*spec), index, left_out), index).GetGrammar());
+      });
       if (compiled.size() > kMaxCompiledGrammarBytes) {
         fail("compiled, it is larger than {}", format_bytes(kMaxCompiledGrammarBytes));
       }
