@@ -81,9 +81,10 @@ RuleId automaton_rule(Rules& rules, const Automaton& automaton) {
 
 RuleId trie_rule(Rules& rules, std::vector<Branch> branches) {
   std::ranges::stable_sort(branches, {}, &Branch::first);
-  const auto repeats = std::ranges::unique(
-      branches, [](const Branch& a, const Branch& b) { return a.first == b.first && a.second.ebnf == b.second.ebnf; });
-  branches.erase(repeats.begin(), repeats.end());
+  const auto same = [](const Branch& a, const Branch& b) {
+    return a.first == b.first && a.second.ebnf == b.second.ebnf;
+  };
+  branches.erase(std::unique(branches.begin(), branches.end(), same), branches.end());
   return trie_node(rules, branches, 0);
 }
 

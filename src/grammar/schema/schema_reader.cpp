@@ -83,7 +83,8 @@ const Shapes& SchemaReader::shapes_of(const Claims& claims) {
   if (const auto found = known_.find(claims); found != known_.end()) return found->second;
   std::vector<const Json*> outer = std::exchange(open_schemas_, {});
   Claims ordered = claims;
-  std::ranges::stable_partition(ordered, &Claim::holds);  // a negation has fewer cases once the rest is known
+  // A negation has fewer cases once the rest is known.
+  std::stable_partition(ordered.begin(), ordered.end(), [](const Claim& claim) { return claim.holds; });
   Shapes shapes = narrow_by_all({}, ordered, "allOf");
   open_schemas_ = std::move(outer);
   return known_.try_emplace(claims, std::move(shapes)).first->second;
