@@ -20,6 +20,7 @@ PublishedQuantization::Group parse_group_size(const JsonField& size) {
 void parse_fp8(const JsonField& config, PublishedQuantization& quantization) {
   quantization.method = PublishedQuantization::Method::fp8;
   config["fmt"].allow_only({"e4m3", "float8_e4m3fn"});
+  config["moe_quant_algo"].allow_only({"MXFP4", "mxfp4"});  // DeepSeek-V4 is also exported with NVFP4 experts
   if (config["weight_block_size"].has_value())
     quantization.groups.push_back(parse_group_size(config["weight_block_size"]));
   if (quantization.groups.empty()) quantization.schemes.push_back({kFp8});

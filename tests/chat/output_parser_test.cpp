@@ -347,6 +347,8 @@ TEST(OutputFormats, ComeFromFlagsOrElseTheModel) {
   for (const auto& [source, format] : templates) {
     EXPECT_EQ(choose_output_formats("", "", source, "DeepseekV32ForCausalLM").tools, format) << source;
   }
+  EXPECT_EQ(choose_output_formats("", "", "", "DeepseekV4ForCausalLM").tools, ToolFormat::deepseek_v4);
+  EXPECT_EQ(choose_output_formats("", "", "", "DeepseekV4ForCausalLM").reasoning, ReasoningFormat::think_tags);
   EXPECT_EQ(choose_output_formats("", "", "</think>", "").reasoning, ReasoningFormat::think_tags);
   const OutputFormats flagged = choose_output_formats("glm47", "none", "<think><tool_call>", "");
   EXPECT_EQ(flagged.tools, ToolFormat::glm);

@@ -125,6 +125,12 @@ def test_a_grammar_constrains_the_last_stage():
         assert reply["choices"][0]["text"] in choices
 
 
+def test_deepseek_v4_drafts_from_streams_that_crossed_a_cut():
+    with Server(CHECKPOINTS / "deepseek_v4", *COMMON, "-tp", 2, "-pp", 2, *MTP) as server:
+        check_case(server, cases("deepseek_v4")[1])
+        assert server.metric("vllm:spec_decode_num_draft_tokens_total") > 0
+
+
 @pytest.fixture(scope="module")
 def shared_experts():
     flags = ["-dp", 2, "-ep", *MTP, "-cc.cudagraph_mode=FULL", "--max-model-len", 72]
