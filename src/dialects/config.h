@@ -45,6 +45,7 @@ struct ServerConfig {
   double drain_seconds = 30;           // --shutdown-timeout: how long SIGTERM waits for open requests
   double stuck_seconds = 300;          // --stuck-step-timeout: a longer step makes /health fail
   double client_timeout_seconds = 60;  // --client-timeout: how long a client may stall a read or a write
+  double longest_stall_seconds = 0.5;  // --max-prefill-stall: how long prompts may delay a stream's next token
 
   // --request-memory-mib: the budget for all that is held for clients; absent: chosen from the free memory
   std::optional<size_t> request_memory_bytes;

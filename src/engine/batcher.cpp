@@ -5,10 +5,10 @@
 
 namespace talus {
 
-Batcher::Batcher(const WorkerLimits& limits, const Tokenizer* tokenizer, bool prefix_caching, bool adaptive_drafts)
-    : tokenizer_(tokenizer), max_draft_length_(limits.max_draft_length), scheduler_(limits, prefix_caching, stats_) {
+Batcher::Batcher(const WorkerLimits& limits, const Tokenizer* tokenizer, const EngineOptions& options)
+    : tokenizer_(tokenizer), max_draft_length_(limits.max_draft_length), scheduler_(limits, options, stats_) {
   stats_.accepted_per_position.resize(max_draft_length_);
-  if (adaptive_drafts && max_draft_length_ > 0) policy_.emplace(max_draft_length_);
+  if (options.adaptive_drafts && max_draft_length_ > 0) policy_.emplace(max_draft_length_);
 }
 
 void Batcher::add(std::unique_ptr<OpenRequest> request) {
@@ -48,7 +48,7 @@ const StepPlan& Batcher::plan() {
 }
 
 void Batcher::apply(const StepResult& result) {
-  const auto& [plan, batch] = scheduler_.retire();
+  const auto& [plan, batch] = scheduler_.retire(result.target_seconds + result.draft_seconds);
   stats_.graphs = result.graphs;
   only_decodes_ = !plan.steps.empty();
   if (plan.steps.empty()) return;

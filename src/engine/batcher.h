@@ -16,7 +16,7 @@ namespace talus {
 class Batcher {
  public:
   // `tokenizer` may be null.
-  Batcher(const WorkerLimits& limits, const Tokenizer* tokenizer, bool prefix_caching, bool adaptive_drafts);
+  Batcher(const WorkerLimits& limits, const Tokenizer* tokenizer, const EngineOptions& options);
 
   void add(std::unique_ptr<OpenRequest> request);
   void abort(RequestId id);

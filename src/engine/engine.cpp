@@ -53,7 +53,7 @@ class Engine::Loop {
         tokenizer_(std::move(tokenizer)),
         options_(std::move(options)),
         limits_(with_all_pages(worker_->limits())),
-        replicas_(worker_->limits(), tokenizer_.get(), options_.prefix_caching, options_.adaptive_drafts),
+        replicas_(worker_->limits(), tokenizer_.get(), options_),
         published_(replicas_.stats()) {
     std::erase_if(options_.eos_tokens, [&](Token token) { return token < 0 || token >= limits_.vocab_size; });
     if (!options_.profile_file.empty()) trace_.emplace(options_.profile_file);

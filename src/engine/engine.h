@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/options.h"
 #include "engine/request.h"
 #include "engine/stats.h"
 #include "step/worker.h"
@@ -13,14 +14,6 @@
 namespace talus {
 
 class Tokenizer;
-
-struct EngineOptions {
-  bool prefix_caching = true;
-  uint64_t seed = 0;
-  bool adaptive_drafts = false;
-  std::vector<Token> eos_tokens;
-  std::string profile_file;  // if set, a Perfetto trace of every op is written there
-};
 
 // Owns the scheduler's thread. Any thread may call it.
 class Engine {

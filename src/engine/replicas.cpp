@@ -30,9 +30,9 @@ void add_replica_stats(const EngineStats& part, size_t replicas, EngineStats& to
 
 }  // namespace
 
-Replicas::Replicas(const WorkerLimits& limits, const Tokenizer* tokenizer, bool prefix_caching, bool adaptive_drafts)
+Replicas::Replicas(const WorkerLimits& limits, const Tokenizer* tokenizer, const EngineOptions& options)
     : pipeline_stages_(limits.pipeline_stages), max_num_seqs_(limits.max_num_seqs) {
-  for (int i = 0; i < limits.replicas; ++i) batchers_.emplace_back(limits, tokenizer, prefix_caching, adaptive_drafts);
+  for (int i = 0; i < limits.replicas; ++i) batchers_.emplace_back(limits, tokenizer, options);
 }
 
 void Replicas::add(std::unique_ptr<OpenRequest> request) {

@@ -9,7 +9,7 @@ namespace talus {
 // A batcher for each data-parallel replica, and the rounds of steps that they have in flight on the worker.
 class Replicas {
  public:
-  Replicas(const WorkerLimits& limits, const Tokenizer* tokenizer, bool prefix_caching, bool adaptive_drafts);
+  Replicas(const WorkerLimits& limits, const Tokenizer* tokenizer, const EngineOptions& options);
 
   // To the replica that has the least to do for it, by its load and its cached prefix.
   void add(std::unique_ptr<OpenRequest> request);

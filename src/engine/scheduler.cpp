@@ -38,11 +38,12 @@ void constrain_step(Sequence& sequence, SequenceStep& step) {
 
 }  // namespace
 
-Scheduler::Scheduler(const WorkerLimits& limits, bool prefix_caching, EngineStats& stats)
+Scheduler::Scheduler(const WorkerLimits& limits, const EngineOptions& options, EngineStats& stats)
     : limits_(limits),
-      prefix_caching_(prefix_caching),
+      prefix_caching_(options.prefix_caching),
       stats_(stats),
-      cache_(limits, prefix_caching),
+      cache_(limits, options.prefix_caching),
+      pacer_(options.pacing),
       batches_(limits.pipeline_stages) {}
 
 void Scheduler::add(Sequence& sequence) {
@@ -83,6 +84,8 @@ const StepPlan& Scheduler::schedule(DraftLengths lengths) {
   const auto sequences = static_cast<int>(std::min<size_t>(running_.size() + waiting_.size(), limits_.max_num_seqs));
   int budget = limits_.max_num_batched_tokens;
   const int most_sequences = std::min(ceil_div(sequences, limits_.pipeline_stages), budget);
+  pacer_.begin_step();
+  if (std::ranges::any_of(running_, &Sequence::decoding, &Running::sequence)) pacer_.note_waiting_stream();
   continue_running(most_sequences, lengths.verify, budget);
   admit_waiting(most_sequences, budget);
   cache_.end_plan(plan);
@@ -93,8 +96,9 @@ const StepPlan& Scheduler::schedule(DraftLengths lengths) {
   return plan;
 }
 
-const Scheduler::Batch& Scheduler::retire() {
+const Scheduler::Batch& Scheduler::retire(double seconds) {
   const Batch& oldest = batches_[retired_++ % batches_.size()];
+  pacer_.record(oldest.plan, seconds);
   for (Running& entry : running_) {
     if (entry.in_flight == &oldest) entry.in_flight = nullptr;
   }
@@ -118,7 +122,7 @@ void Scheduler::continue_running(int most_sequences, int verify_length, int& bud
 }
 
 void Scheduler::admit_waiting(int most_sequences, int budget) {
-  while (budget > 0 && next_waiting() != nullptr && std::ssize(running_) < limits_.max_num_seqs &&
+  while (budget > 0 && !pacer_.is_spent() && next_waiting() != nullptr && std::ssize(running_) < limits_.max_num_seqs &&
          std::ssize(batch_->sequences) < most_sequences && admit(*next_waiting())) {
     Sequence& sequence = *running_.back().sequence;
     const Chunk chunk = next_chunk(sequence, budget, 0);
@@ -158,8 +162,10 @@ bool Scheduler::admit(Sequence& sequence) {
   return true;
 }
 
-Scheduler::Chunk Scheduler::next_chunk(const Sequence& sequence, int share, int verify_length) const {
-  const int count = std::min(positions_to_compute(sequence) - sequence.computed, share);
+Scheduler::Chunk Scheduler::next_chunk(const Sequence& sequence, int share, int verify_length) {
+  const int left = positions_to_compute(sequence) - sequence.computed;
+  const int count = sequence.decoding() ? 1 : pacer_.take(std::min(left, share), sequence.computed);
+  if (count == left) pacer_.note_waiting_stream();
   const int end = sequence.computed + count;
   const int boundary = cache_.next_boundary(sequence.cache, sequence.computed, end);
   if (boundary < end) return {boundary - sequence.computed, 0, count};

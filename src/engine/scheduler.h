@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/draft_policy.h"
+#include "engine/options.h"
 #include "engine/sequence.h"
 #include "engine/stats.h"
 #include "kv/cache_manager.h"
@@ -18,6 +19,7 @@ namespace talus {
 // A sequence is admitted only with tokens to spare in the step, so every running sequence is in every step, and only
 // the youngest can have more of its prompt left than a step has room for. Decodes therefore come first. To keep that
 // true, a chunk that the cache ends early is charged to the step's budget at its full length.
+// A step has room for `max_num_batched_tokens`, and for as much of prompts as the pacer allows.
 // The one exception is a sequence whose masks are late: it keeps its place and its pages, and sits the step out.
 //
 // With a pipeline, the running sequences are dealt into as many batches as there are stages, which are in flight
@@ -37,7 +39,7 @@ class Scheduler {
   };
 
   // Keeps the gauges, and the counters of preemptions and the prefix cache, in `stats`.
-  Scheduler(const WorkerLimits& limits, bool prefix_caching, EngineStats& stats);
+  Scheduler(const WorkerLimits& limits, const EngineOptions& options, EngineStats& stats);
 
   void add(Sequence& sequence);
   // Takes a waiting or running sequence out for good.
@@ -57,7 +59,8 @@ class Scheduler {
   // Valid until it is retired.
   const StepPlan& schedule(DraftLengths lengths);
   // The oldest batch in flight, valid until the next schedule(). The caller advances each sequence by its result.
-  const Batch& retire();
+  // `seconds` is how long it ran.
+  const Batch& retire(double seconds);
 
  private:
   struct Chunk {
@@ -71,7 +74,7 @@ class Scheduler {
   Sequence* next_waiting() const;
   bool admit(Sequence& sequence);
   bool head_lacks_pages() const { return too_few_pages_ && cache_.available_pages() <= *too_few_pages_; }
-  Chunk next_chunk(const Sequence& sequence, int share, int verify_length) const;
+  Chunk next_chunk(const Sequence& sequence, int share, int verify_length);
   bool reserve(Sequence& sequence, const Chunk& chunk);
   void plan_step(Running& entry, const Chunk& chunk);
   void preempt_youngest();
@@ -82,6 +85,7 @@ class Scheduler {
   bool prefix_caching_;
   EngineStats& stats_;
   CacheManager cache_;
+  PromptPacer pacer_;
   std::list<Sequence*> waiting_;
   std::vector<Running> running_;  // oldest first
   // The available pages when the head of the queue was last refused or preempted. Until there are more, or something

@@ -66,7 +66,7 @@ std::span<const ForeignFlag> foreign_flags() {
       {{"uvicorn-log-level", value, "use --log-level"}, ignored},
       {{"disable-uvicorn-access-log", toggle, kNoRequestLog}, ignored, "true"},
       {{"disable-custom-all-reduce", toggle, "talus has one all-reduce for each device"}, ignored},
-      {{"long-prefill-token-threshold", value, "a chunk's size follows --max-num-batched-tokens"}, ignored, "0"},
+      {{"long-prefill-token-threshold", value, "chunks follow --max-prefill-stall"}, ignored, "0"},
       {{"chat-template-content-format", value, "the format is found by trying the template"}, ignored, "auto"},
       {{"max-logprobs", value, "a request may ask for up to 20"}, ignored, "20"},
       {{"scheduling-policy", value, "requests are served in order of arrival"}, refused, "fcfs"},

@@ -95,6 +95,8 @@ std::span<const Flag<ServerConfig>> server_flags() {
        [](C c, V v) { c.max_queued_requests = v.integer(1); }},
       {{"request-memory-mib", value, "Most memory for uploads, open requests and unread replies [up to 1024]"},
        [](C c, V v) { c.request_memory_bytes = static_cast<size_t>(v.integer(1)) << 20; }},
+      {{"max-prefill-stall", value, "Seconds by which prompts may delay another reply's next token [0.5]"},
+       [](C c, V v) { c.longest_stall_seconds = v.number(0.001, kLongestTimeout); }},
       {{"shutdown-timeout", value, "Seconds that SIGTERM waits for open requests [30]"},
        [](C c, V v) { c.drain_seconds = v.number(0, kLongestTimeout); }},
       {{"client-timeout", value, "Seconds that a client may stall a read or a write [60]"},

@@ -30,6 +30,7 @@ LoadedModel load_model(const EngineConfig& config) {
   EngineOptions options{.prefix_caching = config.prefix_caching,
                         .seed = config.seed,
                         .adaptive_drafts = worker_config.speculation && worker_config.speculation->adaptive,
+                        .pacing = {config.longest_stall_seconds, model.info.expert_sparsity},
                         .eos_tokens = model.eos_tokens(),
                         .profile_file = config.profile_file};
   model.engine = std::make_unique<Engine>(std::move(worker), model.tokenizer, std::move(options));

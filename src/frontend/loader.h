@@ -24,6 +24,7 @@ struct EngineConfig {
   ParallelConfig parallel;
   bool prefix_caching = true;
   uint64_t seed = 0;
+  double longest_stall_seconds = HUGE_VAL;  // see PromptPacing; only a server has streams to keep going
   bool skip_tokenizer = false;
   std::string tokenizer;  // a folder or hub name; empty: the model's
   std::string chat_template;

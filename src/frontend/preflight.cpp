@@ -86,7 +86,7 @@ Checkpoint open_after_checks(const EngineConfig& config, LoadedModel& model) {
   Checkpoint& described = opener->described();
   model.folder = described.folder;
   model.generation = described.generation;
-  if (described.config) model.info = *described.config;
+  if (described.config) model.info = described.config->info();
 
   // Reading a large vocabulary is the slowest check, so the others run beside it.
   bool has_text = blockers.check([&] { model.tokenizer_folder = fetch_tokenizer(config, *opener); });

@@ -54,6 +54,7 @@ struct ModelConfig : ModelInfo {
 
   virtual ~ModelConfig() = default;
 
+  virtual ModelInfo info() const { return *this; }
   virtual SplitSizes split_sizes() const = 0;
   // Only for a family whose tensors transformers saves under other names than the publisher's.
   virtual std::vector<Renaming> renamings() const { return {}; }

@@ -54,7 +54,8 @@ size_t request_memory(const ServerConfig& config) {
 
 }  // namespace
 
-void serve(const ServerConfig& config, const EngineConfig& engine_config) {
+void serve(const ServerConfig& config, EngineConfig engine_config) {
+  engine_config.longest_stall_seconds = config.longest_stall_seconds;
   HttpServer http(config.host, config.port, config.client_timeout_seconds);
   Service service(config, engine_config);
   ThroughputLog throughput(http, service.engine());

@@ -5,6 +5,6 @@
 namespace talus {
 
 // Binds the port, loads the model, and serves until SIGTERM or SIGINT. Throws Error if it cannot start.
-void serve(const ServerConfig& config, const EngineConfig& engine_config);
+void serve(const ServerConfig& config, EngineConfig engine_config);
 
 }  // namespace talus

@@ -16,6 +16,12 @@ DecoderConfig::DecoderConfig(const ConfigKeys& keys) {
   routed.resize(layers);
 }
 
+ModelInfo DecoderConfig::info() const {
+  ModelInfo info = ModelConfig::info();
+  if (experts.active > 0) info.expert_sparsity = experts.count / experts.active;
+  return info;
+}
+
 SplitSizes DecoderConfig::split_sizes() const {
   return {.layers = layers,
           .vocab_size = vocab_size,

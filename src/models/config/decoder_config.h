@@ -22,6 +22,7 @@ struct DecoderConfig : ModelConfig {
   nn::ExpertsConfig experts;  // with a count of zero in a dense model
   std::vector<bool> routed;   // for each layer, whether it has experts in place of an MLP
 
+  ModelInfo info() const override;
   SplitSizes split_sizes() const override;
 
  protected:

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/prompt_pacer.h"
+#include "step/step.h"
+
+namespace talus {
+
+struct EngineOptions {
+  bool prefix_caching = true;
+  uint64_t seed = 0;
+  bool adaptive_drafts = false;
+  PromptPacing pacing;
+  std::vector<Token> eos_tokens;
+  std::string profile_file;  // if set, a Perfetto trace of every op is written there
+};
+
+}  // namespace talus

@@ -1,0 +1,56 @@
+#include "engine/prompt_pacer.h"
+
+#include <algorithm>
+
+namespace talus {
+namespace {
+
+// The rest of the limit is left for steps that run slower than the last.
+constexpr double kPlannedShare = 0.7;
+// With fewer tokens than this for each matrix, a step takes as long as its weights take to read, so a shorter chunk
+// would slow the prompt and help no stream.
+constexpr int kFewestTokensPerMatrix = 8;
+// The context at which a token's attention costs as much as its products. It is a small model's figure, which
+// overestimates a longer context's cost in any other until that has been measured.
+constexpr double kBalancedContext = 1024;
+
+}  // namespace
+
+int PromptPacer::take(int wanted, int cached) {
+  int count = wanted;
+  if (step_.has_waiting_stream && measured_token_seconds_ > 0) {
+    const double seconds_left = kPlannedShare * pacing_.longest_stall_seconds - step_.seconds;
+    // A chunk's later tokens cost more than its first, so the length is estimated twice.
+    const double rough = std::clamp<double>(seconds_left / token_seconds(cached), 0, wanted);
+    const double affordable = seconds_left / token_seconds(cached + rough / 2);
+    const int fewest = std::clamp(kFewestTokensPerMatrix * pacing_.expert_sparsity - step_.tokens, 1, wanted);
+    count = static_cast<int>(std::clamp<double>(affordable, fewest, wanted));
+  }
+  step_.is_spent |= count < wanted;
+  step_.tokens += count;
+  step_.seconds += count * token_seconds(cached + count / 2.0);
+  return count;
+}
+
+void PromptPacer::record(const StepPlan& plan, double seconds) {
+  double tokens = 0;
+  double prompt_tokens = 0;
+  double contexts = 0;
+  for (const SequenceStep& step : plan.steps) {
+    tokens += step.count + static_cast<double>(step.drafts.size());
+    if (step.count == 1 && measured_token_seconds_ > 0) continue;
+    prompt_tokens += step.count;
+    contexts += step.count * (step.cached + step.count / 2.0);
+  }
+  if (prompt_tokens == 0) return;
+  measured_token_seconds_ = seconds / tokens;
+  measured_context_ = contexts / prompt_tokens;
+}
+
+// A shorter context is not assumed to be cheaper, since attention may have been no great part of what was measured.
+double PromptPacer::token_seconds(double context) const {
+  const double growth = (kBalancedContext + context) / (kBalancedContext + measured_context_);
+  return measured_token_seconds_ * std::max(growth, 1.0);
+}
+
+}  // namespace talus
