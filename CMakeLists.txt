@@ -4,7 +4,7 @@ project(talus VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "LLM inference engine and 
 option(TALUS_TESTS "Build the tests" ON)
 option(TALUS_PYTHON "Build the Python module; Python_EXECUTABLE must have nanobind" OFF)
 option(TALUS_WERROR "Treat compiler warnings as errors" OFF)
-option(TALUS_AVX512 "On x86-64, build the AVX-512 kernels" ON)
+option(TALUS_ALL_KERNELS "Build the CPU kernels of every instruction set, not only those that this host would use" ON)
 set(TALUS_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
 
 include(cmake/toolchain.cmake)

@@ -12,8 +12,7 @@ export CCACHE_NOHASHDIR := 1
 
 INSTALL := tools/install_packages.sh
 CONFIGURE := cmake -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
-CONFIGURE_ANY_HOST := cmake -G Ninja --log-level=WARNING -DTALUS_AVX512=ON $(CMAKE_FLAGS)
-HOST_AVX512 = $(shell grep -qw avx512_vnni /proc/cpuinfo && echo ON || echo OFF)
+CONFIGURE_ANY_HOST := cmake -G Ninja --log-level=WARNING -DTALUS_ALL_KERNELS=ON $(CMAKE_FLAGS)
 NINJA := ninja -j$(JOBS)
 CTEST := ctest -j$(JOBS) --output-on-failure --no-tests=error
 VENV := .venv/bin
@@ -29,7 +28,7 @@ build: build-packages
 
 # Only what this host needs to serve.
 program: build-packages
-	$(CONFIGURE) -B build -DTALUS_TESTS=OFF -DTALUS_AVX512=$(HOST_AVX512)
+	$(CONFIGURE) -B build -DTALUS_TESTS=OFF -DTALUS_ALL_KERNELS=OFF
 	$(NINJA) -C build program_parts
 
 run: program
@@ -104,13 +103,13 @@ lint-symbols: build-tests
 
 # One translation unit for each target, and one set of kernels. clang-tidy cannot read GCC's precompiled headers.
 lint-tidy: .venv/python-test.txt
-	$(CONFIGURE) -B build-tidy $(WITH_PYTHON) -DCMAKE_UNITY_BUILD=ON -DTALUS_AVX512=OFF -DTALUS_WERROR=OFF \
+	$(CONFIGURE) -B build-tidy $(WITH_PYTHON) -DCMAKE_UNITY_BUILD=ON -DTALUS_ALL_KERNELS=OFF -DTALUS_WERROR=OFF \
 	  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
-	run-clang-tidy -quiet -j$(JOBS) -p build-tidy '^(?!.*(talus_kernels_generic|/_deps/)).*\.(cpp|cxx)$$'
+	run-clang-tidy -quiet -j$(JOBS) -p build-tidy '^(?!.*(talus_kernels_(?!avx2|neon)|/_deps/)).*\.(cpp|cxx)$$'
 
 # Sanitizers
 
-CONFIGURE_SANITIZED = $(CONFIGURE) -DCMAKE_BUILD_TYPE=None -DCMAKE_UNITY_BUILD=ON -DTALUS_AVX512=$(HOST_AVX512)
+CONFIGURE_SANITIZED = $(CONFIGURE) -DCMAKE_BUILD_TYPE=None -DCMAKE_UNITY_BUILD=ON -DTALUS_ALL_KERNELS=OFF
 # GCC 12's sanitizers cannot place their shadow memory among the random addresses of newer kernels.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 SERVER_TESTS := $(wildcard tests/python/test_api_*.py) tests/python/test_operations.py tests/python/test_cli.py

@@ -40,7 +40,7 @@ inline Rounding rounding_of(const DeviceOptions& device, WeightFormat format, in
   if (format.has_codes_of(kInt8)) return Rounding::int8_for_int8;
   if (format.has_codes_of(kInt4) || format.has_codes_of(kFp4)) return Rounding::int8_for_int4;
   if (format != kBfloat16) return Rounding::none;
-  return device.isa == "avx512bf16" ? Rounding::bf16 : Rounding::fixed_point;
+  return device.isa.ends_with("avx512bf16") ? Rounding::bf16 : Rounding::fixed_point;
 }
 
 // The norm and the largest magnitude of columns [first, first + count) of a row, as far as they exist.
@@ -63,7 +63,7 @@ inline std::vector<double> input_steps(Rounding rounding, std::span<const double
     const auto [norm, peak] = norm_and_peak(in, first, group);
     double step = rounding == Rounding::fixed_point ? norm / 32750 : peak / 127;
     if (rounding == Rounding::int8_for_int8) {
-      // AVX2 also bounds the sum of two neighbours' codes by 127, and the norm of half a strip's codes by 160.
+      // Narrow sums also bound the sum of two neighbours' codes by 127, and the norm of half a strip's codes by 160.
       for (size_t i = first; i + 1 < end; i += 2) step = std::max(step, std::abs(in[i] + in[i + 1]) / 127);
       step = std::max(step, norm / 160);
     }

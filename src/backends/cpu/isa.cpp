@@ -1,6 +1,8 @@
 #include "backends/cpu/isa.h"
 
-#if defined(__aarch64__)
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__)
 #include <asm/hwcap.h>
 #include <sys/auxv.h>
 #endif
@@ -16,48 +18,76 @@ namespace talus::cpu {
 
 TALUS_DECLARE_KERNELS(generic)
 TALUS_DECLARE_KERNELS(avx2)
+TALUS_DECLARE_KERNELS(avxvnni)
+TALUS_DECLARE_KERNELS(avx512bw)
 TALUS_DECLARE_KERNELS(avx512)
 TALUS_DECLARE_KERNELS(neon)
 
-#if defined(__x86_64__) && !defined(TALUS_WITHOUT_AVX512)
 namespace avx512bf16 {
+Kernels with_bf16_products(const Kernels& avx512);
+}  // namespace avx512bf16
 
-void multiply_bf16(const PanelProduct& product);
-double spin_bf16(int steps);
+namespace {
 
-// BF16 adds one instruction, which only one product uses. Every other kernel is avx512's own.
-static const Kernels& combined_kernels() {
-  static const Kernels combined = [] {
-    Kernels kernels = avx512::kKernels;
-    kernels.name = "avx512bf16";
-    kernels.multiply_bf16 = multiply_bf16;
-    kernels.spin_float = spin_bf16;
-    return kernels;
-  }();
-  return combined;
+using KernelSets = std::vector<const Kernels*>;
+
+// The build defines TALUS_HAS_ and the name for each set that it compiled.
+#if defined(__x86_64__)
+// Clang 14 has no name for it in __builtin_cpu_supports.
+[[maybe_unused]] bool has_avx_vnni() {
+  unsigned features[4] = {};
+  __get_cpuid_count(7, 1, &features[0], &features[1], &features[2], &features[3]);
+  return (features[0] & bit_AVXVNNI) != 0;
 }
 
-}  // namespace avx512bf16
+KernelSets native_kernels() {
+  // Every CPU with AVX2 and FMA also has F16C.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return {};
+  KernelSets sets;
+  [[maybe_unused]] const bool has_avx512 =
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
+#ifdef TALUS_HAS_AVX512
+  if (has_avx512 && __builtin_cpu_supports("avx512vnni")) sets.push_back(&avx512::kKernels);
 #endif
+#ifdef TALUS_HAS_AVX512BF16
+  if (!sets.empty() && __builtin_cpu_supports("avx512bf16")) {
+    static const Kernels with_bf16 = avx512bf16::with_bf16_products(avx512::kKernels);
+    // Intel's cores are reported to multiply bfloat16 more slowly than 16-bit integers, which are also more accurate.
+    sets.insert(__builtin_cpu_is("intel") ? sets.end() : sets.begin(), &with_bf16);
+  }
+#endif
+#ifdef TALUS_HAS_AVX512BW
+  if (has_avx512) sets.push_back(&avx512bw::kKernels);
+#endif
+#ifdef TALUS_HAS_AVXVNNI
+  if (has_avx_vnni()) sets.push_back(&avxvnni::kKernels);
+#endif
+  sets.push_back(&avx2::kKernels);
+  return sets;
+}
+#elif defined(__aarch64__)
+KernelSets native_kernels() {
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? KernelSets{&neon::kKernels} : KernelSets{};
+}
+#else
+KernelSets native_kernels() { return {}; }
+#endif
+
+KernelSets& offered_kernels() {
+  static KernelSets sets;
+  return sets;
+}
+
+}  // namespace
 
 std::vector<const Kernels*> runnable_kernels() {
-  std::vector<const Kernels*> tables;
-#if defined(__x86_64__)
-  // Every CPU with AVX2 and FMA also has F16C.
-  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#ifndef TALUS_WITHOUT_AVX512
-  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
-                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vnni");
-  if (has_avx512 && __builtin_cpu_supports("avx512bf16")) tables.push_back(&avx512bf16::combined_kernels());
-  if (has_avx512) tables.push_back(&avx512::kKernels);
-#endif
-  if (has_avx2) tables.push_back(&avx2::kKernels);
-#elif defined(__aarch64__)
-  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) tables.push_back(&neon::kKernels);
-#endif
-  tables.push_back(&generic::kKernels);
-  return tables;
+  KernelSets sets = native_kernels();
+  sets.push_back(&generic::kKernels);
+  sets.insert(sets.end(), offered_kernels().begin(), offered_kernels().end());
+  return sets;
 }
+
+void offer_kernels(const Kernels& kernels) { offered_kernels().push_back(&kernels); }
 
 const Kernels& select_kernels(const std::string& isa) {
   std::string names;

@@ -2,11 +2,11 @@
 
 // Rounds inputs to int8, and weights to 8 or 4 bits, with a scale for each strip of 32 columns.
 //
-// Narrow sums (AVX2) gather sixteen products, those of the strip's columns 0, 1, 4, 5 ... or 2, 3, 6, 7 ..., in
-// 16 bits. By Cauchy-Schwarz the true sum fits if the norms of those sixteen weights and sixteen inputs multiply to
-// at most 32767, and overflows on the way there cancel. So each side picks its scale to bound that norm as well as
-// its largest code. The multiply instruction also saturates at two products, so two neighbouring inputs must add up
-// to at most 128.
+// Narrow sums (x86 without VNNI) gather sixteen products, those of the strip's columns 0, 1, 4, 5 ... or 2, 3, 6,
+// 7 ..., in 16 bits. By Cauchy-Schwarz the true sum fits if the norms of those sixteen weights and sixteen inputs
+// multiply to at most 32767, and overflows on the way there cancel. So each side picks its scale to bound that norm as
+// well as its largest code. The multiply instruction also saturates at two products, so two neighbouring inputs must
+// add up to at most 128.
 namespace talus::cpu::TALUS_ISA {
 namespace {
 

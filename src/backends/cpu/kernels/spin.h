@@ -9,11 +9,7 @@ constexpr int kSpinChains = 12;  // enough independent sums to fill every pipeli
 // Hides a value from the optimiser, so that the work that makes or uses it is really done.
 template <class Vector>
 TALUS_INLINE void conceal(Vector& value) {
-#if defined(__aarch64__)
-  asm volatile("" : "+w"(value));
-#else
-  asm volatile("" : "+x"(value));
-#endif
+  asm volatile("" : TALUS_VECTOR_OPERAND(value));
 }
 
 // Runs sum = step(sum, operand) for steps * kSpinChains times, with no memory traffic.

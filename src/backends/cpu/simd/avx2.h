@@ -6,10 +6,8 @@
 
 namespace talus::cpu::TALUS_ISA {
 
-constexpr int kPatchRows = 6;            // the tokens of a one-panel patch, whose sums take 12 of the 16 registers
-constexpr int kPairRows = 2;             // a patch with no more tokens than this takes both panels at once
-constexpr bool kNarrowSums = true;       // whether 8-bit products add up in 16 bits (see kernels/quantize.cpp)
-constexpr bool kSignedProducts = false;  // whether `dot` reads the weights as signed
+constexpr int kPatchRows = 6;  // the tokens of a one-panel patch, whose sums take 12 of the 16 registers
+constexpr int kPairRows = 2;   // a patch with no more tokens than this takes both panels at once
 
 // In assembly, because the compiler otherwise picks forms that overwrite a factor, and then spills accumulators.
 TALUS_INLINE Floats fma(Floats a, Floats b, Floats c) {
@@ -39,27 +37,21 @@ TALUS_INLINE Words look_up(const uint8_t* table, Words bytes) {
   return (Words)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), (__m256i)bytes);
 }
 
-// Adds the two 16-bit sums of each lane, each times its 16-bit factor.
-TALUS_INLINE Ints join_sums(Ints sums, Words factors) {
-  return (Ints)_mm256_madd_epi16((__m256i)sums, (__m256i)factors);
+// Each multiplies neighbours and adds them: unsigned by signed bytes into 16 bits, and signed halves into 32.
+TALUS_INLINE Words multiply_bytes(Words a, Words b) { return (Words)_mm256_maddubs_epi16((__m256i)a, (__m256i)b); }
+TALUS_INLINE Ints multiply_halves(Words a, Words b) { return (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
+
+#ifdef __AVXVNNI__
+#define TALUS_VNNI
+TALUS_INLINE Ints add_byte_products(Ints sums, Words a, Words b) {
+  return (Ints)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b);
 }
 
-// Adds each lane's four products of unsigned weights and signed inputs. Narrow sums are two wrapping 16-bit sums a
-// lane, which takes half the multiplies.
-template <bool kNarrow>
-TALUS_INLINE Ints dot(Ints sums, Words weights, Words inputs) {
-  const __m256i pairs = _mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs);
-  sums = kNarrow ? (Ints)_mm256_add_epi16((__m256i)sums, pairs) : sums + join_sums((Ints)pairs, Words{} + 0x10001);
-  asm("" : "+x"(sums));  // or the compiler reassociates the sums and runs out of registers
-  return sums;
+TALUS_INLINE Ints add_half_products(Ints sums, Words a, Words b) {
+  return (Ints)_mm256_dpwssd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b);
 }
-
-// Adds each lane's two products of 16-bit integers: twice the work of an fma, from the same multipliers.
-#define TALUS_INT16_PRODUCTS
-TALUS_INLINE Ints dot_int16(Ints sums, Words weights, Words inputs) {
-  sums = (Ints)((Words)sums + (Words)join_sums((Ints)weights, inputs));
-  asm("" : "+x"(sums));
-  return sums;
-}
+#endif
 
 }  // namespace talus::cpu::TALUS_ISA
+
+#include "backends/cpu/simd/x86_dots.h"

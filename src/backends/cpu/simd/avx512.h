@@ -8,8 +8,6 @@ namespace talus::cpu::TALUS_ISA {
 
 constexpr int kPatchRows = 8;
 constexpr int kPairRows = 8;
-constexpr bool kNarrowSums = false;
-constexpr bool kSignedProducts = false;
 
 // The masked forms stand in for plain ones, whose undefined source GCC 12 reports as uninitialised.
 constexpr __mmask16 kAll = 0xffff;
@@ -32,14 +30,20 @@ TALUS_INLINE Words look_up(const uint8_t* table, Words bytes) {
   return (Words)_mm512_shuffle_epi8(_mm512_maskz_broadcast_i32x4(kAll, load<__m128i>(table)), (__m512i)bytes);
 }
 
-template <bool kNarrow>
-TALUS_INLINE Ints dot(Ints sums, Words weights, Words inputs) {
-  return (Ints)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)inputs);
+TALUS_INLINE Words multiply_bytes(Words a, Words b) { return (Words)_mm512_maddubs_epi16((__m512i)a, (__m512i)b); }
+TALUS_INLINE Ints multiply_halves(Words a, Words b) { return (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
+
+#ifdef __AVX512VNNI__
+#define TALUS_VNNI
+TALUS_INLINE Ints add_byte_products(Ints sums, Words a, Words b) {
+  return (Ints)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)a, (__m512i)b);
 }
 
-#define TALUS_INT16_PRODUCTS
-TALUS_INLINE Ints dot_int16(Ints sums, Words weights, Words inputs) {
-  return (Ints)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)weights, (__m512i)inputs);
+TALUS_INLINE Ints add_half_products(Ints sums, Words a, Words b) {
+  return (Ints)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)a, (__m512i)b);
 }
+#endif
 
 }  // namespace talus::cpu::TALUS_ISA
+
+#include "backends/cpu/simd/x86_dots.h"

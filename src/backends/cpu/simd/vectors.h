@@ -22,6 +22,17 @@ using Bytes = int8_t __attribute__((vector_size(kLanes)));
 #define TALUS_INLINE inline __attribute__((always_inline))
 #define TALUS_UNROLL _Pragma("GCC unroll 32")
 
+// How an `asm` statement reads and writes a vector in its register. An emulated set brings its own.
+#ifndef TALUS_VECTOR_OPERAND
+#if defined(__aarch64__)
+#define TALUS_VECTOR_OPERAND "+w"
+#elif defined(__AVX512F__)
+#define TALUS_VECTOR_OPERAND "+v"
+#else
+#define TALUS_VECTOR_OPERAND "+x"
+#endif
+#endif
+
 template <class T = Floats>
 TALUS_INLINE T load(const void* address) {
   T value;

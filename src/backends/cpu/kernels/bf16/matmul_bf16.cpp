@@ -2,7 +2,7 @@
 #include "backends/cpu/kernels/spin.h"
 
 // Products of bfloat16 weights and bfloat16 inputs. Only this file and matmul_outputs.cpp are compiled for avx512bf16,
-// and isa.cpp takes its other kernels from avx512.
+// whose other kernels are avx512's own.
 namespace talus::cpu::TALUS_ISA {
 namespace {
 
@@ -32,13 +32,19 @@ struct Bf16Kernel {
   }
 };
 
-}  // namespace
-
-void multiply_bf16(const PanelProduct& product) { multiply_with<Bf16Kernel>(product); }
-
 double spin_bf16(int steps) {
   spin<Floats>(steps, Words{}, [](Floats sum, Words x) { return dot_bf16(sum, x, x); });
   return 4.0 * kLanes * kSpinChains * steps;
+}
+
+}  // namespace
+
+Kernels with_bf16_products(const Kernels& avx512) {
+  Kernels kernels = avx512;
+  kernels.name = TALUS_ISA_NAME;
+  kernels.multiply_bf16 = multiply_with<Bf16Kernel>;
+  kernels.spin_float = spin_bf16;
+  return kernels;
 }
 
 }  // namespace talus::cpu::TALUS_ISA
