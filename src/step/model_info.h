@@ -9,7 +9,7 @@ namespace talus {
 struct ModelInfo {
   std::string architecture;  // as config.json names it
   int vocab_size = 0;
-  int max_positions = 0;  // after rope scaling
+  int max_positions = 0;    // after rope scaling
   int expert_sparsity = 1;  // how many experts a layer has for each one that a token uses
 };
 

@@ -114,6 +114,13 @@ TEST_P(OpTest, LinearInEveryStoredFormat) {
   }
 }
 
+// The groups of the weights' scales are shorter than those of the inputs' scales, out of step with them, and longer.
+TEST_P(OpTest, LinearOnFp8WeightsInAnyGroups) {
+  for (const int group_cols : {128, 96, 384, 4096}) {
+    expect_accurate_products(options(Precision::fast), kFp8.in_groups(16, group_cols), kLargeLinearCases);
+  }
+}
+
 TEST_P(OpTest, LinearOnWeightsQuantisedWhileLoading) {
   constexpr WeightFormat kInt3{WeightFormat::Code::offset_integer, 3, 0, 4, 1, 16};
   for (const Quantization quantization : {Quantization::int8, Quantization::int4}) {
@@ -173,8 +180,9 @@ TEST_P(OpTest, LinearOnLargerShapes) {
 
 TEST_P(OpTest, EmbeddingReturnsStoredValuesExactly) {
   for (const WeightFormat& format : kStoredFormats) {
-    // The fast precision may hold bfloat16 in fixed point, which the next test bounds.
-    const Precision precision = format == kBfloat16 ? Precision::float32 : Precision::fast;
+    // The fast precision may hold floats in fixed point, which the next tests bound.
+    const bool is_float = format == kBfloat16 || format == kFloat16 || format.has_codes_of(kFp8);
+    const Precision precision = is_float ? Precision::float32 : Precision::fast;
     expect_matches_reference(options(precision), 0, [&](OpRig& rig) {
       const Weight& table = rig.random_weight({37, 75}, format);
       const Rows rows = rig.rows(5);
@@ -205,6 +213,58 @@ TEST_P(OpTest, Bf16WeightsKeepFarMoreThanTheirOwnPrecision) {
   for (size_t i = 0; i < weights.size(); ++i) {
     const float deviation = std::ldexp(1.0f, static_cast<int>(i / kCols) - 30);
     ASSERT_NEAR(kept[i], weights[i], std::abs(weights[i]) >= deviation / 8 ? 0 : deviation / 3000) << i;
+  }
+}
+
+TEST_P(OpTest, Float16WeightsKeepTheirPrecisionAtTheRowsScale) {
+  constexpr int kCols = 700;
+  OpRig rig(options(Precision::fast));
+  Values weights = rig.normal(size_t{20} * kCols);
+  std::vector<uint16_t> codes;
+  for (float& weight : weights) weight = f16_to_float(codes.emplace_back(float_to_f16(weight)));
+  const StoredMatrix stored{kFloat16, 20, kCols, reinterpret_cast<const std::byte*>(codes.data()), size_t{2} * kCols};
+  const Values kept = read_weight(rig, rig.device().load_weight({20, kCols}, [&](int) { return std::vector{stored}; }));
+  for (size_t i = 0; i < weights.size(); ++i) {
+    ASSERT_NEAR(kept[i], weights[i], std::abs(weights[i]) >= 1 ? 0 : 1.0f / 3000) << i;
+  }
+}
+
+const Weight& load_as_fp8(OpRig& rig, const std::vector<uint8_t>& codes, int cols) {
+  const int rows = static_cast<int>(codes.size()) / cols;
+  const Values scales(rows, 1);
+  const auto* const data = reinterpret_cast<const std::byte*>(codes.data());
+  const StoredMatrix stored{kFp8.in_groups(1, cols), rows, cols, data, static_cast<size_t>(cols), scales.data()};
+  return rig.device().load_weight({rows, cols}, [&](int) { return std::vector{stored}; });
+}
+
+// Row r holds every code of at most r's magnitude, so a row of small codes must keep them as well as one of large.
+TEST_P(OpTest, Fp8WeightsAreExactNearTheLargestOfTheirGroup) {
+  constexpr int kCols = 256;
+  std::vector<uint8_t> codes;
+  for (int largest = 0; largest < 0x7f; ++largest) {
+    for (int code = 0; code < kCols; ++code) codes.push_back((code & 0x7f) <= largest ? code : 0);
+  }
+  OpRig rig(options(Precision::fast));
+  const Values kept = read_weight(rig, load_as_fp8(rig, codes, kCols));
+  for (size_t i = 0; i < codes.size(); ++i) {
+    const float peak = fp8_to_float(i / kCols);
+    const float weight = fp8_to_float(codes[i]);
+    ASSERT_NEAR(kept[i], weight, std::abs(weight) >= peak / 120 ? 0 : peak / 1920) << i;
+  }
+}
+
+// Equal weights and equal inputs give the largest sums.
+TEST_P(OpTest, Fp8ProductsDoNotOverflow) {
+  constexpr int kCols = 512;
+  std::vector<uint8_t> codes;
+  for (int code = 0x77; code < 0x7f; ++code) codes.insert(codes.end(), kCols, code % 2 == 0 ? code : code | 0x80);
+  OpRig rig(options(Precision::fast));
+  const Weight& weight = load_as_fp8(rig, codes, kCols);
+  for (const int tokens : {1, 30}) {
+    const Tensor out = rig.tensor(rig.rows(tokens), 8);
+    rig.run(LinearOp{rig.tensor(out.rows, kCols, Values(static_cast<size_t>(tokens) * kCols, 1)), out, &weight});
+    const Values actual = rig.read(out);
+    for (size_t i = 0; i < actual.size(); ++i) EXPECT_NEAR(actual[i] / fp8_to_float(codes[i % 8 * kCols]), kCols, 0.2);
   }
 }
 

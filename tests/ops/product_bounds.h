@@ -26,6 +26,7 @@ using Estimates = std::vector<Estimate>;
 enum class Rounding {
   none,
   fixed_point,    // both sides, to 16-bit integers whose norm over 256 columns is bounded
+  shifted_bytes,  // the same, but FP8 weights keep to a byte, in which the smallest are rounded
   bf16,           // both sides, at worst
   int8_for_int8,  // the inputs, in strips of 32 columns
   int8_for_int4,
@@ -39,8 +40,9 @@ inline Rounding rounding_of(const DeviceOptions& device, WeightFormat format, in
     return Rounding::none;  // such a matrix is expanded to float32
   if (format.has_codes_of(kInt8)) return Rounding::int8_for_int8;
   if (format.has_codes_of(kInt4) || format.has_codes_of(kFp4)) return Rounding::int8_for_int4;
-  if (format != kBfloat16) return Rounding::none;
-  return device.isa.ends_with("avx512bf16") ? Rounding::bf16 : Rounding::fixed_point;
+  if (format.has_codes_of(kFp8)) return Rounding::shifted_bytes;
+  if (format != kBfloat16 && format != kFloat16) return Rounding::none;
+  return format == kBfloat16 && device.isa.ends_with("avx512bf16") ? Rounding::bf16 : Rounding::fixed_point;
 }
 
 // The norm and the largest magnitude of columns [first, first + count) of a row, as far as they exist.
@@ -57,11 +59,12 @@ inline std::pair<double, double> norm_and_peak(std::span<const double> row, size
 // The step to which each of a token's inputs is rounded.
 inline std::vector<double> input_steps(Rounding rounding, std::span<const double> in) {
   std::vector<double> steps(in.size());
-  const size_t group = rounding == Rounding::fixed_point ? 256 : 32;
+  const bool is_int16 = rounding == Rounding::fixed_point || rounding == Rounding::shifted_bytes;
+  const size_t group = is_int16 ? 256 : 32;
   for (size_t first = 0; first < in.size() && rounding != Rounding::none; first += group) {
     const size_t end = std::min(first + group, in.size());
     const auto [norm, peak] = norm_and_peak(in, first, group);
-    double step = rounding == Rounding::fixed_point ? norm / 32750 : peak / 127;
+    double step = is_int16 ? norm / 32750 : peak / 127;
     if (rounding == Rounding::int8_for_int8) {
       // Narrow sums also bound the sum of two neighbours' codes by 127, and the norm of half a strip's codes by 160.
       for (size_t i = first; i + 1 < end; i += 2) step = std::max(step, std::abs(in[i] + in[i + 1]) / 127);
@@ -72,9 +75,22 @@ inline std::vector<double> input_steps(Rounding rounding, std::span<const double
   return steps;
 }
 
+// A shifted byte is exact from 64 units up, and has steps of 8 below that.
+inline std::vector<double> shifted_byte_steps(std::span<const double> row) {
+  double unit = 0;
+  for (size_t first = 0; first < row.size(); first += 256) {
+    const auto [norm, peak] = norm_and_peak(row, first, 256);
+    unit = std::max(unit, 2 * std::max(norm / 65400, peak / 15360));  // doubled, since it goes up to a power of two
+  }
+  std::vector<double> steps;
+  for (const double weight : row) steps.push_back(std::abs(weight) < 64 * unit ? 8 * unit : 0);
+  return steps;
+}
+
 // Likewise for a row of weights.
 inline std::vector<double> weight_steps(Rounding rounding, std::span<const double> row) {
   if (rounding == Rounding::bf16) return input_steps(rounding, row);
+  if (rounding == Rounding::shifted_bytes) return shifted_byte_steps(row);
   double step = 0;
   for (size_t first = 0; first < row.size() && rounding == Rounding::fixed_point; first += 256) {
     const auto [norm, peak] = norm_and_peak(row, first, 256);
@@ -187,6 +203,7 @@ inline void expect_within_rounding(Values actual, const Estimates& expected, flo
 
 // The least relative error that the bound for one product has to notice.
 inline float noticeable_error(Rounding rounding) {
+  if (rounding == Rounding::shifted_bytes) return 2e-3f;
   return rounding == Rounding::none ? 2e-6f : rounding == Rounding::fixed_point ? 5e-4f : 0.015f;
 }
 

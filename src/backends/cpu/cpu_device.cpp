@@ -21,13 +21,15 @@ namespace {
 int team_size(const DeviceOptions& options) { return options.threads > 0 ? options.threads : usable_cores(); }
 
 std::string describe_product(const PanelFormat& format) {
-  if (format.inputs == InputKind::int16) return "bfloat16 weights and their inputs in 16-bit fixed point";
   constexpr const char* kEncodings[] = {"float32", "bfloat16", "float16", "fp8", "int8", "int4", "fp4"};
   static_assert(std::size(kEncodings) == std::size(kEncodedFormats));
+  const char* const weights = kEncodings[static_cast<int>(format.encoding)];
+  if (format.inputs == InputKind::int16)
+    return fmt::format("{} weights and their inputs in 16-bit fixed point", weights);
   const char* const inputs = format.inputs == InputKind::f32    ? "float32"
                              : format.inputs == InputKind::bf16 ? "bfloat16"
                                                                 : "int8";
-  return fmt::format("{} weights with {} inputs", kEncodings[static_cast<int>(format.encoding)], inputs);
+  return fmt::format("{} weights with {} inputs", weights, inputs);
 }
 
 class CpuDevice final : public HostDevice {

@@ -22,7 +22,10 @@ namespace talus::cpu {
 //
 // A strip is 32 columns of a panel, and is the step in which kernels go along it. A group is the one or more strips in
 // which a row has one scale. In the four encodings on the right, each group's lines follow its 16 scales.
-// With InputKind::int16, a bf16 panel holds 16 scales and then int16 codes in the same order (kernels/fixed_point.cpp).
+//
+// With InputKind::int16 the weights are in fixed point (kernels/fixed_point.cpp). A bf16 or f16 panel then holds 16
+// scales, and int16 codes in bf16's order. An fp8 line holds shifted bytes, as [row][columns 0, 2, 1, 3]. A shifted
+// byte b stands for the integer int8(b & 0xf8) << (b & 7), which has FP8's four significant bits over eight octaves.
 constexpr int kPanelRows = 16;
 constexpr int kLineBytes = 64;
 constexpr int kStripCols = 32;
@@ -103,7 +106,7 @@ struct PanelProduct {
   const float* bias[2];     // or null
   const float* row_scales;  // [rows], for OutputMode::add: multiplies each token's sums; or null
 
-  std::byte* unpacked;  // scratch for 4-bit weights as int8, four times the format's bytes; or null
+  std::byte* unpacked;  // scratch for both panels with codes of twice the width; or null
 };
 
 // ---- Attention ----
@@ -216,8 +219,8 @@ struct Kernels {
   void (*multiply_int8)(const PanelProduct& product);
   // Quantises [kStripCols][kPanelRows] weights into 16 bfloat16 scales and their lines.
   void (*quantize_strip)(Encoding encoding, const float* weights, std::byte* out);
-  // Turns the bf16 lines that follow a panel's first line into int16 codes, and writes their scales to that line.
-  void (*to_fixed_point)(int strips, std::byte* panel);
+  // Recodes a panel of bf16, f16 or fp8 weights, in place, for InputKind::int16. It has room for the scales already.
+  void (*to_fixed_point)(const PanelFormat& format, std::byte* panel);
 
   // `values` may be null, for a cache of keys alone.
   void (*store_head)(const HeadLayout& layout, const float* key, const float* value, std::byte* tile, int slot);

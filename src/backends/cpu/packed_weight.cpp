@@ -55,7 +55,7 @@ InputKind choose_inputs(Encoding encoding, Conversion conversion, const Kernels&
                                                                      : InputKind::for_int8;
   }
   if (encoding == Encoding::bf16 && kernels.multiply_bf16 != nullptr) return InputKind::bf16;
-  return encoding == Encoding::bf16 && kernels.multiply_int16 != nullptr ? InputKind::int16 : InputKind::f32;
+  return encoding != Encoding::f32 && kernels.multiply_int16 != nullptr ? InputKind::int16 : InputKind::f32;
 }
 
 PanelFormat choose_format(const StoredMatrix& stored, const WeightShape& shape, Conversion conversion,
@@ -74,7 +74,7 @@ PanelFormat choose_format(const StoredMatrix& stored, const WeightShape& shape, 
   }
   const bool float_inputs = shape.exact || context.options.precision == Precision::float32;
   format.inputs = float_inputs ? InputKind::f32 : choose_inputs(format.encoding, conversion, context.kernels);
-  if (is_fixed_point(format)) {
+  if (is_fixed_point(format) && !is_quantized(format.encoding)) {
     format.scale_bytes = sizeof(float);
     format.strips_per_group = format.strips;
   }
@@ -169,7 +169,7 @@ void pack_panel(const PanelFormat& format, Conversion conversion, const Kernels&
                 std::span<const StoredRow> rows, float* scratch, std::byte* panel) {
   if (conversion == Conversion::none) {
     copy_panel(format, rows, panel);
-    if (is_fixed_point(format)) kernels.to_fixed_point(format.strips, panel);
+    if (is_fixed_point(format)) kernels.to_fixed_point(format, panel);
     return;
   }
   if (conversion == Conversion::to_f32) return decode_panel(rows, format.strips, scratch, panel);
@@ -187,16 +187,23 @@ T read(const std::byte* address) {
   return value;
 }
 
+// Column `col` of the row whose first four bytes in a strip are at `lane`.
+float decode_fixed_point(Encoding encoding, const std::byte* lane, int col) {
+  if (encoding != Encoding::fp8) return read<int16_t>(lane + col / 2 * kLineBytes + col % 2 * 2);
+  const auto byte = read<int8_t>(lane + col / 4 * kLineBytes + col % 2 * 2 + col % 4 / 2);
+  return static_cast<float>((byte & ~7) * (1 << (byte & 7)));
+}
+
 // Column `col` of a strip, before scaling.
 float decode_code(const PanelFormat& format, const std::byte* strip, int lane, int col) {
   const Encoding encoding = format.encoding;
   const auto unit = [&](int index) { return strip + (index * kPanelRows + lane) * unit_bytes(encoding); };
   const auto nibble = [&] { return (read<uint8_t>(unit(col / 8) + col % 4) >> (col % 8 / 4 * 4)) & 15; };
+  if (is_fixed_point(format)) return decode_fixed_point(encoding, strip + lane * sizeof(uint32_t), col);
   switch (encoding) {
     case Encoding::f32:
       return read<float>(unit(col));
     case Encoding::bf16:
-      if (is_fixed_point(format)) return read<int16_t>(unit(col / 2) + col % 2 * 2);
       return bf16_to_float(read<uint16_t>(unit(col / 2) + col % 2 * 2));
     case Encoding::f16:
       return f16_to_float(read<uint16_t>(unit(col)));
@@ -265,6 +272,12 @@ size_t PackedWeight::input_bytes() const {
   if (int8_inputs()) return format_.strips * sizeof(InputStrip) + sizeof(float);
   const size_t scales = is_fixed_point(format_) ? ceil_div(format_.strips, kFixedPointGroupStrips) * sizeof(float) : 0;
   return static_cast<size_t>(format_.strips) * kStripCols * (format_.inputs == InputKind::f32 ? 4 : 2) + scales;
+}
+
+size_t PackedWeight::unpacked_bytes() const {
+  const bool is_widened =
+      format_.inputs >= InputKind::for_int4 || (is_fixed_point(format_) && format_.encoding == Encoding::fp8);
+  return is_widened ? 4 * format_.bytes : 1;
 }
 
 void PackedWeight::decode_row(int row, float* out) const {

@@ -38,7 +38,7 @@ class PackedWeight final : public Weight {
   size_t input_bytes() const;
   bool int8_inputs() const { return format_.inputs >= InputKind::for_int8; }
   // Bytes of PanelProduct::unpacked.
-  size_t unpacked_bytes() const { return format_.inputs >= InputKind::for_int4 ? 4 * format_.bytes : 1; }
+  size_t unpacked_bytes() const;
 
   // One row of a matrix that is not paired.
   void decode_row(int row, float* out) const;

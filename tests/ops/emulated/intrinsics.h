@@ -35,7 +35,11 @@
 #endif
 #define TALUS_VECTOR_OPERAND "+m"
 
-// SIMDe 0.7 lacks these conversions, so each runs as the host's own instruction on both halves of its operand. The
+// SIMDe 0.7.4 gives this alias the arguments of the masked form.
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+
+// It lacks these conversions, so each runs as the host's own instruction on both halves of its operand. The
 // kernels pass only full masks.
 template <class Out, class InHalf, class In, class Convert>
 static inline Out on_both_halves(In in, Convert convert) {

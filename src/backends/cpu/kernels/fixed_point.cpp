@@ -1,57 +1,106 @@
 #include "backends/cpu/kernels/entry_points.h"
+#include "backends/cpu/kernels/panel_codecs.h"
 
-// Where the CPU multiplies 16-bit integers faster than floats, bfloat16 products run in fixed point. A group of columns
-// adds up in 32 bits. By Cauchy-Schwarz the sum fits if the two sides' norms multiply to less than 2^31, and overflows
-// on the way there cancel. A weight row's scale is a power of two, so every code of 128 or more is exact.
+// Where the CPU multiplies 16-bit integers faster than floats, products of 16- and 8-bit floats run in fixed point. A
+// group of columns adds up in 32 bits. By Cauchy-Schwarz the sum fits if the two sides' norms multiply to less than
+// 2^31, and overflows on the way there cancel. The weights are scaled by powers of two, so most of them stay exact.
 namespace talus::cpu::TALUS_ISA {
 namespace {
 
 constexpr int kGroupCols = kFixedPointGroupStrips * kStripCols;
 constexpr float kFixedInputNorm = 32750;
-constexpr float kFixedWeightNorm = 65500;
-constexpr float kLargestWeightCode = 32767;
-// Rounding moves each of 256 codes by at most a half, and so their norm by at most eight.
-static_assert(kGroupCols <= 256 && (kFixedInputNorm + 9) * (kFixedWeightNorm + 9) < 0x1p31f);
+
+// What the integers of a row's weights must stay within.
+struct WeightBounds {
+  float norm;  // over kGroupCols columns
+  float peak;
+};
+
+constexpr WeightBounds kInt16Bounds{65500, 32767};
+constexpr WeightBounds kShiftedByteBounds{65400, 120 << 7};
+// Rounding moves each of 256 int16 codes by at most a half, and so their norm by at most eight. Shifted bytes move
+// eight times as far.
+static_assert(kGroupCols <= 256 && (kFixedInputNorm + 9) * (kInt16Bounds.norm + 9) < 0x1p31f);
+static_assert((kFixedInputNorm + 9) * (kShiftedByteBounds.norm + 65) < 0x1p31f);
 
 // Below this, the squares of a group's values lose their bits. Smaller values just get smaller codes.
 constexpr float kLeastNorm = 0x1p-55f;
 
-Floats weight_scale(const std::byte* lines, int count) {
+// The least power of two that brings columns [first, end) within the bounds, for the rows of vector `v`. `line` holds
+// the first of those columns.
+template <class Codec>
+Floats weight_scale(const std::byte* line, int first, int end, int v, WeightBounds bounds) {
   Floats peak{};
   Floats most_squares{};
   Floats broken{};
-  for (int first = 0; first < count; first += kGroupCols / 2) {
-    Floats even_squares{};
-    Floats odd_squares{};
-    for (int line = first; line < min(first + kGroupCols / 2, count); ++line) {
-      const auto pairs = load<Words>(lines + line * kLineBytes);
-      peak = max(peak, max(abs(even_columns(pairs)), abs(odd_columns(pairs))));
-      even_squares = fma(even_columns(pairs), even_columns(pairs), even_squares);
-      odd_squares = fma(odd_columns(pairs), odd_columns(pairs), odd_squares);
+  for (int col = first; col < end;) {
+    Floats squares[2] = {};
+    for (const int stop = min((col / kGroupCols + 1) * kGroupCols, end); col < stop; line += kLineBytes) {
+      TALUS_UNROLL
+      for (int i = 0; i < Codec::kLineCols; ++i, ++col) {
+        const Floats weight = Codec::decode(line, i, v);
+        peak = max(peak, abs(weight));
+        squares[i % 2] = fma(weight, weight, squares[i % 2]);
+      }
     }
-    most_squares = max(most_squares, even_squares + odd_squares);
-    broken += nan_unless_finite(even_squares + odd_squares);
+    most_squares = max(most_squares, squares[0] + squares[1]);
+    broken += nan_unless_finite(squares[0] + squares[1]);
   }
-  const Floats least = max((sqrt(most_squares) + kLeastNorm) * (1 / kFixedWeightNorm), peak * (1 / kLargestWeightCode));
+  const Floats least = max((sqrt(most_squares) + kLeastNorm) * (1 / bounds.norm), peak * (1 / bounds.peak));
   return (Floats)(((Words)least + 0x7fffff) & 0x7f800000) + broken;
+}
+
+// The shifted byte (see kernels.h) for a value of at most four significant bits. Those below 64 are rounded.
+TALUS_INLINE Words to_shifted_byte(Floats value) {
+  const Words shift = ((Words)max(abs(value), splat(64)) >> 23) - (127 + 6);
+  const auto eighth_of_inverse = (Floats)((127 - 3 - shift) << 23);
+  return ((Words)nearest(value * eighth_of_inverse) << 3 | shift) & 255;
+}
+
+// Recodes the lines of one group in place, and folds their new scales into the 16 that precede them.
+template <class Codec>
+void recode_group(std::byte* scales, int first, int end) {
+  constexpr bool kBytes = Codec::kLineCols == 4;
+  std::byte* line = scales + kLineBytes;
+  Floats inverses[kPanelVectors];
+  for (int v = 0; v < kPanelVectors; ++v) {
+    const Floats scale = weight_scale<Codec>(line, first, end, v, kBytes ? kShiftedByteBounds : kInt16Bounds);
+    std::byte* const own = scales + v * sizeof(Floats);
+    store(own, Codec::kScaled ? scale * load(own) : scale);
+    inverses[v] = 1 / scale;
+  }
+  for (int col = first; col < end; col += Codec::kLineCols, line += kLineBytes) {
+    Words codes[kPanelVectors];
+    TALUS_UNROLL
+    for (int v = 0; v < kPanelVectors; ++v) {
+      const auto weight = [&](int i) { return Codec::decode(line, i, v) * inverses[v]; };
+      if constexpr (kBytes) {
+        codes[v] = to_shifted_byte(weight(0)) | to_shifted_byte(weight(2)) << 8 | to_shifted_byte(weight(1)) << 16 |
+                   to_shifted_byte(weight(3)) << 24;
+      } else {
+        codes[v] = ((Words)nearest(weight(0)) & 0xffff) | (Words)nearest(weight(1)) << 16;
+      }
+    }
+    TALUS_UNROLL
+    for (int v = 0; v < kPanelVectors; ++v) store(line + v * sizeof(Words), codes[v]);
+  }
+}
+
+template <class Codec>
+void recode_panel(const PanelFormat& format, std::byte* panel) {
+  const int group_cols = format.strips_per_group * kStripCols;
+  const size_t group_bytes = size_t{kLineBytes} * (1 + group_cols / Codec::kLineCols);
+  for (int first = 0, cols = format.strips * kStripCols; first < cols; first += group_cols, panel += group_bytes) {
+    recode_group<Codec>(panel, first, min(first + group_cols, cols));
+  }
 }
 
 }  // namespace
 
-void to_fixed_point(int strips, std::byte* panel) {
-  const int count = strips * kStripCols / 2;
-  for (int v = 0; v < kPanelVectors; ++v) {
-    std::byte* const lines = panel + kLineBytes + v * sizeof(Words);
-    const Floats scale = weight_scale(lines, count);
-    store(panel + v * sizeof(Floats), scale);
-    const Floats inverse = 1 / scale;
-    for (int line = 0; line < count; ++line) {
-      const auto pairs = load<Words>(lines + line * kLineBytes);
-      const auto even = (Words)nearest(even_columns(pairs) * inverse);
-      const auto odd = (Words)nearest(odd_columns(pairs) * inverse);
-      store(lines + line * kLineBytes, (even & 0xffff) | (odd << 16));
-    }
-  }
+void to_fixed_point(const PanelFormat& format, std::byte* panel) {
+  if (format.encoding == Encoding::bf16) return recode_panel<Bf16Codec>(format, panel);
+  if (format.encoding == Encoding::f16) return recode_panel<F16Codec>(format, panel);
+  recode_panel<Fp8Codec>(format, panel);
 }
 
 void prepare_int16_inputs(const float* in, int cols, std::byte* out) {

@@ -1,50 +1,69 @@
 #include "backends/cpu/kernels/matmul.h"
 
-// Products of bfloat16 weights and their inputs, both in 16-bit fixed point (see fixed_point.cpp).
+// Products of weights and their inputs that are both in 16-bit fixed point (see fixed_point.cpp).
 #ifdef TALUS_INT16_PRODUCTS
 namespace talus::cpu::TALUS_ISA {
 namespace {
 
-struct Int16Kernel {
+// The weights are int16 codes, or shifted bytes if kBits is 8. If kGrouped, a row may have several scales.
+template <int kBits, bool kGrouped>
+struct FixedPointKernel {
+  // The int16 codes of columns 2 * pair and 2 * pair + 1.
+  static TALUS_INLINE Words codes(const std::byte* lines, int pair, int v) {
+    const auto packed = load<Words>(lines + pair * kBits / 16 * kLineBytes + v * sizeof(Words));
+    if constexpr (kBits == 16) return packed;
+    static constexpr uint8_t kPowers[16] = {1, 2, 4, 8, 16, 32, 64, 128};
+    return multiply_bytes(look_up(kPowers, packed & 0x07070707), packed & (pair % 2 == 0 ? 0x00f800f8 : 0xf800f800));
+  }
+
   template <int kVectors, int kRows>
   static __attribute__((noinline)) void run(const Patch& patch) {
+    // Places along a row are counted in bytes of its inputs.
     constexpr size_t kStripBytes = kStripCols * sizeof(int16_t);
     constexpr size_t kGroupBytes = kFixedPointGroupStrips * kStripBytes;
-    constexpr int kStepLines = 8;
-    PatchCursor<kVectors, kRows, kRows * kInt16LeadBytes> cursor(patch);
+    constexpr int kStepPairs = 8;
+    constexpr int kStepLines = kStepPairs * kBits / 16;
+    PatchCursor<kVectors, kRows, kBits == 16 ? kRows * kInt16LeadBytes : kInt8LeadBytes> cursor(patch);
     const Floats zeros[kRows][kVectors] = {};
     float* const totals = patch.sums;
     store_sums(zeros, [&](int t) { return totals + t * kPairOutputs; });
     Floats scales[kVectors];
     cursor.take_scales(scales);
     const size_t end = cursor.format.strips * kStripBytes;
-    for (size_t first = 0, input_scale = end; first < end; input_scale += sizeof(float)) {
+    const size_t scaled_bytes = cursor.format.strips_per_group * kStripBytes;
+    // Each round sums the columns that share both an input scale and a weight scale.
+    for (size_t first = 0, scales_end = scaled_bytes; first < end;) {
+      if (kGrouped && first == scales_end) {
+        cursor.take_scales(scales);
+        scales_end += scaled_bytes;
+      }
+      const size_t group = first / kGroupBytes;
+      size_t stop = (group + 1) * kGroupBytes < end ? (group + 1) * kGroupBytes : end;
+      if (kGrouped && scales_end < stop) stop = scales_end;
       Ints sums[kRows][kVectors] = {};
-      const size_t group_end = first + kGroupBytes < end ? first + kGroupBytes : end;
 #pragma GCC unroll 1
       do {
         TALUS_UNROLL
-        for (int line = 0; line < kStepLines; ++line) {
-          cursor.template prefetch<kStepLines, kStripCols / 2 / kStepLines>(line);
+        for (int pair = 0; pair < kStepPairs; ++pair) {
+          if (pair * kBits % 16 == 0)
+            cursor.template prefetch<kStepLines, kStripCols / 2 / kStepPairs>(pair * kBits / 16);
           Words weights[kVectors];
           TALUS_UNROLL
-          for (int v = 0; v < kVectors; ++v) {
-            weights[v] = load<Words>(cursor.weights(v) + line * kLineBytes + v % kPanelVectors * sizeof(Words));
-          }
+          for (int v = 0; v < kVectors; ++v) weights[v] = codes(cursor.weights(v), pair, v % kPanelVectors);
           TALUS_UNROLL
           for (int t = 0; t < kRows; ++t) {
-            const Words x = splat_word(cursor.inputs[t] + first + line * 4);
+            const Words x = splat_word(cursor.inputs[t] + first + pair * 4);
             TALUS_UNROLL
             for (int v = 0; v < kVectors; ++v) sums[t][v] = dot_int16(sums[t][v], weights[v], x);
           }
           hold_back_loads();
         }
         cursor.skip(kStepLines * kLineBytes);
-        first += kStepLines * 4;
-      } while (first < group_end);
+        first += kStepPairs * 4;
+      } while (first < stop);
       TALUS_UNROLL
       for (int t = 0; t < kRows; ++t) {
-        const auto x_scale = (Floats)splat_word(cursor.inputs[t] + input_scale);
+        const auto x_scale = (Floats)splat_word(cursor.inputs[t] + end + group * sizeof(float));
         TALUS_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           float* const total = totals + t * kPairOutputs + v * kLanes;
@@ -56,9 +75,39 @@ struct Int16Kernel {
   }
 };
 
+// For many tokens, the panels are first widened to int16 codes, once. The sums are the same either way.
+void multiply_shifted_bytes(const PanelProduct& product) {
+  using Kernel = FixedPointKernel<8, true>;
+  constexpr int kRowsWorthUnpacking = 2 * kPatchRows + 1;
+  if (product.unpacked == nullptr || product.rows < kRowsWorthUnpacking) return multiply_with<Kernel>(product);
+
+  const PanelFormat& format = *product.format;
+  PanelProduct unpacked = product;
+  std::byte* out = product.unpacked;
+  for (const std::byte*& panel : unpacked.panels) {
+    const std::byte* in = panel;
+    panel = out;
+    for (int strip = 0, next_group = 0; strip < format.strips; ++strip, in += 8 * kLineBytes) {
+      if (strip == next_group) {
+        __builtin_memcpy(out, in, kLineBytes);
+        in += kLineBytes;
+        out += kLineBytes;
+        next_group += format.strips_per_group;
+      }
+      TALUS_UNROLL
+      for (int i = 0; i < kStripCols / 2 * kPanelVectors; ++i, out += sizeof(Words))
+        store(out, Kernel::codes(in, i / kPanelVectors, i % kPanelVectors));
+    }
+  }
+  multiply_with<FixedPointKernel<16, true>>(unpacked);
+}
+
 }  // namespace
 
-void multiply_int16(const PanelProduct& product) { multiply_with<Int16Kernel>(product); }
+void multiply_int16(const PanelProduct& product) {
+  if (product.format->encoding == Encoding::fp8) return multiply_shifted_bytes(product);
+  multiply_with<FixedPointKernel<16, false>>(product);
+}
 
 }  // namespace talus::cpu::TALUS_ISA
 #endif

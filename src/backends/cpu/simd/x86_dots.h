@@ -31,8 +31,8 @@ template <bool kNarrow>
 TALUS_INLINE Ints dot(Ints sums, Words weights, Words inputs) {
   using WrappingHalves = uint16_t __attribute__((vector_size(sizeof(Words))));
   const Words pairs = multiply_bytes(weights, inputs);
-  sums = kNarrow ? (Ints)((WrappingHalves)sums + (WrappingHalves)pairs)
-                 : sums + join_sums((Ints)pairs, Words{} + 0x10001);
+  sums =
+      kNarrow ? (Ints)((WrappingHalves)sums + (WrappingHalves)pairs) : sums + join_sums((Ints)pairs, Words{} + 0x10001);
   asm("" : TALUS_VECTOR_OPERAND(sums));  // or the compiler reassociates the sums and runs out of registers
   return sums;
 }
