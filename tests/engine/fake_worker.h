@@ -18,6 +18,7 @@ class FakeWorker : public Worker {
   std::function<void(const StepPlan&)> on_plan;  // runs first in each step, on the engine's thread
   std::vector<Token> script;                     // if set, every sequence generates these tokens, over and over
   int wrong_drafts_in_four = 1;
+  std::function<double(const StepPlan&)> seconds_of;  // if set, the time that a step reports
 
   int pages_touched() const { return cache_.pages_touched(); }
 
@@ -46,6 +47,7 @@ class FakeWorker : public Worker {
     require(tokens <= limits_.max_num_batched_tokens, "too many tokens");
     for (const SequenceStep& step : plan.steps) cache_.read(step, with_drafts(step));
     result_ = {.target_seconds = 1 + 0.05 * tokens, .draft_seconds = 0.02 * plan.draft_length};
+    if (seconds_of) result_.target_seconds = seconds_of(plan);
     for (const SequenceStep& step : plan.steps) {
       result_.sequences.push_back(run(sequences_.at(step.id), step, plan.draft_length));
     }

@@ -1,0 +1,88 @@
+#include <algorithm>
+
+#include "engine/rig.h"
+
+namespace talus::test {
+namespace {
+
+// A machine on which a token's attention costs as much as its products at a context of 2,000.
+double step_seconds(const StepPlan& plan) {
+  double seconds = 0;
+  for (const SequenceStep& step : plan.steps) {
+    seconds += 0.004 * step.count * (1 + (step.cached + step.count / 2.0) / 2000);
+  }
+  return seconds;
+}
+
+WorkerLimits long_limits() {
+  WorkerLimits limits = kRoomyLimits;
+  limits.max_model_len = 8000;
+  limits.max_num_batched_tokens = 1024;
+  limits.block_size = 64;
+  return limits;
+}
+
+std::vector<Token> long_prompt(int length) {
+  std::vector<Token> prompt(length);
+  for (int i = 0; i < length; ++i) prompt[i] = i % 997;
+  return prompt;
+}
+
+// Records the steps that end with a chunk of a long prompt. A first request gives the pacer its measurement.
+struct PacedRig : Rig {
+  explicit PacedRig(PromptPacing pacing) : Rig(long_limits(), {.pacing = pacing}) {
+    worker->seconds_of = step_seconds;
+    run(greedy({5, 6, 7}, 1));
+    worker->on_plan = [this](const StepPlan& plan) {
+      if (plan.steps.empty() || plan.steps.back().count <= 3) return;
+      chunks.push_back(plan.steps.back().count);
+      seconds.push_back(step_seconds(plan));
+    };
+  }
+
+  std::vector<int> chunks;
+  std::vector<double> seconds;
+};
+
+TEST(PromptPacer, ALongPromptStallsAStreamWithinTheLimitAndUsesMostOfIt) {
+  PacedRig rig({.longest_stall_seconds = 0.5});
+  rig.submit_together({greedy({1, 2}, 150), greedy(long_prompt(4000), 2)});
+  rig.wait();
+  EXPECT_LT(std::ranges::max(rig.seconds), 0.5);
+  rig.seconds.pop_back();  // the prompt's remainder
+  EXPECT_GT(std::ranges::min(rig.seconds), 0.3);
+
+  Rig unpaced(long_limits());
+  EXPECT_EQ(rig.replies[2][0].tokens, unpaced.run(greedy(long_prompt(4000), 2)).tokens);
+}
+
+TEST(PromptPacer, APromptAloneRunsInFullSteps) {
+  PacedRig rig({.longest_stall_seconds = 0.5});
+  rig.run(greedy(long_prompt(2500), 2));
+  EXPECT_EQ(rig.chunks, (std::vector{1024, 1024, 452}));
+}
+
+TEST(PromptPacer, APromptThatResumesAtALongContextStaysWithinTheLimit) {
+  PacedRig rig({.longest_stall_seconds = 0.5});
+  rig.run(greedy(long_prompt(6000), 1));
+  rig.run(greedy({9, 9, 9}, 1));
+  rig.seconds.clear();
+  rig.submit_together({greedy({1, 2}, 60), greedy(long_prompt(6500), 1)});
+  rig.wait();
+  EXPECT_GT(rig.replies.back()[0].cached_prompt_tokens, 5900);
+  EXPECT_LT(std::ranges::max(rig.seconds), 0.5);
+}
+
+TEST(PromptPacer, AChunkIsNeverTooShortToPayForItsWeights) {
+  for (const int sparsity : {1, 16}) {
+    PacedRig rig({.longest_stall_seconds = 0.001, .expert_sparsity = sparsity});
+    rig.submit_together({greedy({1, 2}, 100), greedy(long_prompt(510), 1)});
+    rig.wait();
+    std::vector<int> expected(512 / (8 * sparsity), 8 * sparsity);
+    expected.front() -= 2;  // the stream's own prompt
+    EXPECT_EQ(rig.chunks, expected);
+  }
+}
+
+}  // namespace
+}  // namespace talus::test
