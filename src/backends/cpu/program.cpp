@@ -58,7 +58,7 @@ Program::Program(std::vector<LoweredOp> ops, ThreadTeam& team, Clocks& clocks)
     for (const Phase& phase : op.phases) {
       if (!join_last_stage(phase)) stages_.push_back({.loops = {{&phase}}});
     }
-    if (clocks.profiling) stages_.back().timed = &op;
+    if (clocks.profiling) stages_.push_back({.timed = &op});
   }
   for (size_t later = stages_.size(); later-- > 1;) {
     const auto& loops = stages_[later].loops;
@@ -95,24 +95,22 @@ void Program::replay() {
 void Program::run_thread(int thread) {
   IdlePrefetch prefetch;
   int64_t op_start = clocks_.profiling ? now_ns() : 0;
-  for (const Stage& stage : stages_) {
+  for (size_t index = team_.stage(); index < stages_.size(); ++index) {
+    const Stage& stage = stages_[index];
     const PackedWeight* const next = stage.next_streamed;
     const PanelPair following = next != nullptr ? next->pair(0, team_.first_item(next->pairs(), thread)) : PanelPair{};
     for (size_t number = 0; number < stage.loops.size(); ++number) {
       run_loop(stage.loops[number], static_cast<int>(number), thread, following);
     }
-    if (&stage == &stages_.back() && stage.timed == nullptr) return;  // the team's own barrier follows
-    prefetch.aim(following);
-    team_.barrier(thread, [&] { return prefetch.step(); });
-    if (stage.timed == nullptr) continue;
-    if (thread == 0) {
+    if (stage.timed != nullptr && thread == 0) {
       const int64_t duration = now_ns() - op_start;
       const Cost cost = stage.timed->cost ? stage.timed->cost() : Cost{};
       clocks_.profile.push_back(
           {stage.timed->name, op_start, duration, cost.operations, cost.bytes, cost.integer_bits});
       op_start = now_ns();
     }
-    team_.barrier(thread, [] { return false; });  // a cost may read scratch that the next op overwrites
+    prefetch.aim(following);
+    if (index + 1 == stages_.size() || !team_.barrier(thread, [&] { return prefetch.step(); })) return;
   }
 }
 

@@ -32,7 +32,9 @@ class Program final : public Graph {
   struct Stage {
     std::vector<Loop> loops;
     const PackedWeight* next_streamed = nullptr;  // the first weight that a later stage reads
-    const LoweredOp* timed = nullptr;             // while profiling, the op that ends with this stage
+    // While profiling, the op that has just ended. The stage has no loops, since a cost may read scratch that the next
+    // op overwrites.
+    const LoweredOp* timed = nullptr;
   };
 
   bool join_last_stage(const Phase& phase);

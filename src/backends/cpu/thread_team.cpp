@@ -14,15 +14,19 @@
 namespace talus::cpu {
 namespace {
 
+using SpinClock = std::chrono::steady_clock;
+
+// A longer wait means that a thread has lost its core, perhaps to this one.
+constexpr std::chrono::microseconds kWorkersPatience{50};
+// The leader cannot leave, so it holds on to its core for longer. Then it sleeps: a yield would hand a whole time slice
+// to any thread at all, even one of the lowest priority.
+constexpr std::chrono::microseconds kLeadersPatience{300};
 // Long enough to span the host's work between two steps.
-constexpr std::chrono::milliseconds kSpinBeforeSleep{2};
-// Some tens of microseconds: a longer wait means that a thread has lost its core, perhaps to this one.
-constexpr int kSpinsBeforeYield = 1000;
+constexpr std::chrono::milliseconds kYieldBeforeSleep{2};
+constexpr std::chrono::microseconds kNap{20};
 
-}  // namespace
-
-void ThreadTeam::relax(int spins) {
-  if (spins >= kSpinsBeforeYield) return std::this_thread::yield();
+// Tells the core that this thread is waiting.
+void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -30,52 +34,161 @@ void ThreadTeam::relax(int spins) {
 #endif
 }
 
-void ThreadTeam::sleep_while(const std::atomic<uint32_t>& word, uint32_t value) {
-  while (word.load(std::memory_order_acquire) == value) syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, nullptr);
+// Returns whether done() became true in time. Most waits end before the clock is first read.
+template <class Done>
+bool spin_until(Done done, std::chrono::microseconds patience) {
+  constexpr int kSpinsPerClockRead = 128;
+  for (SpinClock::time_point deadline;;) {
+    for (int spins = 0; spins < kSpinsPerClockRead; ++spins) {
+      if (done()) return true;
+      relax();
+    }
+    const auto now = SpinClock::now();
+    if (deadline == SpinClock::time_point{}) deadline = now + patience;
+    if (now > deadline) return false;
+  }
 }
 
-void ThreadTeam::wake_all(const std::atomic<uint32_t>& word) { syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX); }
+}  // namespace
+
+struct ThreadTeam::Roll {
+  uint32_t generation;
+  uint32_t members;
+  // The members that have yet to arrive. Between runs that is the leader alone. At 0, the last to arrive is opening the
+  // next stage, and no other thread may change the roll.
+  uint32_t pending;
+  bool between_runs = false;
+
+  static Roll of(uint64_t word) {
+    return {static_cast<uint32_t>(word >> 32), static_cast<uint32_t>(word >> 15) & 0x7fff,
+            static_cast<uint32_t>(word) & 0x7fff, (word >> 31 & 1) != 0};
+  }
+
+  uint64_t word() const { return uint64_t{generation} << 32 | (between_runs ? 1U << 31 : 0) | members << 15 | pending; }
+};
+
+void ThreadTeam::Claims::clear() {
+  for (std::atomic<int>& claimed : loops) claimed.store(0, std::memory_order_relaxed);
+}
 
 ThreadTeam::ThreadTeam(int size)
-    : size_(size), crowded_(size > usable_cores()), claims_(2 * static_cast<size_t>(size)) {
+    : size_(size), crowded_(size > usable_cores()), seats_(size), roll_(Roll{0, 1, 1, true}.word()) {
+  seats_[0].is_member = true;
   try {
     for (int thread = 1; thread < size; ++thread) workers_.emplace_back([this, thread] { serve(thread); });
   } catch (const std::system_error& error) {
-    start(nullptr);
+    stop();
     fail("cannot start {} compute threads: {}; lower --threads", size, error.what());
   }
 }
 
-ThreadTeam::~ThreadTeam() { start(nullptr); }
+ThreadTeam::~ThreadTeam() { stop(); }
 
-void ThreadTeam::start(Entry entry) {
-  entry_ = entry;
-  ++runs_;
-  if (crowded_) return wake_all(runs_);
-  runs_.notify_all();
+void ThreadTeam::stop() {
+  stopping_ = true;
+  publish(generation_ + 1);
+  workers_.clear();
 }
 
 void ThreadTeam::run(Entry entry, const void* context) {
+  entry_ = entry;
   context_ = context;
-  start(entry);
-  take_part(0);
-}
-
-void ThreadTeam::take_part(int thread) {
-  entry_(context_, thread);
-  barrier(thread, [] { return false; });
+  arrive(0);  // every other member has been waiting since the last run's last stage
+  entry(context, 0);
+  close_run();
 }
 
 void ThreadTeam::serve(int thread) {
-  for (uint32_t seen = 0;; ++seen) {
-    if (crowded_) sleep_while(runs_, seen);
-    const auto deadline = std::chrono::steady_clock::now() + kSpinBeforeSleep;
-    for (int spins = 0; runs_.load(std::memory_order_acquire) == seen; ++spins) {
-      if (spins >= kSpinsBeforeYield && std::chrono::steady_clock::now() > deadline) runs_.wait(seen);
-      relax(spins);
+  Seat& seat = seats_[thread];
+  while (!stopping_) {
+    if (seat.is_member) {
+      entry_(context_, thread);
+      if (seat.is_member) await_next(thread, arrive(thread));
+    } else {
+      await_as_outsider(seat.generation);
+      join(seat);
     }
-    if (entry_ == nullptr) return;
-    take_part(thread);
+  }
+}
+
+uint32_t ThreadTeam::arrive(int thread) {
+  Seat& seat = seats_[thread];
+  seat.claims[1 - parity_].clear();
+  const Roll before = Roll::of(roll_.fetch_sub(1, std::memory_order_acq_rel));
+  if (before.pending == 1) open_stage(before);
+  return seat.generation = before.generation;
+}
+
+void ThreadTeam::open_stage(Roll roll) {
+  parity_ = 1 - parity_;
+  for (int thread = 0; short_handed_ && thread < size_; ++thread) seats_[thread].claims[parity_].clear();
+  short_handed_ = roll.members < size_;
+  stage_ = roll.between_runs ? 0 : stage_ + 1;
+  roll_.store(Roll{roll.generation + 1, roll.members, roll.members}.word(), std::memory_order_release);
+  publish(roll.generation + 1);
+}
+
+// Waits until the leader alone is in the last stage, and lets no worker join it from then on.
+void ThreadTeam::close_run() {
+  const auto closed = [&] {
+    uint64_t word = roll_.load(std::memory_order_relaxed);
+    Roll roll = Roll::of(word);
+    roll.between_runs = true;
+    return roll.pending == 1 && roll_.compare_exchange_strong(word, roll.word(), std::memory_order_acq_rel);
+  };
+  if (!crowded_ && spin_until(closed, kLeadersPatience)) return;
+  while (!closed()) std::this_thread::sleep_for(kNap);
+}
+
+bool ThreadTeam::await_next(int thread, uint32_t generation) {
+  const auto passed = [&] { return has_passed(generation); };
+  if (!crowded_ && spin_until(passed, thread == 0 ? kLeadersPatience : kWorkersPatience)) return true;
+  if (!crowded_ && thread != 0) leave(seats_[thread]);
+  if (!seats_[thread].is_member) return false;
+  sleep_until_passed(generation);
+  return true;
+}
+
+void ThreadTeam::await_as_outsider(uint32_t generation) {
+  const auto deadline = SpinClock::now() + kYieldBeforeSleep;
+  while (!crowded_ && !has_passed(generation) && SpinClock::now() < deadline) std::this_thread::yield();
+  sleep_until_passed(generation);
+}
+
+// With a futex, since std::atomic::wait yields before it sleeps.
+void ThreadTeam::sleep_until_passed(uint32_t generation) {
+  if (has_passed(generation)) return;
+  ++sleepers_;
+  for (uint32_t seen = generation_; !has_passed(generation); seen = generation_) {
+    syscall(SYS_futex, &generation_, FUTEX_WAIT_PRIVATE, seen, nullptr);
+  }
+  --sleepers_;
+}
+
+void ThreadTeam::publish(uint32_t generation) {
+  generation_ = generation;
+  if (sleepers_ > 0) syscall(SYS_futex, &generation_, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
+// The thread has arrived. It stays if the next stage already counts on it.
+void ThreadTeam::leave(Seat& seat) {
+  for (uint64_t word = roll_.load(std::memory_order_relaxed); seat.is_member;) {
+    Roll roll = Roll::of(word);
+    if (roll.generation != seat.generation || roll.pending == 0) return;
+    --roll.members;
+    seat.is_member = !roll_.compare_exchange_weak(word, roll.word(), std::memory_order_acq_rel);
+  }
+}
+
+// The thread joins the stage that is running, unless that has just ended.
+void ThreadTeam::join(Seat& seat) {
+  for (uint64_t word = roll_.load(std::memory_order_relaxed); !seat.is_member;) {
+    Roll roll = Roll::of(word);
+    seat.generation = roll.generation;
+    if (roll.between_runs || roll.pending == 0) return;
+    ++roll.members;
+    ++roll.pending;
+    seat.is_member = roll_.compare_exchange_weak(word, roll.word(), std::memory_order_acq_rel);
   }
 }
 

@@ -7,7 +7,12 @@
 
 namespace talus::cpu {
 
-// Persistent compute threads. The caller of run() is thread 0; the others spin briefly between runs, then sleep.
+// Persistent compute threads. The caller of run() is thread 0, the leader; the others spin briefly between runs, then
+// sleep.
+//
+// A run is a series of stages with a barrier between each two. A barrier waits only for the team's members. A worker
+// that has waited long gives up its membership before it gives up its core, since it may not get the core back for
+// milliseconds. The members then do its share, and it joins whichever stage is running when it returns.
 class ThreadTeam {
  public:
   explicit ThreadTeam(int size);
@@ -15,27 +20,23 @@ class ThreadTeam {
 
   int size() const { return size_; }
 
-  // Runs body(thread) on every thread and waits for all. It must not throw.
+  // Runs body(thread) on the members, and waits for them. A worker may miss a run, or enter it more than once: `body`
+  // starts at stage(), and returns after the last stage or a barrier that says so. It must not throw.
   template <class Body>
   void run(const Body& body) {
     run([](const void* context, int thread) { (*static_cast<const Body*>(context))(thread); }, &body);
   }
 
-  // Waits for every thread. Meanwhile calls `errand` for as long as it returns true.
+  // How many barriers the run has passed.
+  int stage() const { return stage_; }
+
+  // Waits for every member. Meanwhile calls `errand` for as long as it returns true. Returns false if the thread has
+  // left the team, and the run may then be over, so that it must touch nothing more of it.
   template <class Errand>
-  void barrier(int thread, Errand errand) {
-    const uint32_t generation = generation_.load(std::memory_order_relaxed);
-    for (auto& claimed : claims_[2 * thread + (generation + 1) % 2].loops) claimed.store(0, std::memory_order_relaxed);
-    if (arrived_.fetch_add(1, std::memory_order_acq_rel) == size_ - 1) {
-      arrived_.store(0, std::memory_order_relaxed);
-      generation_.store(generation + 1, std::memory_order_release);
-      if (crowded_) wake_all(generation_);
-      return;
-    }
-    if (crowded_) return sleep_while(generation_, generation);
-    for (int spins = 0; generation_.load(std::memory_order_acquire) == generation;) {
-      if (!errand()) relax(spins++);
-    }
+  [[nodiscard]] bool barrier(int thread, Errand errand) {
+    const uint32_t generation = arrive(thread);
+    while (!crowded_ && !has_passed(generation) && errand()) continue;
+    return await_next(thread, generation);
   }
 
   // Between two barriers the threads may share up to this many loops.
@@ -50,12 +51,12 @@ class ThreadTeam {
   // `last` means that the next item is someone else's.
   template <class Body>
   void share(int loop, int count, int thread, Body body) {
-    const uint32_t parity = generation_.load(std::memory_order_relaxed) % 2;
-    for (int distance = 0; distance < size_ && distance <= kNeighboursHelped; ++distance) {
+    const int shares = short_handed_ || size_ <= kNeighboursHelped ? size_ : 1 + kNeighboursHelped;
+    for (int distance = 0; distance < shares; ++distance) {
       const int owner = (thread + distance) % size_;
       const int first = first_item(count, owner);
       const int end = first_item(count, owner + 1);
-      std::atomic<int>& claimed = claims_[2 * owner + parity].loops[loop];
+      std::atomic<int>& claimed = seats_[owner].claims[parity_].loops[loop];
       while (first + claimed.load(std::memory_order_relaxed) < end) {
         const int item = first + claimed.fetch_add(1, std::memory_order_relaxed);
         if (item < end) body(item, item + 1 == end);
@@ -67,32 +68,58 @@ class ThreadTeam {
   using Entry = void (*)(const void* context, int thread);
   static constexpr int kNeighboursHelped = 3;
 
-  // For each loop, how many items of one thread's share have been taken. A thread has two of these, used in turn from
-  // barrier to barrier, so that one can be cleared while the other is in use.
+  // For each loop, how many items of one thread's share have been taken.
   struct alignas(128) Claims {
     std::atomic<int> loops[kLoopsPerStage];
+
+    void clear();
   };
 
-  // Tells the core that this thread is waiting; after a while, lets another thread have it.
-  static void relax(int spins);
-  // For a crowded team; std::atomic::wait yields before it sleeps.
-  static void sleep_while(const std::atomic<uint32_t>& word, uint32_t value);
-  static void wake_all(const std::atomic<uint32_t>& word);
-  void start(Entry entry);
+  struct Seat {
+    Claims claims[2];  // used in turn from stage to stage, so that one can be cleared while the other is in use
+    // Only the seat's own thread uses these.
+    bool is_member = false;
+    uint32_t generation = 0;  // the last that it arrived at, or found closed
+  };
+
+  // Who is in the current stage. It changes in one atomic word.
+  struct Roll;
+
+  bool has_passed(uint32_t generation) const {
+    return static_cast<int32_t>(generation_.load(std::memory_order_acquire) - generation) > 0;
+  }
+
   void run(Entry entry, const void* context);
-  void take_part(int thread);
   void serve(int thread);
+  void stop();
+  uint32_t arrive(int thread);
+  void open_stage(Roll roll);
+  void close_run();
+  bool await_next(int thread, uint32_t generation);
+  void await_as_outsider(uint32_t generation);
+  void sleep_until_passed(uint32_t generation);
+  void publish(uint32_t generation);
+  void leave(Seat& seat);
+  void join(Seat& seat);
 
   int size_;
-  // More threads than cores. They sleep at once, since on a busy host each yield would cost whole time slices.
+  // More threads than cores. They sleep at once, since on a busy host each yield would cost whole time slices, and they
+  // stay members, so that as many threads as were asked for do take part.
   bool crowded_;
-  std::vector<Claims> claims_;
-  Entry entry_ = nullptr;  // null tells the threads to leave
-  const void* context_ = nullptr;
-  alignas(128) std::atomic<uint32_t> runs_ = 0;
-  alignas(128) std::atomic<int> arrived_ = 0;
-  alignas(128) std::atomic<uint32_t> generation_ = 0;
+  std::vector<Seat> seats_;
   std::vector<std::jthread> workers_;
+  alignas(128) std::atomic<uint64_t> roll_;
+
+  // The rest changes only while no thread is in a stage, and is read once `generation_` or `roll_` has shown the
+  // change.
+  alignas(128) std::atomic<uint32_t> generation_ = 0;  // counts the stages of all runs
+  std::atomic<int> sleepers_ = 0;
+  std::atomic<bool> stopping_ = false;
+  Entry entry_ = nullptr;
+  const void* context_ = nullptr;
+  int stage_ = 0;
+  int parity_ = 0;
+  bool short_handed_ = true;  // the stage began without some thread, whose share may lie beyond anyone's neighbours
 };
 
 }  // namespace talus::cpu
