@@ -221,9 +221,9 @@ async def soak(port: int, pid: int, seconds: float, streams: int, seed: int) -> 
     clients = Clients(port, requests, [await generate(port, request, stream=False) for request in requests])
     heavy = await HeavyClients.prepare(port)
     idle_descriptors = descriptors(pid)
-    # Some clients are always between two streams, so there are spare ones.
+    # Many clients are always between two streams, so there are spare ones.
     others = max(streams // 10, 1)
-    acts = [clients.stream] * (streams + 2 * others) + [clients.other] * others
+    acts = [clients.stream] * (streams + 8 * others) + [clients.other] * others
     heavy_acts: list[Action] = [heavy.read_slowly] * 32 + [heavy.tokenize] * 8
     heavy_acts += [heavy.follow_costly_grammar] * 2 + [heavy.abandon_costly_grammar]
     start = time.monotonic()

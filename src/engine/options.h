@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "engine/prompt_pacer.h"
-#include "step/step.h"
 
 namespace talus {
 

@@ -16,9 +16,21 @@ constexpr double kBalancedContext = 1024;
 
 }  // namespace
 
-int PromptPacer::take(int wanted, int cached) {
+void PromptPacer::note_waiting_stream(const Sequence& stream) {
+  const auto start = stream.first_output.value_or(EngineClock::time_point::max());
+  step_.oldest_stream = std::min(step_.oldest_stream.value_or(start), start);
+}
+
+bool PromptPacer::must_yield(const Sequence& sequence) const {
+  if (!step_.oldest_stream) return false;
+  const bool is_short = std::ssize(sequence.tokens) - sequence.cached_prompt_tokens <= pacing_.short_prompt_tokens;
+  return !is_short || *step_.oldest_stream < sequence.owner->arrival;
+}
+
+int PromptPacer::take(const Sequence& sequence, int wanted) {
+  const int cached = sequence.computed;
   int count = wanted;
-  if (step_.has_waiting_stream && measured_token_seconds_ > 0) {
+  if (must_yield(sequence) && measured_token_seconds_ > 0) {
     const double seconds_left = kPlannedShare * pacing_.longest_stall_seconds - step_.seconds;
     // A chunk's later tokens cost more than its first, so the length is estimated twice.
     const double rough = std::clamp<double>(seconds_left / token_seconds(cached), 0, wanted);

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cmath>
+#include <optional>
 
+#include "engine/sequence.h"
 #include "step/step.h"
 
 namespace talus {
@@ -9,6 +11,9 @@ namespace talus {
 struct PromptPacing {
   double longest_stall_seconds = HUGE_VAL;  // that prompts may add to a step in which another sequence gets a token
   int expert_sparsity = 1;                  // see ModelInfo
+  // A prompt of at most this many uncached tokens is not paced for the streams that began after it arrived. Pacing a
+  // burst of such prompts would stagger their replies, and leave the last ones to be decoded in wasteful small batches.
+  int short_prompt_tokens = 256;
 };
 
 // Cuts prompts into chunks short enough that the streams beside them go on. Models and machines differ in speed a
@@ -18,10 +23,10 @@ class PromptPacer {
   explicit PromptPacer(const PromptPacing& pacing) : pacing_(pacing) {}
 
   void begin_step() { step_ = {}; }
-  // Some sequence gets a token from this step. Until that is said, nothing is cut.
-  void note_waiting_stream() { step_.has_waiting_stream = true; }
-  // How many of the `wanted` tokens that follow `cached` positions the step takes. It is at least one.
-  int take(int wanted, int cached);
+  // The sequence gets a token from this step. Until that is said of one, nothing is cut.
+  void note_waiting_stream(const Sequence& stream);
+  // How many of the next `wanted` tokens of the sequence's prompt the step takes. It is at least one.
+  int take(const Sequence& sequence, int wanted);
   // Whether a chunk was cut, so that no other may be begun.
   bool is_spent() const { return step_.is_spent; }
 
@@ -29,12 +34,13 @@ class PromptPacer {
 
  private:
   struct Step {
-    bool has_waiting_stream = false;
+    std::optional<EngineClock::time_point> oldest_stream;  // its first token
     bool is_spent = false;
     int tokens = 0;  // of prompts
     double seconds = 0;
   };
 
+  bool must_yield(const Sequence& sequence) const;
   double token_seconds(double context) const;
 
   PromptPacing pacing_;

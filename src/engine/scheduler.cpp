@@ -85,7 +85,9 @@ const StepPlan& Scheduler::schedule(DraftLengths lengths) {
   int budget = limits_.max_num_batched_tokens;
   const int most_sequences = std::min(ceil_div(sequences, limits_.pipeline_stages), budget);
   pacer_.begin_step();
-  if (std::ranges::any_of(running_, &Sequence::decoding, &Running::sequence)) pacer_.note_waiting_stream();
+  for (const Running& entry : running_) {
+    if (entry.sequence->decoding()) pacer_.note_waiting_stream(*entry.sequence);
+  }
   continue_running(most_sequences, lengths.verify, budget);
   admit_waiting(most_sequences, budget);
   cache_.end_plan(plan);
@@ -164,8 +166,8 @@ bool Scheduler::admit(Sequence& sequence) {
 
 Scheduler::Chunk Scheduler::next_chunk(const Sequence& sequence, int share, int verify_length) {
   const int left = positions_to_compute(sequence) - sequence.computed;
-  const int count = sequence.decoding() ? 1 : pacer_.take(std::min(left, share), sequence.computed);
-  if (count == left) pacer_.note_waiting_stream();
+  const int count = sequence.decoding() ? 1 : pacer_.take(sequence, std::min(left, share));
+  if (count == left) pacer_.note_waiting_stream(sequence);
   const int end = sequence.computed + count;
   const int boundary = cache_.next_boundary(sequence.cache, sequence.computed, end);
   if (boundary < end) return {boundary - sequence.computed, 0, count};

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <future>
 
 #include "engine/rig.h"
 
@@ -71,6 +72,27 @@ TEST(PromptPacer, APromptThatResumesAtALongContextStaysWithinTheLimit) {
   rig.wait();
   EXPECT_GT(rig.replies.back()[0].cached_prompt_tokens, 5900);
   EXPECT_LT(std::ranges::max(rig.seconds), 0.5);
+}
+
+TEST(PromptPacer, ABurstOfShortPromptsIsPacedOnlyForAStreamThatHadBegun) {
+  std::vector<Request> burst;
+  burst.reserve(10);
+  for (int i = 0; i < 10; ++i) burst.push_back(greedy(counting(200, 10 + i), 4));
+  PacedRig alone({.longest_stall_seconds = 0.5});
+  alone.submit_together(burst);
+  alone.wait();
+  EXPECT_EQ(alone.seconds.size(), 2);
+
+  PacedRig beside({.longest_stall_seconds = 0.5});
+  std::promise<void> ended;
+  beside.engine->submit(greedy({1, 2}, 100), [&](ChoiceOutput&& output) {
+    for (const Request& request : std::exchange(burst, {})) beside.submit(request);
+    if (output.finished) ended.set_value();
+  });
+  ended.get_future().wait();
+  beside.engine.reset();
+  EXPECT_GT(beside.seconds.size(), 20);
+  EXPECT_LT(std::ranges::max(beside.seconds), 0.5);
 }
 
 TEST(PromptPacer, AChunkIsNeverTooShortToPayForItsWeights) {

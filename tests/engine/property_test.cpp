@@ -25,7 +25,9 @@ class Scenario {
     use_groups(limits, groups, scale * std::max(pick(-2, 8), 0));
     options = {.prefix_caching = pick(0, 4) > 0, .adaptive_drafts = pick(0, 2) == 0, .eos_tokens = {11}};
     // With no least length, paced chunks vary from step to step even within these few tokens.
-    if (pick(0, 2) == 0) options.pacing = {.longest_stall_seconds = 0.5 * pick(1, 8), .expert_sparsity = 0};
+    if (pick(0, 2) == 0) {
+      options.pacing = {.longest_stall_seconds = 0.5 * pick(1, 8), .expert_sparsity = 0, .short_prompt_tokens = 4};
+    }
   }
 
   int pick(int least, int most) { return least + static_cast<int>(random_() % (most - least + 1)); }
