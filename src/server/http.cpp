@@ -17,6 +17,7 @@ using asio::ip::tcp;
 using boost::system::error_code;
 
 constexpr double kAcceptRetrySeconds = 0.05;
+constexpr int kAcceptsPerTurn = 64;
 
 void raise_open_file_limit() {
   rlimit limit{};
@@ -54,7 +55,12 @@ void HttpServer::Loop::accept() {
   acceptor.async_accept([this](error_code error, tcp::socket socket) {
     if (draining) return;
     if (!error) {
-      (*connections_.insert(std::make_shared<Connection>(*this, std::move(socket))).first)->start();
+      // A busy loop takes milliseconds to come round, so at one client a turn the last of a burst would wait for long.
+      for (int taken = 1; !error; ++taken) {
+        (*connections_.insert(std::make_shared<Connection>(*this, std::move(socket))).first)->start();
+        if (taken == kAcceptsPerTurn) break;
+        socket = acceptor.accept(error);
+      }
       return accept();
     }
     // Most likely out of file descriptors. The client stays in the kernel's queue until one is free.
@@ -105,6 +111,7 @@ HttpServer::HttpServer(const std::string& host, int port, double timeout_seconds
     const auto ipv4 = std::find_if(found.begin(), found.end(), [](auto& e) { return e.endpoint().address().is_v4(); });
     const tcp::endpoint endpoint = *(ipv4 != found.end() ? ipv4 : found.begin());
     loop_->acceptor = tcp::acceptor(loop_->io, endpoint);
+    loop_->acceptor.non_blocking(true);
   } catch (const boost::system::system_error& error) {
     fail("cannot listen on {} port {}: {}", host, port, error.code().message());
   }
