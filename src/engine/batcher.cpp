@@ -5,8 +5,9 @@
 
 namespace talus {
 
-Batcher::Batcher(const WorkerLimits& limits, const Tokenizer* tokenizer, const EngineOptions& options)
-    : tokenizer_(tokenizer), max_draft_length_(limits.max_draft_length), scheduler_(limits, options, stats_) {
+Batcher::Batcher(const WorkerLimits& limits, const Tokenizer* tokenizer, const EngineOptions& options,
+                 PromptPacer& pacer)
+    : tokenizer_(tokenizer), max_draft_length_(limits.max_draft_length), scheduler_(limits, options, pacer, stats_) {
   stats_.accepted_per_position.resize(max_draft_length_);
   if (options.adaptive_drafts && max_draft_length_ > 0) policy_.emplace(max_draft_length_);
 }

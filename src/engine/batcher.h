@@ -16,7 +16,7 @@ namespace talus {
 class Batcher {
  public:
   // `tokenizer` may be null.
-  Batcher(const WorkerLimits& limits, const Tokenizer* tokenizer, const EngineOptions& options);
+  Batcher(const WorkerLimits& limits, const Tokenizer* tokenizer, const EngineOptions& options, PromptPacer& pacer);
 
   void add(std::unique_ptr<OpenRequest> request);
   void abort(RequestId id);
@@ -28,6 +28,7 @@ class Batcher {
   int cached_prefix(PrefixChain& chain, std::span<const Token> prompt) const {
     return scheduler_.cached_prefix(chain, prompt);
   }
+  void announce_streams() const { scheduler_.announce_streams(); }
   const StepPlan& plan();
   // Of the oldest plan that has had none.
   void apply(const StepResult& result);

@@ -18,20 +18,21 @@ constexpr double kBalancedContext = 1024;
 
 void PromptPacer::note_waiting_stream(const Sequence& stream) {
   const auto start = stream.first_output.value_or(EngineClock::time_point::max());
-  step_.oldest_stream = std::min(step_.oldest_stream.value_or(start), start);
+  oldest_stream_ = std::min(oldest_stream_.value_or(start), start);
 }
 
 bool PromptPacer::must_yield(const Sequence& sequence) const {
-  if (!step_.oldest_stream) return false;
-  const bool is_short = std::ssize(sequence.tokens) - sequence.cached_prompt_tokens <= pacing_.short_prompt_tokens;
-  return !is_short || *step_.oldest_stream < sequence.owner->arrival;
+  if (!oldest_stream_) return false;
+  const bool is_short = std::ssize(sequence.tokens) - sequence.reused <= pacing_.short_prompt_tokens;
+  return !is_short || *oldest_stream_ < sequence.owner->arrival;
 }
 
 int PromptPacer::take(const Sequence& sequence, int wanted) {
   const int cached = sequence.computed;
   int count = wanted;
   if (must_yield(sequence) && measured_token_seconds_ > 0) {
-    const double seconds_left = kPlannedShare * pacing_.longest_stall_seconds - step_.seconds;
+    const double seconds_left =
+        decode_seconds_.value_or(0) + kPlannedShare * pacing_.longest_stall_seconds - step_.seconds;
     // A chunk's later tokens cost more than its first, so the length is estimated twice.
     const double rough = std::clamp<double>(seconds_left / token_seconds(cached), 0, wanted);
     const double affordable = seconds_left / token_seconds(cached + rough / 2);
@@ -54,7 +55,10 @@ void PromptPacer::record(const StepPlan& plan, double seconds) {
     prompt_tokens += step.count;
     contexts += step.count * (step.cached + step.count / 2.0);
   }
-  if (prompt_tokens == 0) return;
+  if (prompt_tokens == 0) {
+    if (tokens > 0) decode_seconds_ = std::min(decode_seconds_.value_or(seconds), seconds);
+    return;
+  }
   measured_token_seconds_ = seconds / tokens;
   measured_context_ = contexts / prompt_tokens;
 }

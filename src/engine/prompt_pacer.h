@@ -17,13 +17,15 @@ struct PromptPacing {
 };
 
 // Cuts prompts into chunks short enough that the streams beside them go on. Models and machines differ in speed a
-// thousandfold, so it budgets a step in seconds, at the cost per token that it last measured.
+// thousandfold, so it budgets a step in seconds, at the cost per token that it last measured. Replicas share one,
+// since they step together.
 class PromptPacer {
  public:
   explicit PromptPacer(const PromptPacing& pacing) : pacing_(pacing) {}
 
+  void begin_round() { oldest_stream_.reset(); }
   void begin_step() { step_ = {}; }
-  // The sequence gets a token from this step. Until that is said of one, nothing is cut.
+  // The sequence gets a token from this round. Until that is said of one, nothing is cut.
   void note_waiting_stream(const Sequence& stream);
   // How many of the next `wanted` tokens of the sequence's prompt the step takes. It is at least one.
   int take(const Sequence& sequence, int wanted);
@@ -34,7 +36,6 @@ class PromptPacer {
 
  private:
   struct Step {
-    std::optional<EngineClock::time_point> oldest_stream;  // its first token
     bool is_spent = false;
     int tokens = 0;  // of prompts
     double seconds = 0;
@@ -44,7 +45,10 @@ class PromptPacer {
   double token_seconds(double context) const;
 
   PromptPacing pacing_;
+  std::optional<EngineClock::time_point> oldest_stream_;  // its first token
   Step step_;
+  // Of the quickest step without a prompt. That much goes to reading the weights, whether or not a prompt shares them.
+  std::optional<double> decode_seconds_;
   // Of the last step that had a prompt in it. A stream's own prompt comes before any that could stall it.
   double measured_token_seconds_ = 0;
   double measured_context_ = 0;

@@ -31,8 +31,8 @@ void add_replica_stats(const EngineStats& part, size_t replicas, EngineStats& to
 }  // namespace
 
 Replicas::Replicas(const WorkerLimits& limits, const Tokenizer* tokenizer, const EngineOptions& options)
-    : pipeline_stages_(limits.pipeline_stages), max_num_seqs_(limits.max_num_seqs) {
-  for (int i = 0; i < limits.replicas; ++i) batchers_.emplace_back(limits, tokenizer, options);
+    : pacer_(options.pacing), pipeline_stages_(limits.pipeline_stages), max_num_seqs_(limits.max_num_seqs) {
+  for (int i = 0; i < limits.replicas; ++i) batchers_.emplace_back(limits, tokenizer, options, pacer_);
 }
 
 void Replicas::add(std::unique_ptr<OpenRequest> request) {
@@ -64,6 +64,8 @@ bool Replicas::has_work() const { return rounds_in_flight_ > 0 || std::ranges::a
 bool Replicas::plan_round() {
   if (rounds_in_flight_ == pipeline_stages_) return false;
   if (rounds_in_flight_ > 0 && std::ranges::none_of(batchers_, &Batcher::has_ready_sequence)) return false;
+  pacer_.begin_round();
+  for (const Batcher& batcher : batchers_) batcher.announce_streams();
   latest_plans_.clear();
   for (Batcher& batcher : batchers_) latest_plans_.push_back(&batcher.plan());
   ++rounds_in_flight_;

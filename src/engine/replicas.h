@@ -30,6 +30,7 @@ class Replicas {
   const EngineStats& stats();
 
  private:
+  PromptPacer pacer_;
   std::deque<Batcher> batchers_;
   std::vector<const StepPlan*> latest_plans_;
   int pipeline_stages_;

@@ -38,12 +38,12 @@ void constrain_step(Sequence& sequence, SequenceStep& step) {
 
 }  // namespace
 
-Scheduler::Scheduler(const WorkerLimits& limits, const EngineOptions& options, EngineStats& stats)
+Scheduler::Scheduler(const WorkerLimits& limits, const EngineOptions& options, PromptPacer& pacer, EngineStats& stats)
     : limits_(limits),
       prefix_caching_(options.prefix_caching),
       stats_(stats),
       cache_(limits, options.prefix_caching),
-      pacer_(options.pacing),
+      pacer_(pacer),
       batches_(limits.pipeline_stages) {}
 
 void Scheduler::add(Sequence& sequence) {
@@ -75,6 +75,12 @@ Sequence* Scheduler::next_waiting() const {
   return next != waiting_.end() ? *next : nullptr;
 }
 
+void Scheduler::announce_streams() const {
+  for (const Running& entry : running_) {
+    if (entry.sequence->decoding()) pacer_.note_waiting_stream(*entry.sequence);
+  }
+}
+
 const StepPlan& Scheduler::schedule(DraftLengths lengths) {
   batch_ = &batches_[scheduled_++ % batches_.size()];
   batch_->sequences.clear();
@@ -85,9 +91,6 @@ const StepPlan& Scheduler::schedule(DraftLengths lengths) {
   int budget = limits_.max_num_batched_tokens;
   const int most_sequences = std::min(ceil_div(sequences, limits_.pipeline_stages), budget);
   pacer_.begin_step();
-  for (const Running& entry : running_) {
-    if (entry.sequence->decoding()) pacer_.note_waiting_stream(*entry.sequence);
-  }
   continue_running(most_sequences, lengths.verify, budget);
   admit_waiting(most_sequences, budget);
   cache_.end_plan(plan);
@@ -150,7 +153,7 @@ bool Scheduler::admit(Sequence& sequence) {
   if (verdict == Admission::Verdict::lacks_pages) too_few_pages_ = cache_.available_pages();
   if (verdict != Admission::Verdict::admitted) return false;
 
-  sequence.computed = cached;
+  sequence.computed = sequence.reused = cached;
   if (!sequence.first_scheduled) {
     sequence.first_scheduled = EngineClock::now();
     sequence.cached_prompt_tokens = sequence.computed;

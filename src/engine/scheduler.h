@@ -39,7 +39,7 @@ class Scheduler {
   };
 
   // Keeps the gauges, and the counters of preemptions and the prefix cache, in `stats`.
-  Scheduler(const WorkerLimits& limits, const EngineOptions& options, EngineStats& stats);
+  Scheduler(const WorkerLimits& limits, const EngineOptions& options, PromptPacer& pacer, EngineStats& stats);
 
   void add(Sequence& sequence);
   // Takes a waiting or running sequence out for good.
@@ -56,6 +56,8 @@ class Scheduler {
     return cache_.cached_prefix(chain, tokens);
   }
 
+  // Tells the pacer of the sequences that wait for their next token.
+  void announce_streams() const;
   // Valid until it is retired.
   const StepPlan& schedule(DraftLengths lengths);
   // The oldest batch in flight, valid until the next schedule(). The caller advances each sequence by its result.
@@ -85,7 +87,7 @@ class Scheduler {
   bool prefix_caching_;
   EngineStats& stats_;
   CacheManager cache_;
-  PromptPacer pacer_;
+  PromptPacer& pacer_;
   std::list<Sequence*> waiting_;
   std::vector<Running> running_;  // oldest first
   // The available pages when the head of the queue was last refused or preempted. Until there are more, or something

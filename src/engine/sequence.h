@@ -38,8 +38,9 @@ struct Sequence {
   std::vector<Token> drafts;  // proposed to follow `tokens`
 
   int computed = 0;  // leading positions whose cache entries are written and final
+  int reused = 0;    // how many of them its latest admission found in the prefix cache
   SequenceCache cache;
-  int cached_prompt_tokens = 0;
+  int cached_prompt_tokens = 0;  // the same of its first admission
 
   std::unique_ptr<MaskFeed> masks;  // from the first step that samples under a grammar
   std::optional<Detokenizer> detokenizer;

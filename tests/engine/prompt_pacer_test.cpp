@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <future>
 
-#include "engine/rig.h"
+#include "engine/fake_ranks.h"
 
 namespace talus::test {
 namespace {
@@ -93,6 +93,39 @@ TEST(PromptPacer, ABurstOfShortPromptsIsPacedOnlyForAStreamThatHadBegun) {
   beside.engine.reset();
   EXPECT_GT(beside.seconds.size(), 20);
   EXPECT_LT(std::ranges::max(beside.seconds), 0.5);
+}
+
+TEST(PromptPacer, APromptYieldsToAStreamOnAnotherReplica) {
+  WorkerLimits limits = long_limits();
+  limits.replicas = 2;
+  Rig rig;
+  FakeRanks& ranks = use_fake_ranks(rig, limits, {.pacing = {.longest_stall_seconds = 0.5}});
+  ranks.seconds_of = step_seconds;
+  double longest = 0;
+  size_t most_sequences = 0;
+  ranks.on_plan = [&](const StepPlan& plan) {
+    longest = std::max(longest, step_seconds(plan));
+    most_sequences = std::max(most_sequences, plan.steps.size());
+  };
+  rig.submit_together({greedy({1, 2}, 150), greedy(long_prompt(4000), 2)});
+  rig.wait();
+  EXPECT_EQ(most_sequences, 1) << "each should have had a replica to itself";
+  EXPECT_LT(longest, 0.5);
+}
+
+// Reading the weights takes 0.8 s, in which 50 tokens can be multiplied. The stream waits that long in any case.
+TEST(PromptPacer, APromptIsNotChargedForTheTimeOfAPlainStep) {
+  PacedRig rig({.longest_stall_seconds = 0.5});
+  rig.worker->seconds_of = [](const StepPlan& plan) {
+    int tokens = 0;
+    for (const SequenceStep& step : plan.steps) tokens += step.count;
+    return 0.016 * std::max(tokens, 50);
+  };
+  rig.run(greedy({1, 2}, 3));
+  rig.submit_together({greedy({1, 2}, 100), greedy(long_prompt(2000), 1)});
+  rig.wait();
+  EXPECT_GT(rig.chunks[rig.chunks.size() / 2], 50);
+  EXPECT_LT(0.016 * (std::ranges::max(rig.chunks) + 1), 0.8 + 0.5);
 }
 
 TEST(PromptPacer, AChunkIsNeverTooShortToPayForItsWeights) {
