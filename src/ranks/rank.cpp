@@ -1,7 +1,9 @@
 #include "ranks/rank.h"
 
+#include <algorithm>
 #include <cstdlib>
 
+#include "backends/factory.h"
 #include "ranks/config.h"
 #include "ranks/cores.h"
 #include "ranks/job.h"
@@ -102,11 +104,30 @@ void share_host(Job& job, DeviceOptions& device) {
   device.local_ranks = host.size();
 }
 
+// Ranks repeat parts of a step and must get the same bits, which kernels for different instruction sets do not give.
+std::string best_isa_of_all_hosts(Job& job) {
+  std::vector<std::string> isas = supported_cpu_isas();
+  if (job.world().rank() != kLeadingRank) {
+    job.post(kLeadingRank, wire::encode(isas));
+    return wait_for_message(job, kLeadingRank);
+  }
+  for (int rank = 1; rank < job.world().size(); ++rank) {
+    std::vector<std::string> theirs;
+    wire::decode(wait_for_message(job, rank), theirs);
+    std::erase_if(isas, [&](const std::string& isa) { return std::ranges::count(theirs, isa) == 0; });
+  }
+  // Every host has the generic kernels.
+  for (int rank = 1; rank < job.world().size(); ++rank) job.post(rank, isas.front());
+  job.wait_for_posts();
+  return isas.front();
+}
+
 void serve_as_rank(Job& job, std::optional<Relay>& relay) {
   RankOrders orders;
   wire::decode(relay ? relay->share_orders() : wait_for_message(job, kLeadingRank), orders);
   set_log_level(relay ? orders.log_level : std::max(orders.log_level, LogLevel::error));
   share_host(job, orders.worker.device);
+  if (orders.worker.device.isa.empty()) orders.worker.device.isa = best_isa_of_all_hosts(job);
   Checkpoint checkpoint = open_checkpoint(orders.checkpoint);
   const Placement placement = join_groups(job, orders.layout, checkpoint.config->split_sizes().experts > 0);
   LocalWorker worker(checkpoint, orders.worker, placement);

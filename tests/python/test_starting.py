@@ -122,6 +122,17 @@ def test_a_world_of_one_is_refused_before_the_load():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
+def test_ranks_on_unlike_cpus_take_the_kernels_that_both_can_run():
+    rank = [TALUS, *BENCH, "-tp", 2]
+    old_cpu = ["qemu-x86_64", "-cpu", "Nehalem"]
+    launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl_vader_single_copy_mechanism", "none"]
+    done = run(*launcher, "-n", 1, *rank, ":", "-n", 1, *old_cpu, *rank)
+    assert done.returncode == 0, done.stderr
+    assert "generic kernels" in done.stdout + done.stderr
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(not OTHER_MPI, reason="TALUS_TEST_MPI does not name the prefix of another Open MPI")
 @pytest.mark.parametrize("layout", ["-tp", "-pp", "-dp"])
 def test_ranks_under_another_open_mpi(layout):
