@@ -31,14 +31,15 @@ std::vector<Token> long_prompt(int length) {
 
 // Records the steps that end with a chunk of a long prompt. A first request gives the pacer its measurement.
 struct PacedRig : Rig {
-  explicit PacedRig(PromptPacing pacing) : Rig(long_limits(), {.pacing = pacing}) {
-    worker->seconds_of = step_seconds;
-    run(greedy({5, 6, 7}, 1));
+  explicit PacedRig(PromptPacing pacing, double (*seconds_of)(const StepPlan&) = step_seconds)
+      : Rig(long_limits(), {.pacing = pacing}) {
+    worker->seconds_of = seconds_of;
     worker->on_plan = [this](const StepPlan& plan) {
       if (plan.steps.empty() || plan.steps.back().count <= 3) return;
       chunks.push_back(plan.steps.back().count);
-      seconds.push_back(step_seconds(plan));
+      seconds.push_back(worker->seconds_of(plan));
     };
+    run(greedy({5, 6, 7}, 1));
   }
 
   std::vector<int> chunks;
@@ -109,23 +110,23 @@ TEST(PromptPacer, APromptYieldsToAStreamOnAnotherReplica) {
   };
   rig.submit_together({greedy({1, 2}, 150), greedy(long_prompt(4000), 2)});
   rig.wait();
+  rig.engine.reset();
   EXPECT_EQ(most_sequences, 1) << "each should have had a replica to itself";
   EXPECT_LT(longest, 0.5);
 }
 
 // Reading the weights takes 0.8 s, in which 50 tokens can be multiplied. The stream waits that long in any case.
 TEST(PromptPacer, APromptIsNotChargedForTheTimeOfAPlainStep) {
-  PacedRig rig({.longest_stall_seconds = 0.5});
-  rig.worker->seconds_of = [](const StepPlan& plan) {
+  PacedRig rig({.longest_stall_seconds = 0.5}, [](const StepPlan& plan) {
     int tokens = 0;
     for (const SequenceStep& step : plan.steps) tokens += step.count;
     return 0.016 * std::max(tokens, 50);
-  };
+  });
   rig.run(greedy({1, 2}, 3));
   rig.submit_together({greedy({1, 2}, 100), greedy(long_prompt(2000), 1)});
   rig.wait();
   EXPECT_GT(rig.chunks[rig.chunks.size() / 2], 50);
-  EXPECT_LT(0.016 * (std::ranges::max(rig.chunks) + 1), 0.8 + 0.5);
+  EXPECT_LT(std::ranges::max(rig.seconds), 0.8 + 0.5);
 }
 
 TEST(PromptPacer, AChunkIsNeverTooShortToPayForItsWeights) {

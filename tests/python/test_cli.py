@@ -165,7 +165,7 @@ def test_piped_chat_keeps_its_history_and_matches_the_server():
 def test_an_interrupt_stops_the_reply_and_not_the_chat(tmp_path):
     endless = shutil.copytree(MODEL, tmp_path / "endless")
     (endless / "generation_config.json").unlink()
-    (endless / "tokenizer_config.json").write_text("{}")
+    (endless / "tokenizer_config.json").write_text('{"eos_token": null}')
     overrides = json.dumps({"eos_token_id": None, "max_position_embeddings": 200_000})
     command = [TALUS, "chat", endless, *CHAT[2:4], "--hf-overrides", overrides]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as chat:
