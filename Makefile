@@ -21,7 +21,7 @@ WITH_PYTHON := -DTALUS_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(VENV)/python
 
 .PHONY: run build test test-slow build-tests build-packages test-packages lint lint-quick lint-symbols lint-tidy clean
 .PHONY: sanitize sanitize-address sanitize-thread test-arm fuzz package wheel test-install program ranks mpi-packages
-.PHONY: test-vllm gpu-bundle
+.PHONY: test-vllm gpu-bundle thread-programs
 .NOTPARALLEL:
 
 build: build-packages
@@ -130,9 +130,11 @@ sanitize-address: .venv/python-test.txt
 	$(FIXED_ADDRESSES) $(CTEST) --test-dir build-address
 	TALUS_BUILD=build-address $(FIXED_ADDRESSES) $(VENV)/pytest $(SERVER_TESTS) -k 'not real_model and not running_out_of_descriptors'
 
-sanitize-thread: test-packages
+thread-programs: test-packages
 	$(CONFIGURE_SANITIZED) -B build-thread -DTALUS_SANITIZE=thread
 	$(NINJA) -C build-thread $(THREADED_SUITES:=_test)
+
+sanitize-thread: thread-programs
 	$(FIXED_ADDRESSES) $(CTEST) --test-dir build-thread -R "^($$(echo $(THREADED_SUITES) | tr ' ' '|'))$$"
 
 # Arm, under QEMU
