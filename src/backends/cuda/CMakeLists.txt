@@ -32,6 +32,8 @@ if(choice STREQUAL "AUTO")
     return()
   endif()
 endif()
+# Debian 12's CMake, 3.25.1, fails on a toolkit without nvToolsExt, as CUDA 13 is, if the project asks for 3.25.
+set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
 find_package(CUDAToolkit 12.1 QUIET)
 if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
   set(remedy "Put nvcc 12.1 or later on the PATH, or name its toolkit with -DCUDAToolkit_ROOT=FOLDER.")
