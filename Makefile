@@ -63,7 +63,8 @@ package: build-packages
 
 # auditwheel copies in the libraries that other distributions may lack. MPI's must be the one that mpirun belongs to,
 # and UCX's the one that has the host's RDMA plug-ins.
-wheel: .venv/python-test.txt
+wheel: .venv/python-wheel.txt
+	@$(INSTALL) libopenmpi-dev
 	rm -rf build-wheel
 	CXX=c++ CMAKE_ARGS="$(CMAKE_FLAGS) -DTALUS_CUDA=OFF" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
 	  $(VENV)/pip wheel --quiet --no-deps --wheel-dir build-wheel .
@@ -71,7 +72,7 @@ wheel: .venv/python-test.txt
 	  --wheel-dir build-wheel/repaired build-wheel/*.whl
 	$(VENV)/python tools/add_library_licenses.py build-wheel/repaired/*.whl dist
 
-test-install: package wheel
+test-install: .venv/python-test.txt package wheel
 	$(VENV)/pytest tests/python/test_packages.py -m packages
 
 # Set-up
@@ -86,10 +87,12 @@ test-packages:
 	@$(INSTALL) $$(cat requirements/debian-build.txt requirements/debian-test.txt)
 
 # The copy records what is installed.
-.venv/%.txt: requirements/%.txt | test-packages
+.venv/%.txt: requirements/%.txt | build-packages
 	test -x $(VENV)/pip || $(PYTHON) -m venv .venv
 	$(VENV)/pip install --quiet -r $<
 	cp $< $@
+
+.venv/python-test.txt: .venv/python-wheel.txt | test-packages
 
 # Linters
 
@@ -150,9 +153,10 @@ test-arm: test-packages
 # An environment of its own, since vLLM pins its torch and takes several gigabytes.
 VLLM_ENV ?= build-vllm
 
-$(VLLM_ENV)/bin/vllm:
+$(VLLM_ENV)/bin/vllm: pyproject.toml
 	$(PYTHON) -m venv $(VLLM_ENV)
 	$(VLLM_ENV)/bin/pip install --quiet $$(grep -o 'vllm==[0-9.]*' pyproject.toml)
+	touch $@
 
 test-vllm: build-tests $(VLLM_ENV)/bin/vllm
 	TALUS_PLUGIN_ENV=$(VLLM_ENV) $(VENV)/pytest tests/python/test_vllm_start.py -m vllm
