@@ -170,7 +170,7 @@ gpu-bundle: test-packages
 FUZZERS ?= $(basename $(notdir $(wildcard tests/fuzz/*_fuzz.cpp)))
 
 fuzz: .venv/python-test.txt
-	@$(INSTALL) clang libclang-rt-dev
+	@$(INSTALL) clang
 	$(CONFIGURE) -B build-fuzz -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1 \
 	  -DCMAKE_UNITY_BUILD=ON -DTALUS_SANITIZE=address,undefined,fuzzer-no-link
 	$(NINJA) -C build-fuzz $(FUZZERS)

@@ -11,8 +11,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  # Without this setting, ccache keeps nothing that uses a precompiled header.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros "${CCACHE}")
+  # Without the first two settings, ccache keeps nothing that uses a precompiled header. Without the third, a wheel
+  # shares nothing with other builds where no locale is set, since Python then sets LC_CTYPE.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros,locale "${CCACHE}")
 endif()
 
 # Contraction is off because a token's bits must not depend on which loop the compiler chose to fuse.
